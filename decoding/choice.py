@@ -1,0 +1,70 @@
+"""Which token each open position would take: alone, or jointly with its neighbours."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from decoding.canvas import Canvas
+from decoding.distribution import Distribution
+from decoding.guidance import Guidance, Offers
+from decoding.types import Candidates, Proposal, Tick
+
+LEADING = 5  # candidates that a step reports at each position, beside the chosen one
+
+
+class Choice(Protocol):
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal: ...
+
+
+@dataclass(frozen=True)
+class IndependentChoice:
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+        positions = canvas.open_positions(tick.block)
+        distribution = Distribution(logits, canvas, positions)
+        ids, log_probs = distribution.top(LEADING)
+        picks = np.zeros(len(positions), np.int64)
+        if self.temperature > 0:
+            uniforms = canvas.rng.random(len(positions))
+            drawn, log_prob = distribution.draw(uniforms, self.temperature, self.top_k, self.top_p)
+            ids, log_probs = np.hstack([ids, drawn]), np.hstack([log_probs, log_prob])
+            picks = (ids == drawn).argmax(-1)
+        candidates = Candidates(ids, log_probs, np.zeros(ids.shape), np.zeros(ids.shape))
+        return Proposal(positions, candidates, picks, distribution.entropies, distribution.margins)
+
+
+@dataclass(frozen=True)
+class LatticeChoice:
+    guidance: Guidance
+    top_k: int
+    ending_delay: float = 0.0
+
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+        positions = canvas.open_positions(tick.block)
+        bias = (1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
+        distribution = Distribution(logits, canvas, positions, ending_bias=bias)
+        ids, log_probs = distribution.top(self.top_k)
+
+        started = time.perf_counter()
+        offers = Offers.for_block(canvas, tick.block, ids, log_probs)
+        lattice = self.guidance.lattice(offers, canvas.vocabulary, tick.index)
+        path = lattice.draw_path(self.guidance.temperature, canvas.rng)
+        ngram_terms, penalties = lattice.terms_along(path)
+        seconds = time.perf_counter() - started
+
+        return Proposal(
+            positions,
+            Candidates(ids, log_probs, ngram_terms[offers.open], penalties[offers.open]),
+            path[offers.open],
+            distribution.entropies,
+            distribution.margins,
+            lambda: lattice.margins(path)[offers.open],
+            seconds,
+        )

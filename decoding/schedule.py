@@ -1,0 +1,75 @@
+"""How an answer is cut into blocks and windows, and how the steps are shared among them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from decoding.canvas import Canvas
+from decoding.types import Bools, Tick
+
+
+def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
+    cuts = (slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size))
+    return [cut for cut in cuts if holes[cut].any()]
+
+
+def _share(total: int, parts: int, index: int) -> int:
+    return total // parts + (index < total % parts)
+
+
+@dataclass(frozen=True)
+class Layout:
+    block_length: int
+    window_length: int
+
+    def blocks(self, holes: Bools) -> list[tuple[slice, list[slice]]]:
+        """Each block that has holes, with those of its windows that have holes."""
+        blocks = _spans_with_holes(holes, slice(0, len(holes)), self.block_length)
+        return [(block, _spans_with_holes(holes, block, self.window_length)) for block in blocks]
+
+    def fewest_steps(self, holes: Bools) -> int:
+        return sum(len(windows) for _, windows in self.blocks(holes))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    layout: Layout
+    steps: int
+
+    def ticks(self, canvas: Canvas, has_work: Callable[[Tick], bool]) -> Iterator[Tick]:
+        """Looks at the canvas as it fills. Within a window, `has_work` must not fall with t."""
+        for first in self._first_ticks(~canvas.given):
+            index = 0
+            while not canvas.done and len(canvas.open_positions(first.window)):
+                tick = _next_with_work(replace(first, index=index), has_work)
+                yield tick
+                index = tick.index + 1
+
+    def _first_ticks(self, holes: Bools) -> Iterator[Tick]:
+        blocks = self.layout.blocks(holes)
+        shares = _block_shares(self.steps, [len(windows) for _, windows in blocks])
+        for (block, windows), block_steps in zip(blocks, shares, strict=True):
+            for number, window in enumerate(windows):
+                steps = _share(block_steps, len(windows), number)
+                yield Tick(block, window, int(holes[window].sum()), steps, index=0)
+
+
+def _next_with_work(tick: Tick, has_work: Callable[[Tick], bool]) -> Tick:
+    if has_work(tick):
+        return tick
+    index = bisect_left(
+        range(tick.steps), True, lo=tick.index, key=lambda t: has_work(replace(tick, index=t))
+    )
+    return replace(tick, index=index)
+
+
+def _block_shares(steps: int, windows: list[int]) -> list[int]:
+    """Even shares, except that a block with more windows than its share borrows from the rest."""
+    even = [_share(steps, len(windows), index) for index in range(len(windows))]
+    shares = [max(pair) for pair in zip(even, windows, strict=True)]
+    owed = sum(shares) - steps
+    for index in reversed(range(len(shares))):
+        lent = min(owed, shares[index] - windows[index])
+        shares[index] -= lent
+        owed -= lent
+    return shares

@@ -1,0 +1,79 @@
+"""The record of one forward. Plain data, so it can be pickled or written as JSON."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from decoding.choice import LEADING
+from decoding.types import Ints, Proposal
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A token on offer. Its terms hold with every other position at its chosen token."""
+
+    token_id: int
+    probability: float
+    ngram_term: float
+    penalty: float
+
+
+@dataclass(slots=True)
+class Prediction:
+    """What one open position would take, and why."""
+
+    position: int
+    token_id: int
+    confidence: float
+    overruled: bool  # guidance put this token ahead of the model's favourite
+    candidates: list[Candidate]  # the most probable few, and the chosen one
+
+
+@dataclass(frozen=True)
+class Step:
+    """The answer after one forward. Positions count from the start of the answer."""
+
+    token_ids: list[int]  # masks included
+    forwards: int
+    committed: list[int]
+    reopened: list[int]
+    forced: list[int]  # committed below the threshold, to stay within the steps
+    threshold: float | None
+    predictions: list[Prediction]
+    guidance_seconds: float
+    done: bool
+
+
+def record(canvas: Canvas, proposal: Proposal, reopened: Ints, threshold: float | None) -> Step:
+    committed = canvas.answer[proposal.positions] != canvas.vocabulary.mask_id
+    forced = committed & (proposal.confidence < (threshold or 0))
+    return Step(
+        token_ids=canvas.answer.tolist(),
+        forwards=canvas.forwards,
+        committed=proposal.positions[committed].tolist(),
+        reopened=reopened.tolist(),
+        forced=proposal.positions[forced].tolist(),
+        threshold=threshold,
+        predictions=_predictions(proposal),
+        guidance_seconds=proposal.guidance_seconds,
+        done=canvas.done,
+    )
+
+
+def _predictions(proposal: Proposal) -> list[Prediction]:
+    offered, picks = proposal.candidates, proposal.picks
+    rows = np.arange(len(picks))
+    scores = offered.log_probs + offered.ngram_terms - offered.penalties
+    overruled = scores[rows, picks] > scores[:, 0]
+
+    shown = np.isfinite(offered.log_probs)
+    shown[:, LEADING:] = False
+    shown[rows, picks] = True
+    columns = offered.ids, np.exp(offered.log_probs), offered.ngram_terms, offered.penalties
+    flat = list(map(Candidate, *(column[shown].tolist() for column in columns)))
+    ends = shown.sum(-1).cumsum().tolist()
+    candidates = [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    fields = proposal.positions, proposal.tokens, proposal.confidence, overruled
+    return list(map(Prediction, *(field.tolist() for field in fields), candidates))

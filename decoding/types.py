@@ -1,0 +1,65 @@
+"""The values that the parts of the loop hand to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    mask_id: int
+    ending_ids: tuple[int, ...] = ()
+    banned_ids: tuple[int, ...] = ()
+
+    def is_ending(self, ids: Ints) -> Bools:
+        return (ids[..., None] == np.array(self.ending_ids, np.int64)).any(-1)
+
+
+@dataclass(frozen=True)
+class Tick:
+    """One step of a window. Positions count from the start of the answer."""
+
+    block: slice
+    window: slice
+    holes: int  # n: the window's positions that are not given
+    steps: int  # S: the window's share of the steps
+    index: int  # t: 0 … S−1
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The tokens on offer at each open position, most probable first. All are [open, k]."""
+
+    ids: Ints
+    log_probs: Floats  # -inf where a position has fewer than k tokens to offer
+    ngram_terms: Floats
+    penalties: Floats
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A token for each open position of a block."""
+
+    positions: Ints  # [open]
+    candidates: Candidates
+    picks: Ints  # [open], columns of the candidates
+    # Computed only by the orders that need them; each gives [open].
+    entropies: Callable[[], Floats]
+    margins: Callable[[], Floats]
+    path_margins: Callable[[], Floats] | None = None  # on a lattice only
+    guidance_seconds: float = 0.0
+
+    @property
+    def tokens(self) -> Ints:
+        return self.candidates.ids[np.arange(len(self.picks)), self.picks]
+
+    @property
+    def confidence(self) -> Floats:
+        log_probs = self.candidates.log_probs[np.arange(len(self.picks)), self.picks]
+        return np.exp(log_probs).astype(np.float32).astype(np.float64)

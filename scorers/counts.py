@@ -1,0 +1,85 @@
+"""Raw n-gram counts, as every file format holds them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scorers import TableError
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+LARGEST_VOCABULARY = 2**21 - 1  # three ids fit in one int64 key
+_CHUNK = 1 << 20
+
+
+class Column(NamedTuple):
+    keys: Ints  # strictly ascending
+    counts: NDArray[Any]  # integers, or the float32 of a .pt file
+
+    def chunks(self) -> Iterator["Column"]:
+        """Small enough that whole-table arithmetic needs no table-sized temporaries."""
+        for start in range(0, len(self.keys), _CHUNK):
+            yield Column(self.keys[start : start + _CHUNK], self.counts[start : start + _CHUNK])
+
+
+EMPTY = Column(np.zeros(0, np.int64), np.zeros(0, np.uint32))
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    alpha: float = 10.0  # pseudo-counts that pull a token's successors toward the unigram
+    beta: float = 0.1  # pseudo-count of every token
+    trigram_alpha: float = 50.0  # pseudo-counts that pull a pair's successors toward the bigram
+
+
+@dataclass(frozen=True)
+class Counts:
+    vocab_size: int  # V
+    fingerprint: str  # of the tokenizer
+    unigrams: NDArray[Any]  # [V]
+    pairs: Column  # keyed a·V + b
+    contexts: Column = EMPTY  # keyed a·V + b: all triples that start so, pruned ones included
+    triples: Column = EMPTY  # keyed (a·V + b)·V + c
+    least_triple_count: int = 2  # rarer triples were pruned
+    smoothing: Smoothing = Smoothing()
+    manifest: dict[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Compiled code trusts the keys, so nothing reaches it without this."""
+        size = self.vocab_size
+        if type(size) is not int or not 0 < size <= LARGEST_VOCABULARY:
+            raise TableError(f"the vocabulary size must be 1 to {LARGEST_VOCABULARY:,}")
+        if not isinstance(self.fingerprint, str):
+            raise TableError("the tokenizer's fingerprint is missing")
+        if not all(type(x) in (int, float) and 0 < x < 1e12 for x in vars(self.smoothing).values()):
+            raise TableError("the smoothing constants must be positive numbers")
+        if self.unigrams.shape != (size,) or not _are_counts(self.unigrams):
+            raise TableError("the unigram counts are not one count for each id")
+        _check_column("pair", self.pairs, size**2)
+        _check_column("context", self.contexts, size**2)
+        _check_column("triple", self.triples, size**3)
+
+
+def _are_counts(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "iuf" and bool(values.min() >= 0 and float(values.max()) < 2**63)
+
+
+def _check_column(name: str, column: Column, key_limit: int) -> None:
+    keys, counts = column
+    if keys.dtype != np.int64 or keys.ndim != 1 or keys.shape != counts.shape:
+        raise TableError(f"the {name} keys are not int64 with one count each")
+    if len(keys) >= 2**32:
+        raise TableError(f"there are more than 2**32 {name} keys")
+    previous = -1
+    for chunk in column.chunks():
+        if chunk.keys[0] <= previous or (chunk.keys[1:] <= chunk.keys[:-1]).any():
+            raise TableError(f"the {name} keys are negative or not in ascending order")
+        if not _are_counts(chunk.counts):
+            raise TableError(f"a {name} count is negative or not a number")
+        previous = chunk.keys[-1]
+    if previous >= key_limit:
+        raise TableError(f"a {name} key lies outside the vocabulary")
