@@ -56,7 +56,3 @@ class Canvas:
             return int(self.ids[index]) if exists else None
 
         return visible(self.start + span.start - 1), visible(self.start + span.stop)
-
-    def first_ending(self, tokens: Ints) -> int:
-        """Its index, or the number of tokens when there is none."""
-        return int(np.append(self.vocabulary.is_ending(tokens), True).argmax())

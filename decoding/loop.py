@@ -29,7 +29,8 @@ class Row:
     stops: tuple[Stop, ...]
 
     def has_work(self, tick: Tick) -> bool:
-        return self.commit.quota(self.canvas, tick) + len(self.reopen.weakest(self.canvas, tick)) > 0
+        reopened = len(self.reopen.weakest(self.canvas, tick))
+        return self.commit.quota(self.canvas, tick) + reopened > 0
 
     def advance(self, tick: Tick, reopened: Ints, logits: torch.Tensor) -> Step:
         proposal = self.choose(logits, self.canvas, tick)
@@ -49,7 +50,7 @@ def decode(reader: Reader, rows: Sequence[Row]) -> Iterator[dict[int, Step]]:
     while ticks := {i: tick for i, rest in enumerate(schedules) if (tick := next(rest, None))}:
         with torch.no_grad():  # never held across the yield, where the caller's code runs
             reopened = {i: rows[i].reopen(rows[i].canvas, tick) for i, tick in ticks.items()}
-            logits = reader.read([rows[i].canvas for i in ticks], [t.block for t in ticks.values()])
+            logits = reader.read([rows[i].canvas for i in ticks], [*ticks.values()])
             steps = {
                 i: rows[i].advance(ticks[i], reopened[i], row_logits)
                 for i, row_logits in zip(ticks, logits, strict=True)

@@ -21,11 +21,17 @@ def _share(total: int, parts: int, index: int) -> int:
 class Layout:
     block_length: int
     window_length: int
+    lead: bool = False  # a block's first token comes from a causal pass, and uses no step
 
     def blocks(self, holes: Bools) -> list[tuple[slice, list[slice]]]:
         """Each block that has holes, with those of its windows that have holes."""
         blocks = _spans_with_holes(holes, slice(0, len(holes)), self.block_length)
-        return [(block, _spans_with_holes(holes, block, self.window_length)) for block in blocks]
+        return [(block, self._windows(holes, block)) for block in blocks]
+
+    def _windows(self, holes: Bools, block: slice) -> list[slice]:
+        cuts = _spans_with_holes(holes, block, self.window_length)
+        windows = (slice(max(cut.start, block.start + self.lead), cut.stop) for cut in cuts)
+        return [window for window in windows if holes[window].any()]
 
     def fewest_steps(self, holes: Bools) -> int:
         return sum(len(windows) for _, windows in self.blocks(holes))
@@ -47,8 +53,12 @@ class Schedule:
 
     def _first_ticks(self, holes: Bools) -> Iterator[Tick]:
         blocks = self.layout.blocks(holes)
-        shares = _block_shares(self.steps, [len(windows) for _, windows in blocks])
-        for (block, windows), block_steps in zip(blocks, shares, strict=True):
+        shares = iter(_block_shares(self.steps, [len(windows) for _, windows in blocks if windows]))
+        for block, windows in blocks:
+            if self.layout.lead:
+                lead = slice(block.start, block.start + 1)
+                yield Tick(lead, lead, holes=1, steps=1, index=0)
+            block_steps = next(shares) if windows else 0
             for number, window in enumerate(windows):
                 steps = _share(block_steps, len(windows), number)
                 yield Tick(block, window, int(holes[window].sum()), steps, index=0)

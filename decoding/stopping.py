@@ -19,7 +19,7 @@ class AcceptConvergedBlock:
         predicted = canvas.answer.copy()
         predicted[proposal.positions] = proposal.tokens
         block = predicted[tick.block]
-        ending = canvas.first_ending(block)
+        ending = canvas.vocabulary.first_ending(block)
         previous = canvas.last_prediction
         canvas.last_prediction = tick.block, block[:ending].tolist()
         still_open = canvas.open_positions(tick.block)
@@ -29,5 +29,5 @@ class AcceptConvergedBlock:
 
 
 def stop_at_ending(proposal: Proposal, canvas: Canvas, tick: Tick) -> None:
-    before_ending = canvas.answer[: canvas.first_ending(canvas.answer)]
+    before_ending = canvas.answer[: canvas.vocabulary.first_ending(canvas.answer)]
     canvas.stopped = canvas.vocabulary.mask_id not in before_ending

@@ -20,6 +20,10 @@ class Vocabulary:
     def is_ending(self, ids: Ints) -> Bools:
         return (ids[..., None] == np.array(self.ending_ids, np.int64)).any(-1)
 
+    def first_ending(self, ids: Ints | list[int]) -> int:
+        """Its index, or the number of ids when there is none."""
+        return int(np.append(self.is_ending(np.asarray(ids)), True).argmax())
+
 
 @dataclass(frozen=True)
 class Tick:

@@ -41,12 +41,25 @@ class Counts:
     vocab_size: int  # V
     fingerprint: str  # of the tokenizer
     unigrams: NDArray[Any]  # [V]
-    pairs: Column  # keyed a·V + b
+    pairs: Column = EMPTY  # keyed a·V + b
     contexts: Column = EMPTY  # keyed a·V + b: all triples that start so, pruned ones included
     triples: Column = EMPTY  # keyed (a·V + b)·V + c
     least_triple_count: int = 2  # rarer triples were pruned
     smoothing: Smoothing = Smoothing()
     manifest: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> int:
+        return int(self.unigrams.sum(dtype=np.float64))
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {"pair": self.pairs, "context": self.contexts, "triple": self.triples}
+
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        listed = self.manifest.get("sources")
+        return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
 
     def check(self) -> None:
         """Compiled code trusts the keys, so nothing reaches it without this."""
@@ -55,6 +68,8 @@ class Counts:
             raise TableError(f"the vocabulary size must be 1 to {LARGEST_VOCABULARY:,}")
         if not isinstance(self.fingerprint, str):
             raise TableError("the tokenizer's fingerprint is missing")
+        if type(self.least_triple_count) is not int or not isinstance(self.manifest, dict):
+            raise TableError("the manifest or the least triple count is not usable")
         if not all(type(x) in (int, float) and 0 < x < 1e12 for x in vars(self.smoothing).values()):
             raise TableError("the smoothing constants must be positive numbers")
         if self.unigrams.shape != (size,) or not _are_counts(self.unigrams):

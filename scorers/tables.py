@@ -18,7 +18,9 @@ def _index(column: Column, row_keys: Ints, vocab_size: int) -> Index:
         tokens += np.bincount(chunk.keys % vocab_size, minlength=vocab_size)
     shares = (tokens.cumsum() - tokens) / (len(column.keys) + 1) * 2**31
     starts = np.full(len(row_keys) + 1, len(column.keys), np.uint32)
-    for part, out in zip(np.array_split(row_keys, 16), np.array_split(starts[:-1], 16), strict=True):
+    for part, out in zip(
+        np.array_split(row_keys, 16), np.array_split(starts[:-1], 16), strict=True
+    ):
         out[:] = np.searchsorted(column.keys, part * vocab_size)
     directory = np.full((len(column.keys) >> BUCKET_BITS) + 2, len(column.keys), np.uint32)
     index = Index(_read_only(column.keys), starts, shares.astype(np.uint32), directory)
@@ -51,7 +53,9 @@ class Tables:
         # P(b|a) = (c(a,b) + backoff[b]) / totals[a]
         self.backoff: Floats = smoothing.alpha * unigrams / unigrams.sum()
         self.totals: Floats = as_first + smoothing.alpha
-        self.as_successor: Floats = (as_second + smoothing.beta) / (as_second + smoothing.beta).sum()
+        self.as_successor: Floats = (as_second + smoothing.beta) / (
+            as_second + smoothing.beta
+        ).sum()
 
     @property
     def order(self) -> int:

@@ -1,0 +1,90 @@
+"""A source of documents, and the rules for which of its rows count."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scorers import TableError
+from scorers.rows import Row, RowFile
+
+_TRUNCATED = "answer_truncated"  # a column that marks texts which get no EOS
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    files: Sequence[str]  # in the order that they are read
+    fetch: Callable[[str], Path] = field(compare=False)  # called only for files that are needed
+    revision: str | None = None
+    stamp: str = ""  # changes when the files do
+    column: str | None = None
+    max_tokens: int | None = None
+    min_characters: int = 0
+    keep_duplicates: bool = False
+    whole_files: bool = False
+
+
+class Document(NamedTuple):
+    content: str | list[int]
+    complete: bool
+    file: str
+
+
+class Documents:
+    """Iterates over a source's documents, and knows how far it has come."""
+
+    def __init__(self, source: Source, vocab_size: int) -> None:
+        self._source, self._vocab_size = source, vocab_size
+        self._files_read = 0
+        self._file: RowFile | None = None
+
+    @property
+    def share_read(self) -> float:
+        within = self._file.share_read() if self._file else 0.0
+        return (self._files_read + within) / len(self._source.files)
+
+    def __iter__(self) -> Iterator[Document]:
+        source, seen = self._source, set()
+        columns = [source.column] if source.column else ["text", "content", "ids"]
+        for self._files_read, name in enumerate(source.files):  # noqa: B020
+            self._file = file = RowFile(source.fetch(name), columns, others=[_TRUNCATED])
+            for line, row in file.rows(source.whole_files):
+                if isinstance(row, TableError):
+                    raise row
+                content = self._content(file, line, row)
+                if isinstance(content, list):
+                    yield Document(content, False, name)
+                    continue
+                try:
+                    digest = hashlib.blake2b(content.encode(), digest_size=16).digest()
+                except UnicodeEncodeError:
+                    raise file.fault(
+                        line, "the text is not UTF-8; save the file as UTF-8"
+                    ) from None
+                if content.strip() and len(content) >= source.min_characters and digest not in seen:
+                    if not source.keep_duplicates:
+                        seen.add(digest)
+                    truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
+                    yield Document(content, not truncated, name)
+
+    def _content(self, file: RowFile, line: int, row: Row) -> str | list[int]:
+        column = next((name for name in file.columns if name in row), None)
+        if column is None:
+            present = ", ".join(map(ascii, row))[:200] or "none"
+            raise file.fault(line, f"no column named {file.wanted} (it has {present})")
+        value: Any = row[column]
+        if value is None or (isinstance(value, str) and column != "ids"):
+            return value or ""
+        if isinstance(value, str):  # a list in a CSV's cell
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise file.fault(line, f"{column} is not a JSON list of token ids") from None
+        if not isinstance(value, list) or {*map(type, value)} - {int}:
+            raise file.fault(line, f"{column} is neither text nor a list of token ids")
+        if value and not 0 <= min(value) <= max(value) < self._vocab_size:
+            raise file.fault(line, f"an id lies outside the vocabulary of {self._vocab_size:,}")
+        return value

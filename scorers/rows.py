@@ -1,0 +1,151 @@
+"""The rows of text, JSON Lines, CSV and Parquet files, each with its line number."""
+
+import csv
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from scorers import TableError
+from scorers.files import as_text
+
+Row = dict[str, Any]  # its names are stripped and in lower case
+Rows = Iterator[tuple[int, Row | TableError]]  # a bad row comes as its error, so the rest go on
+
+_FORMATS = {
+    **dict.fromkeys((".txt", ".text", ".md"), "text"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+}
+_TITLE_ROWS = 20  # that may stand above a CSV's header
+
+
+def format_of(name: str) -> str | None:
+    return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+
+
+def tidy(name: str) -> str:
+    return name.strip().lower()
+
+
+class RowFile:
+    """`columns` are the names that the caller can use. A line of plain text gets the first."""
+
+    def __init__(self, path: Path, columns: Sequence[str], others: Sequence[str] = ()) -> None:
+        self.path, self.columns, self._others = path, [*map(tidy, columns)], others
+        self.format = format_of(path.name)
+        self.share_read: Callable[[], float] = lambda: 0.0
+
+    def fault(self, line: int, cause: str) -> TableError:
+        return TableError(
+            f"{self.path}, {'row' if self.format == 'parquet' else 'line'} {line}: {cause}."
+        )
+
+    def rows(self, whole: bool = False) -> Rows:
+        """`whole` makes a text file one row."""
+        try:
+            with self.path.open("rb") as raw:
+                if self.format == "parquet":
+                    yield from self._parquet(raw)
+                    return
+                if raw.peek(4)[:4] in (
+                    b"PK\x03\x04",
+                    b"PAR1",
+                    b"\xd0\xcf\x11\xe0",
+                    b"%PDF",
+                    b"{\\rt",
+                ):
+                    raise TableError(
+                        f"{self.path} is an archive, a workbook or a document, not plain text."
+                    )
+                size, text = self.path.stat().st_size, as_text(raw)
+                self.share_read = lambda: 1.0 if raw.closed or not size else raw.tell() / size
+                read = {"jsonl": self._json_lines, "csv": self._csv}.get(self.format or "")
+                yield from read(text) if read else self._text([text.read()] if whole else text)
+        except (EOFError, zlib.error, UnicodeError, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise TableError(f"{self.path} is damaged or cut short: {error}.") from error
+
+    def _text(self, lines: Iterable[str]) -> Rows:
+        for number, line in enumerate(lines, 1):
+            text = line.lstrip("\ufeff").removesuffix("\x1a").rstrip()
+            if "\0" in text:
+                yield number, self.fault(number, "it holds NUL bytes, so it is not UTF-8 text")
+            elif text:
+                yield number, {self.columns[0]: text}
+
+    def _json_lines(self, lines: Iterable[str]) -> Rows:
+        for number, line in enumerate(lines, 1):
+            if not (line := line.strip().strip("\ufeff\x1a")):
+                continue
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", "it is too deep or too large")
+                yield number, self.fault(number, f"not one JSON object a line ({cause})")
+                continue
+            if isinstance(row, dict):
+                yield number, {tidy(name): value for name, value in row.items()}
+            else:
+                yield number, self.fault(number, "not a JSON object")
+
+    def _csv(self, text: Iterator[str]) -> Rows:
+        csv.field_size_limit(2**31 - 1)
+        head = list(islice(text, _TITLE_ROWS))
+        skipped, delimiter, names = self._header(head)
+        reader = csv.reader(chain(head[skipped:], text), delimiter=delimiter, strict=True)
+        while True:
+            number = skipped + reader.line_num + 1
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                yield number, self.fault(number, f"a quote is not closed or not doubled ({error})")
+                continue
+            if cells is None:
+                return
+            if not "".join(cells).strip(" \t\x1a"):
+                continue
+            if any(cells[len(names) :]) or not set(names[: len(cells)]) & {*self.columns}:
+                yield number, self.fault(number, f"{len(cells)} cells under {len(names)} headings")
+            else:
+                yield number, dict(zip(names, cells, strict=False))
+
+    def _header(self, head: list[str]) -> tuple[int, str, list[str]]:
+        """The lines up to and including the header, its delimiter, and its names."""
+        for number, line in enumerate(head, 1):
+            for delimiter in ",;\t|":
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                names = [*map(tidy, cells)]
+                if {*names} & {*self.columns}:
+                    if twice := [name for name in self.columns if names.count(name) > 1]:
+                        raise self.fault(number, f"two columns are named {twice[0]}")
+                    # With one column, a comma in a cell is text whatever the file's delimiter.
+                    return number, delimiter if len(names) > 1 else "\x1f", names
+        raise TableError(f"{self.path} has no header with a column named {self.wanted}.")
+
+    def _parquet(self, raw: Any) -> Rows:
+        import pyarrow.parquet
+
+        try:
+            file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
+            names = {tidy(name): name for name in file.schema_arrow.names}
+            found = [name for name in self.columns if name in names][:1]
+            if not found:
+                raise TableError(f"{self.path} has no column named {self.wanted}.")
+            kept = found + [name for name in self._others if name in names]
+            number = 0
+            self.share_read = lambda: number / max(1, file.metadata.num_rows)
+            for batch in file.iter_batches(1024, columns=[names[name] for name in kept]):
+                for row in batch.rename_columns(kept).to_pylist():
+                    number += 1
+                    yield number, row
+        except pyarrow.ArrowException as error:
+            raise TableError(f"{self.path} is damaged or not Parquet: {error}") from error
+
+    @property
+    def wanted(self) -> str:
+        return " or ".join(self.columns)

@@ -1,0 +1,43 @@
+"""Errors that are the user's to fix. Each is one sentence that names the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from decoding import DecodingError
+from scorers import TableError
+
+
+class UnmaskError(ValueError):
+    """A prompt, model, table or file cannot be used."""
+
+
+class SettingsError(UnmaskError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".: ") if lines else type(error).__name__
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns the failures that a user can cause in the lower layers into an UnmaskError."""
+    try:
+        yield
+    except (DecodingError, TableError) as error:
+        raise UnmaskError(str(error)) from error
+    except (MemoryError, RuntimeError) as error:
+        signs = "out of memory", "can't allocate memory"
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+            raise
+        raise UnmaskError(
+            "Out of memory; try a shorter prompt, a smaller length or batch, or a smaller model."
+        ) from error
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = error.strerror or first_line(error)
+        raise UnmaskError(
+            f"{error.filename}: {cause}." if error.filename else f"{cause}."
+        ) from error

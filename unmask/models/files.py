@@ -1,0 +1,73 @@
+"""A model's files, in a folder or on the Hub. Each is fetched when it is first needed."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from unmask import hub
+from unmask.errors import UnmaskError
+
+LLADA = "GSAI-ML/LLaDA-8B-Instruct"
+MODERNBERT = "answerdotai/ModernBERT-base"
+SMALL_CHAT = "dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1"
+
+_PINNED = {
+    LLADA: "08b83a6feb34df1a6011b80c3c00c7563e963b07",
+    MODERNBERT: "8949b909ec900327062f0ebf497f51aef5e6f0c8",
+}
+
+
+class ModelFiles:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = Path(name).expanduser()
+        self.revision: str | None = None
+        self._repo: str | None = None
+        if self.folder.is_file():
+            raise UnmaskError(f"The model {name} is a file; give the folder with its config.json.")
+        if name and self.folder.is_dir():
+            return
+        if not hub.is_repo_id(name):
+            raise UnmaskError(f"The model {name!r} is neither a folder nor a Hub id.")
+        self._repo, revision = hub.split_revision(name)
+        config = hub.download(self._repo, "config.json", revision or _PINNED.get(self._repo))
+        # The cache names a snapshot after its commit; every other file comes from the same one.
+        self.folder, self.revision = config.parent, config.parent.name
+
+    def path(self, filename: str) -> Path:
+        if Path(filename).name != filename:
+            raise UnmaskError(f"The model {self.name} names a file outside it: {filename!r}.")
+        if self._repo:
+            return hub.download(self._repo, filename, self.revision)
+        if not (self.folder / filename).is_file():
+            raise hub.AbsentFile(f"The model {self.name} has no {filename}.")
+        return self.folder / filename
+
+    def find(self, filename: str) -> Path | None:
+        try:
+            return self.path(filename)
+        except hub.AbsentFile:
+            return None
+
+    def json(self, filename: str) -> dict[str, Any]:
+        path = self.path(filename)
+        try:
+            content = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise UnmaskError(f"{path} is not valid JSON: {error}.") from error
+        if not isinstance(content, dict):
+            raise UnmaskError(f"{path} does not hold a JSON object.")
+        return content
+
+    def optional_json(self, filename: str) -> dict[str, Any]:
+        return self.json(filename) if self.find(filename) else {}
+
+    def shards(self) -> list[Path]:
+        """The safetensors files that hold the weights."""
+        index_name = "model.safetensors.index.json"
+        if not self.find(index_name):
+            return [self.path("model.safetensors")]
+        weight_map = self.json(index_name).get("weight_map")
+        if not isinstance(weight_map, dict):
+            raise UnmaskError(f"{self.folder / index_name} has no weight_map.")
+        return [self.path(name) for name in sorted(set(map(str, weight_map.values())))]

@@ -1,0 +1,80 @@
+"""Which model runs, where, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from decoding.denoiser import Denoiser, Pass
+from unmask.errors import UnmaskError
+from unmask.models import hardware
+from unmask.models.checkpoint import Checkpoint
+from unmask.models.files import LLADA, MODERNBERT, SMALL_CHAT
+from unmask.models.hardware import Placement
+
+_LLADA_PARAMETERS = 8_015_581_184
+
+
+@dataclass(frozen=True)
+class Model:
+    checkpoint: Checkpoint
+    denoiser: Denoiser
+    placement: Placement
+    reason: str  # why this one
+
+    def __str__(self) -> str:
+        return f"{self.checkpoint.name} on {self.placement}, {self.reason}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    reason: str
+    optional: bool = False  # the next one stands in if this one fails
+    unproven: bool = False  # never run here on its real weights, so it is tried out first
+
+
+def candidates(name: str, device: torch.device) -> Iterator[Candidate]:
+    if name != "auto":
+        yield Candidate(name, "as requested")
+        return
+    why = "there is no GPU"
+    if device.type != "cpu":
+        why = f"{LLADA} needs a GPU with about 19 GB free"
+        if hardware.fits(_LLADA_PARAMETERS, torch.bfloat16, device):
+            yield Candidate(LLADA, "because the GPU has room for it", optional=True)
+            why = f"{LLADA} could not be loaded"
+    yield Candidate(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
+    yield Candidate(MODERNBERT, f"because {why} and the small chat model is unavailable")
+
+
+def place(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype | None) -> Placement:
+    parameters = checkpoint.shape.parameters
+    notice = None
+    if dtype is None:
+        roomy = device.type == "cpu" and hardware.fits(parameters, torch.float32, device)
+        dtype = torch.float32 if roomy else torch.bfloat16
+        if device.type == "cpu" and not roomy:
+            notice = (
+                "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
+            )
+    if not hardware.fits(parameters, dtype, device):
+        raise UnmaskError(
+            f"{checkpoint.name} needs about {hardware.needed_bytes(parameters, dtype) / 1e9:.1f} GB "
+            f"on {device}, and {hardware.free_bytes(device) / 1e9:.1f} GB is free; try {SMALL_CHAT}, "
+            f"{MODERNBERT} or a larger device."
+        )
+    return Placement(device, dtype, notice)
+
+
+def self_test(model: Model) -> None:
+    """One forward: any working model can copy a word from the sentence before."""
+    checkpoint = model.checkpoint
+    ids = np.array(checkpoint.tokenizer.encode(" The quick brown fox jumps over the lazy dog." * 2))
+    position = len(ids) * 3 // 4
+    word, ids[position] = int(ids[position]), checkpoint.vocabulary.mask_id
+    with torch.no_grad():
+        logits = model.denoiser([Pass(ids, np.array([position - checkpoint.family.shift]))])[0]
+    if logits.isnan().any() or word not in logits.topk(5).indices.tolist():
+        raise UnmaskError(f"{checkpoint.name} failed its self-test: it cannot copy a word.")

@@ -1,0 +1,127 @@
+"""One pre-norm Llama-style transformer for every family.
+
+The passes of a forward are packed end to end, so a batch has no padding: the projections see
+one matrix of tokens, and attention runs pass by pass.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from decoding.denoiser import Pass
+from decoding.types import Ints
+from unmask.models.shape import Shape
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: Tensor
+    qkv: Linear
+    qk_norm: Tensor | None  # [heads + kv heads, head size]
+    out: Linear
+    mlp_norm: Tensor
+    gate_up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True)
+class Transformer:
+    shape: Shape
+    embedding: Tensor
+    layers: Sequence[Layer]
+    final_norm: Tensor
+    head: Linear
+
+    def __call__(self, passes: Sequence[Pass]) -> Tensor:
+        lengths = [len(one.ids) for one in passes]
+        starts = accumulate(lengths, initial=0)
+        everything = [np.arange(length) for length in lengths]
+        positions = [one.start + rows for one, rows in zip(passes, everything, strict=True)]
+        wanted = self._packed([i + one.wanted for i, one in zip(starts, passes, strict=False)])
+        rotation = _rotation(self.shape, self._packed(positions))
+
+        x = self.embedding[self._packed([one.ids for one in passes])]  # [tokens, width]
+        queried = everything
+        for number, layer in enumerate(self.layers):
+            q, k, v = self._project(layer, x, rotation)
+            if layer is self.layers[-1]:  # its other outputs feed nothing
+                x, q, queried = x[wanted], q[wanted], [one.wanted for one in passes]
+            parts = q.split([len(rows) for rows in queried]), k.split(lengths), v.split(lengths)
+            mixed = [
+                self._attend(number, *one) for one in zip(passes, queried, *parts, strict=True)
+            ]
+            x += layer.out(mixed[0] if len(mixed) == 1 else torch.cat(mixed))
+            gate, up = layer.gate_up(self._norm(x, layer.mlp_norm)).chunk(2, -1)
+            x += layer.down(functional.silu(gate).mul_(up))
+        return self.head(self._norm(x, self.final_norm))
+
+    def _packed(self, parts: Sequence[Ints]) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts)).to(self.embedding.device)
+
+    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        """In float32, and cast back before the weight, as the models were trained."""
+        normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.shape.rms_norm_eps)
+        return normed.to(x.dtype).mul_(weight)
+
+    def _project(
+        self, layer: Layer, x: Tensor, rotation: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Rotated queries and keys, and values: each [tokens, its heads, head size]."""
+        shape, (cos, sin) = self.shape, rotation
+        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(len(x), -1, shape.head_size)
+        qk, v = qkv[:, : -shape.kv_heads], qkv[:, -shape.kv_heads :]
+        if layer.qk_norm is not None:
+            qk = self._norm(qk, layer.qk_norm)
+        qk = (qk * cos).addcmul_(qk.roll(shape.head_size // 2, -1), sin).to(x.dtype)
+        return qk[:, : -shape.kv_heads], qk[:, -shape.kv_heads :], v
+
+    def _attend(self, layer: int, one: Pass, rows: Ints, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """`rows` says which of the pass's tokens the queries belong to. -> [queries, q width]"""
+        q, k, v = q.transpose(0, 1)[None], k.transpose(0, 1)[None], v.transpose(0, 1)[None]
+        if one.store:
+            if one.store.tensor is None:
+                size = len(self.layers), 2, 1, k.shape[1], one.store.capacity, k.shape[3]
+                one.store.tensor = k.new_empty(size)
+            keys, values = one.store.tensor[layer]
+            written = slice(one.start, one.start + len(one.ids))
+            keys[:, :, written], values[:, :, written] = k, v
+            k, v = keys[:, :, : one.reach], values[:, :, : one.reach]
+
+        hides_some = one.causal and len(rows) > 0 and one.start + int(rows[0]) < k.shape[2] - 1
+        square, visible = hides_some and len(rows) == k.shape[2], None
+        if hides_some and not square:
+            visible = self._packed([np.arange(k.shape[2]) <= one.start + rows[:, None]])
+        mixed = functional.scaled_dot_product_attention(
+            q, k, v, visible, is_causal=square, enable_gqa=q.shape[1] != k.shape[1]
+        )
+        return mixed[0].transpose(0, 1).flatten(1)
+
+
+def _rotation(shape: Shape, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """Float32 cosines and signed sines [tokens, 1, head size]. Dimension j pairs with j + half."""
+    rope, size = shape.rope, shape.head_size
+    exponents = torch.arange(0, size, 2, dtype=torch.float32, device=positions.device) / size
+    frequencies = 1.0 / rope.rope_theta**exponents
+    if rope.rope_type == "llama3":  # long waves slow down by `factor`, short ones stay
+        turns = frequencies * rope.original_max_position_embeddings / (2 * math.pi)
+        band = rope.high_freq_factor - rope.low_freq_factor
+        kept = ((turns - rope.low_freq_factor) / band).clamp(0, 1)
+        frequencies = frequencies * (kept + (1 - kept) / rope.factor)
+    angles = positions[:, None, None].float() * frequencies
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)

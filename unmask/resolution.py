@@ -1,0 +1,173 @@
+"""Fills the gaps in a request from its preset, the model and the tables; refuses conflicts."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from decoding.lattice import largest_top_k
+from decoding.schedule import Layout
+from decoding.types import Bools
+from unmask.errors import SettingsError, UnmaskError
+from unmask.presets import PRESETS
+from unmask.settings import Settings, checked
+
+_DEFAULT_PRESETS = {"context-causal": "pangu", "autoregressive": "autoregressive"}
+_ENCODER_LENGTH = 32  # they run on a CPU, and wander when asked for more
+_LATTICE_TOP_K = 16
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the loaded model and tables allow."""
+
+    kind: str = "encoder"
+    vocab_size: int | None = None
+    context: int | None = None
+    table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
+    short_canvas: bool = False
+
+    @property
+    def default_preset(self) -> str:
+        return _DEFAULT_PRESETS.get(self.kind, "guided")
+
+    @property
+    def causal(self) -> bool:
+        return self.kind in _DEFAULT_PRESETS
+
+    @property
+    def caches(self) -> bool:
+        return self.kind == "bidirectional"
+
+
+def layout_of(settings: Settings, abilities: Abilities) -> Layout:
+    block = settings.block_length
+    return Layout(block, settings.small_block or block, lead=abilities.causal)
+
+
+def resolve(
+    request: Mapping[str, Any], abilities: Abilities, used: int = 0, holes: Bools | None = None
+) -> Settings:
+    """Complete settings for an answer beside `used` other tokens. `holes` fixes its shape."""
+    name = request.get("preset")
+    name = abilities.default_preset if name is None else name
+    if not isinstance(name, str) or name not in PRESETS:
+        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
+    given = checked({key: value for key, value in request.items() if key != "preset"})
+    preset = dict(PRESETS[name].values)
+    if name == "guided" and abilities.short_canvas:
+        preset["length"] = _ENCODER_LENGTH
+    values = {**Settings().model_dump(), **preset, **given}
+
+    _fit_mode(values, given, abilities)
+    _fit_tables(values, given, preset, abilities)
+    if "top_k" not in preset | given and values["choice"] != "independent":
+        values["top_k"] = _LATTICE_TOP_K
+    values["top_k"] = min(values["top_k"], abilities.vocab_size or values["top_k"])
+    if holes is not None:
+        values["length"] = given["length"] = len(holes)
+    _fit_canvas(values, given, preset, abilities, used)
+    if values["seed"] is None:
+        values["seed"] = secrets.randbelow(2**31)
+
+    settings = Settings(**values)
+    holes = np.ones(settings.length, bool) if holes is None else holes
+    fewest = layout_of(settings, abilities).fewest_steps(holes)
+    if "steps" not in given:
+        settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
+    _refuse_conflicts(settings, abilities, fewest)
+    return settings
+
+
+def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abilities) -> None:
+    """What a preset says gives way to what the user said, and to what is loaded."""
+    fitted: dict[str, Any] = {}
+    if given.get("remask"):
+        fitted["commit"] = "schedule"
+    if given.get("commit", "schedule") != "schedule":
+        fitted["remask"] = 0
+    if given.get("order") == "path_margin":
+        fitted["choice"] = "viterbi"
+    if given.get("top_k") == 0 or not abilities.table_orders:
+        fitted["choice"] = "independent"
+    if not abilities.caches:
+        fitted["cache"] = "none"
+    values |= {name: value for name, value in fitted.items() if name not in given}
+
+
+def _fit_tables(
+    values: dict[str, Any],
+    given: Mapping[str, Any],
+    preset: Mapping[str, Any],
+    abilities: Abilities,
+) -> None:
+    orders = abilities.table_orders
+    if given.get("tables") is None:
+        able = [name for name in orders if orders[name] >= given.get("ngram_order", 2)] or [*orders]
+        values["tables"] = (
+            preset["tables"] if preset.get("tables") in able else next(iter(able), None)
+        )
+    if "ngram_order" not in given:
+        values["ngram_order"] = min(preset.get("ngram_order", 3), orders.get(values["tables"], 2))
+
+
+def _fit_canvas(
+    values: dict[str, Any],
+    given: Mapping[str, Any],
+    preset: Mapping[str, Any],
+    abilities: Abilities,
+    used: int,
+) -> None:
+    if abilities.context is not None:
+        room = abilities.context - used
+        if room < given.get("length", 1):
+            raise UnmaskError(
+                f"The prompt is too long: its {used:,} tokens and a length of {values['length']:,} "
+                f"exceed the model's context of {abilities.context:,}."
+            )
+        values["length"] = min(values["length"], room)
+    length, stated = values["length"], {**preset, **given}
+    if abilities.kind == "autoregressive":
+        stated["block_length"] = given.get("block_length", 1)
+    values["block_length"] = min(stated.get("block_length", length), length)
+    values["steps"] = stated.get("steps", length)
+
+
+def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
+    s, orders = settings, abilities.table_orders
+    no_masks = abilities.kind == "autoregressive"
+    widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
+    conflicts = {
+        f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
+        "order=path_margin needs choice=viterbi or sample.": (
+            s.order == "path_margin" and not s.uses_lattice
+        ),
+        f"top_k must be 1 or more with choice={s.choice}.": s.uses_lattice and not s.top_k,
+        f"This model has no {s.cache} cache; use cache=none.": (
+            s.cache != "none" and not abilities.caches
+        ),
+        "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
+        "cfg_scale needs a mask token, which an autoregressive model lacks.": (
+            no_masks and s.cfg_scale
+        ),
+        f"steps must be at least {fewest_steps}, one for each block or small block.": (
+            s.steps < fewest_steps
+        ),
+        f"choice={s.choice} needs n-gram tables and none are loaded; load a scorer, or set "
+        "ngram_weight=0.": s.uses_tables and not orders,
+        f"tables must be one of {', '.join(orders)}, not {s.tables!r:.60}.": (
+            s.uses_tables and s.tables not in orders
+        ),
+        f"ngram_order=3 needs triples, which the tables {s.tables!r:.60} lack.": (
+            s.uses_tables and s.ngram_order > orders.get(s.tables or "", 3)
+        ),
+        f"top_k={s.top_k} needs too much memory with block_length={s.block_length} and "
+        f"ngram_order={s.ngram_order}; the largest top_k that fits is {widest}.": (
+            s.uses_lattice and s.top_k > widest
+        ),
+    }
+    for message, conflict in conflicts.items():
+        if conflict:
+            raise SettingsError(message)

@@ -1,0 +1,35 @@
+"""What a run gives back. Plain data, so it can be pickled or written as JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from decoding.steps import Step
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str  # up to the first ending; for infilling, the whole text
+    token_ids: list[int]
+    forwards: int
+    seconds: float
+    finish_reason: str  # "ending", "length", or on a server "time"
+    settings: dict[str, Any]  # complete, so they replay the run
+    tokens: int  # generated tokens, up to and including the first ending
+    guidance_seconds: float
+    reasoning: str  # what a reasoning model wrote before its answer
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / self.seconds if self.seconds else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Frame(Step):
+    """The answer after one forward. The last frame of a run holds the result."""
+
+    text: str  # the tokens committed so far
+    pieces: list[str | None]  # each position's text; None for a mask
+    result: Result | None

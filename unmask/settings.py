@@ -1,0 +1,215 @@
+"""The one definition of the settings. The flags, the page and the API's schema come from it."""
+
+import difflib
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from unmask.errors import SettingsError
+
+MOST_TOKENS = 1_000_000
+MOST_STEPS = 2**31
+
+Needs = Mapping[str, tuple[object, ...]]  # setting -> the values that it must have
+_LATTICE: Needs = {"choice": ("viterbi", "sample")}
+_TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
+_PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk")}
+_SCHEDULE: Needs = {"commit": ("schedule",)}
+
+Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
+Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
+Clip = Annotated[float, Field(ge=0, le=100)]
+
+
+def _setting(default: Any, group: str, about: str, needs: Needs | None = None, **range: Any) -> Any:
+    needed: dict[str, Any] = {name: list(values) for name, values in (needs or {}).items()}
+    extra: dict[str, Any] = {"x-group": group, "x-needs": needed}
+    return Field(default, description=about, json_schema_extra=extra, **range)
+
+
+class Settings(BaseModel):
+    """How to decode. What is left out comes from a preset."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    length: Tokens = _setting(128, "Canvas", "Tokens in the answer.")
+    steps: Count = _setting(128, "Canvas", "The most denoising steps. Fewer is faster.")
+    block_length: Tokens = _setting(128, "Canvas", "Tokens a block. Blocks fill left to right.")
+    small_block: Tokens | None = _setting(
+        None, "Canvas", "Commit inside a block in windows of this size, left to right."
+    )
+    cache: Literal["none", "prefix", "dual"] = _setting(
+        "none", "Canvas", "Reuse keys and values within a block: faster, and approximate."
+    )
+
+    choice: Literal["independent", "viterbi", "sample"] = _setting(
+        "independent", "Choice", "Each position alone, the best joint path, or a sampled path."
+    )
+    temperature: float = _setting(
+        0.0,
+        "Choice",
+        "0 takes the most probable; higher is more varied.",
+        {"choice": ("independent", "sample")},
+        ge=0,
+    )
+    top_k: int = _setting(
+        0, "Choice", "Candidates a position. 0 is no limit (independent only).", ge=0
+    )
+    top_p: float = _setting(
+        1.0,
+        "Choice",
+        "Sample from the fewest tokens that hold this much probability.",
+        {"choice": ("independent",)},
+        gt=0,
+        le=1,
+    )
+    cfg_scale: float = _setting(
+        0.0, "Choice", "Classifier-free guidance: follow the prompt harder.", ge=0, le=1e6
+    )
+    seed: int | None = _setting(None, "Choice", "Replays a run. Left out, one is drawn.")
+
+    order: Literal["confidence", "entropy", "margin", "path_margin", "random"] = _setting(
+        "confidence", "Commitment", "Which open positions are committed first."
+    )
+    commit: Literal["schedule", "threshold", "apd"] = _setting(
+        "schedule",
+        "Commitment",
+        "How many a step: a fixed number, all above a threshold, or above a falling one (APD).",
+    )
+    pace: Literal["front", "round", "ceil"] = _setting(
+        "front", "Commitment", "How the schedule rounds an uneven number a step.", _SCHEDULE
+    )
+    threshold: float = _setting(
+        0.9,
+        "Commitment",
+        "Commit every position at least this confident.",
+        {"commit": ("threshold",)},
+        ge=0,
+        le=1,
+    )
+    apd_aggressiveness: float = _setting(
+        0.0, "Commitment", "Lowers APD's threshold.", {"commit": ("apd",)}, ge=0, le=1
+    )
+    remask: int = _setting(
+        0,
+        "Commitment",
+        "Least confident commitments reopened before each later step.",
+        _SCHEDULE,
+        ge=0,
+    )
+
+    tables: str | None = _setting(None, "Guidance", "Which of the loaded tables.", _LATTICE)
+    ngram_order: Literal[2, 3] = _setting(2, "Guidance", "2 for pairs, 3 for triples.", _LATTICE)
+    ngram_weight: float = _setting(
+        1.0, "Guidance", "How much the tables count beside the model.", _LATTICE, ge=0, le=5
+    )
+    pair_score: Literal["pmi", "conditional"] = _setting(
+        "pmi", "Guidance", "Score a pair by its PMI, or by log P(second | first).", _LATTICE
+    )
+    pmi_min_count: Count = _setting(
+        1, "Guidance", "Rarer pairs score 0.", {**_LATTICE, "pair_score": ("pmi",)}
+    )
+    pmi_clip: Clip = _setting(
+        2.0, "Guidance", "The largest size of a pair's PMI.", {**_LATTICE, "pair_score": ("pmi",)}
+    )
+    trigram_weight: Clip = _setting(0.5, "Guidance", "Triples' weight beside pairs'.", _TRIGRAMS)
+    trigram_min_count: Count = _setting(2, "Guidance", "Rarer triples score 0.", _TRIGRAMS)
+    trigram_clip: Clip = _setting(
+        2.0, "Guidance", "The largest size of a triple's score.", _TRIGRAMS
+    )
+
+    repetition: Literal["off", "expected", "candidates", "risk"] = _setting(
+        "off", "Repetition", "Penalise a pair that the block also offers earlier.", _LATTICE
+    )
+    repetition_strength: float = _setting(
+        1.0, "Repetition", "The penalty's weight.", _PENALTY, ge=0, le=10
+    )
+    repetition_fade: bool = _setting(True, "Repetition", "Fade it out over the steps.", _PENALTY)
+    fade_steps: Count = _setting(
+        6, "Repetition", "The step at which it is gone.", {**_PENALTY, "repetition_fade": (True,)}
+    )
+
+    ending_delay: float = _setting(
+        0.0, "Stopping", "Holds back endings, for longer answers. 0 is off, else 1 or more.", ge=0
+    )
+    early_stop: bool = _setting(True, "Stopping", "Stop once all before an ending is committed.")
+    converge_stop: bool = _setting(
+        False, "Stopping", "Accept a block whose prediction has stopped changing.", _SCHEDULE
+    )
+
+    @property
+    def uses_lattice(self) -> bool:
+        return self.choice != "independent"
+
+    @property
+    def uses_tables(self) -> bool:
+        return self.uses_lattice and self.ngram_weight > 0
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a flag or a control needs to know of a setting."""
+
+    name: str
+    kind: str  # integer, number, boolean or string
+    about: str
+    group: str
+    needs: Mapping[str, list[object]]
+    options: list[object]
+    optional: bool
+    least: float | None
+    most: float | None
+
+
+def descriptions() -> list[Description]:
+    described = []
+    for name, schema in Settings.model_json_schema()["properties"].items():
+        value = {**schema, **schema.get("anyOf", [{}])[0]}
+        described.append(
+            Description(
+                name,
+                kind=value["type"],
+                about=value["description"],
+                group=value["x-group"],
+                needs=value["x-needs"],
+                options=value.get("enum", []),
+                optional="anyOf" in schema,
+                least=value.get("minimum", value.get("exclusiveMinimum")),
+                most=value.get("maximum"),
+            )
+        )
+    return described
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, each valid by itself. None leaves a setting out, unless it is a value."""
+    for name in values:
+        if name not in Settings.model_fields:
+            close = difflib.get_close_matches(str(name), [*Settings.model_fields, "preset"], n=1)
+            hint = f"; did you mean {close[0]}?" if close else "."
+            raise SettingsError(f"There is no setting {name!r:.60}{hint}")
+    given = {
+        name: _plain(value)
+        for name, value in values.items()
+        if value is not None or Settings.model_fields[name].default is None
+    }
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        rule = fault["msg"].replace("Input should", "must")
+        raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
+    if 0 < settings.ending_delay < 1:
+        raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
+    return settings.model_dump(exclude_unset=True)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    whole = isinstance(value, numbers.Real) and not isinstance(value, int) and value % 1 == 0
+    return int(value) if whole and abs(value) < 2**63 else value

@@ -1,0 +1,79 @@
+"""Loads an engine: the cheap checks first, the weights last."""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+
+import torch
+
+import decoding.guidance
+import scorers.tables
+from unmask.engine import Engine
+from unmask.errors import UnmaskError, explained
+from unmask.models import hardware, loading
+from unmask.models.checkpoint import Checkpoint
+from unmask.tables.sources import ScorerError, ScorerName, load_tables
+
+log = logging.getLogger("unmask")
+_SLOW_COMPILE = 3.0  # seconds
+
+
+def load_engine(
+    model: str | os.PathLike[str],
+    scorer: ScorerName | Sequence[ScorerName] | None,
+    device: str | torch.device,
+    dtype: str | torch.dtype,
+) -> Engine:
+    if not isinstance(model, str | os.PathLike):
+        raise UnmaskError(f"model must be a Hub id, a folder or 'auto', not {model!r:.60}.")
+    chosen_device, chosen_dtype = hardware.choose_device(device), hardware.choose_dtype(dtype)
+    passed_over: list[str] = []
+    for candidate in loading.candidates(os.fspath(model), chosen_device):
+        try:
+            engine = _load(candidate, scorer, chosen_device, chosen_dtype)
+            break
+        except UnmaskError as error:
+            if not candidate.optional or isinstance(error, ScorerError):
+                raise
+            passed_over.append(str(error))
+            log.warning("%s", error)
+    for notice in engine.notices:
+        log.warning("%s", notice)
+    engine.notices = [*passed_over, *engine.notices]
+    log.info("Model: %s.", engine.model)
+    log.info("Tables: %s.", engine.tables_summary)
+    return engine
+
+
+def _load(
+    candidate: loading.Candidate,
+    scorer: ScorerName | Sequence[ScorerName] | None,
+    device: torch.device,
+    dtype: torch.dtype | None,
+) -> Engine:
+    with explained():
+        checkpoint = Checkpoint(candidate.name)
+        placement = loading.place(checkpoint, device, dtype)
+        if scorer is not None:
+            compile_kernels()
+        tables, notices = load_tables(scorer, checkpoint)
+        model = loading.Model(
+            checkpoint, checkpoint.read_weights(placement), placement, candidate.reason
+        )
+        if candidate.unproven and not hardware.on_zerogpu():
+            loading.self_test(model)
+    notices += filter(None, [placement.notice, checkpoint.family.licence_notice])
+    return Engine(model, tables, notices)
+
+
+def compile_kernels() -> None:
+    message = "Compiling the guidance kernels, which takes about half a minute, once."
+    notice = threading.Timer(_SLOW_COMPILE, log.warning, [message])
+    notice.start()
+    try:
+        scorers.tables.compile_kernels()
+        decoding.guidance.compile_kernels()
+    finally:
+        notice.cancel()
+        notice.join()  # no thread may be running at a fork

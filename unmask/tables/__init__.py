@@ -1,0 +1,1 @@
+"""N-gram tables as users name them: files, pinned names, Hub repositories, recipes."""
