@@ -33,6 +33,7 @@ class Encoding:
     vocab_size: int
     fingerprint: str
     eos_id: int | None
+    name: str | None = None  # of the model
 
 
 def build(
@@ -66,7 +67,7 @@ def build(
             journal.save(tally.parts, finished_sources=number + 1)
         if not journal.tokens:
             raise TableError(f"{', '.join(source.name for source in sources)} holds no text.")
-        manifest = _manifest(journal.records)
+        manifest = _manifest(encoding.name, journal.records)
         empty = Counts(encoding.vocab_size, encoding.fingerprint, np.zeros(0), manifest=manifest)
         _write(tally, empty, least_triple_count, out)
 
@@ -119,10 +120,10 @@ def _take(documents: Iterator[Document], size: int) -> list[Document]:
     return batch
 
 
-def merge(parts: dict[str, Counts], out: Path, least_triple_count: int = 2) -> None:
-    """`parts` are checked counts, by file name."""
-    first_name, first = next(iter(parts.items()))
-    for name, part in parts.items():
+def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: int = 2) -> None:
+    """`parts` are checked counts, each with its file name."""
+    first_name, first = parts[0]
+    for name, part in parts:
         if part.least_triple_count > 1:
             raise TableError(
                 f"{name} is pruned, so its triples cannot be summed; build each part with "
@@ -133,19 +134,29 @@ def merge(parts: dict[str, Counts], out: Path, least_triple_count: int = 2) -> N
     with _work_folder(out) as folder:
         tally = Tally(folder / "merge", first.vocab_size)
         tally.folder.mkdir(exist_ok=True)
-        for part in parts.values():
+        for _, part in parts:
             tally.add(
                 {"unigram": Column(np.arange(part.vocab_size), part.unigrams), **part.columns}
             )
-        records = [record for part in parts.values() for record in part.sources]
-        _write(tally, replace(first, manifest=_manifest(records)), least_triple_count, out)
+        records = [record for _, part in parts for record in part.sources]
+        _write(
+            tally,
+            replace(first, manifest=_manifest(first.manifest.get("tokenizer"), records)),
+            least_triple_count,
+            out,
+        )
 
 
-def _manifest(records: list[dict[str, Any]]) -> dict[str, Any]:
+def _manifest(model: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
     def total(key: str) -> int:
         return sum(record[key] for record in records if type(record.get(key)) is int)
 
-    return {"sources": records, "tokens": total("tokens"), "documents": total("documents")}
+    return {
+        "tokenizer": model,
+        "sources": records,
+        "tokens": total("tokens"),
+        "documents": total("documents"),
+    }
 
 
 def _write(tally: Tally, about: Counts, least: int, out: Path) -> None:

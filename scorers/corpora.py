@@ -49,7 +49,7 @@ class Documents:
     def __iter__(self) -> Iterator[Document]:
         source, seen = self._source, set()
         columns = [source.column] if source.column else ["text", "content", "ids"]
-        for self._files_read, name in enumerate(source.files):  # noqa: B020
+        for self._files_read, name in enumerate(source.files):
             self._file = file = RowFile(source.fetch(name), columns, others=[_TRUNCATED])
             for line, row in file.rows(source.whole_files):
                 if isinstance(row, TableError):

@@ -48,7 +48,7 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @njit(cache=True, inline="always")
-def _bucket(start: int, end: int, share: int) -> int:
+def _bucket(start: int, end: int, share: int) -> np.int64:
     return (np.int64(start) + (np.int64(end - start) * np.int64(share) >> 31)) >> BUCKET_BITS
 
 

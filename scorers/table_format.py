@@ -13,7 +13,7 @@ from scorers.counts import Column, Counts, Smoothing
 from scorers.files import written_whole
 
 FORMAT, VERSION = "unmask-ngrams", 1
-_DTYPES = {"I64": np.dtype("<i8"), "U32": np.dtype("<u4")}
+_DTYPES: dict[str, np.dtype[Any]] = {"I64": np.dtype("<i8"), "U32": np.dtype("<u4")}
 _CHUNK = 1 << 20
 
 

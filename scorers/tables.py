@@ -31,7 +31,7 @@ def _index(column: Column, row_keys: Ints, vocab_size: int) -> Index:
 
 def _read_only(keys: Ints) -> Ints:
     """One array type for mapped and unmapped keys, so that each kernel compiles once."""
-    view = np.require(np.asarray(keys), requirements="CA").view()
+    view = np.require(np.asarray(keys), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

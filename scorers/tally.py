@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -92,9 +93,8 @@ class Tally:
         try:
             with duckdb.connect(config={**config}) as database:
                 database.execute("SET enable_progress_bar = false")
-                return self._spooled(
-                    kind, database.execute(query, [files, least]).to_arrow_reader()
-                )
+                batches: Any = database.execute(query, [files, least]).to_arrow_reader()
+                return self._spooled(kind, batches)
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
             raise TableError(f"Cannot sum the counts in {self.folder}: {cause}.") from error

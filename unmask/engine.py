@@ -39,8 +39,11 @@ Outcome = tuple[Step, Result | None]
 
 
 class Engine:
-    def __init__(self, model: Model, tables: Mapping[str, Tables], notices: Sequence[str]) -> None:
-        self.model, self.tables, self.notices = model, tables, notices
+    def __init__(
+        self, model: Model, tables: Mapping[str, Tables], scorers: list[str], notices: list[str]
+    ) -> None:
+        """`scorers` are the tables as the user named them."""
+        self.model, self.tables, self.scorers, self.notices = model, tables, scorers, notices
         self.checkpoint = checkpoint = model.checkpoint
         self.abilities = Abilities(
             kind=checkpoint.family.kind,

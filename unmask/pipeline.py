@@ -15,7 +15,7 @@ from decoding.types import Vocabulary
 from unmask import plan
 from unmask.engine import Engine
 from unmask.errors import UnmaskError, explained
-from unmask.prompts import Prompt
+from unmask.messages import Prompt
 from unmask.resolution import Abilities, resolve
 from unmask.results import Frame, Result
 from unmask.startup import load_engine

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from unmask.errors import SettingsError
+from unmask.settings import checked
+
 
 class Preset(NamedTuple):
     title: str
@@ -74,3 +77,15 @@ PRESETS = {
         {"block_length": 32, "small_block": 1, "order": "entropy", "temperature": 1, "top_p": 0.8},
     ),
 }
+
+
+def default_preset(model_kind: str) -> str:
+    return {"context-causal": "pangu", "autoregressive": "autoregressive"}.get(model_kind, "guided")
+
+
+def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The preset that a request names, and its other settings, checked."""
+    name = request.get("preset")
+    if name is not None and (not isinstance(name, str) or name not in PRESETS):
+        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
+    return name, checked({key: value for key, value in request.items() if key != "preset"})

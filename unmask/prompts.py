@@ -1,16 +1,13 @@
 """What a user typed, as the ids of a canvas."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from unmask.errors import UnmaskError
+from unmask.messages import as_messages
 from unmask.models.checkpoint import Checkpoint
 
-Prompt = str | Sequence[Mapping[str, str]]
-
-_ROLES = "system", "user", "assistant"
 _HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
 
@@ -28,24 +25,6 @@ class Framing:
     given: list[str] = field(default_factory=list)
     holes: list[list[int]] = field(default_factory=list)
     word_starts: list[int] = field(default_factory=list)
-
-
-def as_messages(prompt: Any) -> list[dict[str, str]]:
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    if not isinstance(messages, list | tuple):
-        kind = type(prompt).__name__
-        raise UnmaskError(f"The prompt must be text or a list of chat messages, not {kind}.")
-    for number, message in enumerate(messages, 1):
-        shaped = isinstance(message, Mapping) and isinstance(message.get("content"), str)
-        if not shaped or message.get("role") not in _ROLES:
-            raise UnmaskError(
-                f"Message {number} of the prompt needs text as its content, and one of "
-                f"{', '.join(_ROLES)} as its role."
-            )
-    turns = [message for message in messages if message["role"] == "user"] or messages
-    if not turns or not turns[-1]["content"].strip() or turns[-1]["role"] == "system":
-        raise UnmaskError("The prompt is empty.")
-    return [{"role": message["role"], "content": message["content"]} for message in messages]
 
 
 def _check_text(text: str, what: str, checkpoint: Checkpoint) -> None:

@@ -11,10 +11,9 @@ from decoding.lattice import largest_top_k
 from decoding.schedule import Layout
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
-from unmask.presets import PRESETS
-from unmask.settings import Settings, checked
+from unmask.presets import PRESETS, default_preset, split_preset
+from unmask.settings import Settings
 
-_DEFAULT_PRESETS = {"context-causal": "pangu", "autoregressive": "autoregressive"}
 _ENCODER_LENGTH = 32  # they run on a CPU, and wander when asked for more
 _LATTICE_TOP_K = 16
 
@@ -31,11 +30,11 @@ class Abilities:
 
     @property
     def default_preset(self) -> str:
-        return _DEFAULT_PRESETS.get(self.kind, "guided")
+        return default_preset(self.kind)
 
     @property
     def causal(self) -> bool:
-        return self.kind in _DEFAULT_PRESETS
+        return self.kind in ("context-causal", "autoregressive")
 
     @property
     def caches(self) -> bool:
@@ -51,11 +50,8 @@ def resolve(
     request: Mapping[str, Any], abilities: Abilities, used: int = 0, holes: Bools | None = None
 ) -> Settings:
     """Complete settings for an answer beside `used` other tokens. `holes` fixes its shape."""
-    name = request.get("preset")
-    name = abilities.default_preset if name is None else name
-    if not isinstance(name, str) or name not in PRESETS:
-        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
-    given = checked({key: value for key, value in request.items() if key != "preset"})
+    name, given = split_preset(request)
+    name = name or abilities.default_preset
     preset = dict(PRESETS[name].values)
     if name == "guided" and abilities.short_canvas:
         preset["length"] = _ENCODER_LENGTH

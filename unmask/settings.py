@@ -2,8 +2,11 @@
 
 import difflib
 import numbers
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -158,12 +161,26 @@ class Description:
     about: str
     group: str
     needs: Mapping[str, list[object]]
-    options: list[object]
+    options: list[str | int]
     optional: bool
     least: float | None
     most: float | None
 
+    def has_effect(self, values: Mapping[str, Any]) -> bool:
+        return all(values.get(name) in allowed for name, allowed in self.needs.items())
 
+    def parse(self, text: str) -> Any:
+        """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
+        words = {"true": True, "false": False} if self.kind == "boolean" else {}
+        if self.optional and text.lower() in ("none", "null"):
+            return None
+        for number in (int, float) if self.kind in ("integer", "number") else ():
+            with suppress(ValueError):
+                return number(text)
+        return words.get(text.lower(), text)
+
+
+@cache
 def descriptions() -> list[Description]:
     described = []
     for name, schema in Settings.model_json_schema()["properties"].items():
@@ -182,6 +199,26 @@ def descriptions() -> list[Description]:
             )
         )
     return described
+
+
+def with_effect(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of complete settings that matter in the mode which they choose."""
+    return {
+        d.name: values[d.name] for d in descriptions() if d.name in values and d.has_effect(values)
+    }
+
+
+def parse_assignments(text: str) -> dict[str, Any]:
+    """`steps=4 choice=sample` -> settings."""
+    described = {description.name: description for description in descriptions()}
+    values = {}
+    for assignment in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split():
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"Write a setting as name=value, not {assignment!r:.60}.")
+        name = name.replace("-", "_")
+        values[name] = described[name].parse(value) if name in described else value
+    return values
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from unmask.engine import Engine
 from unmask.errors import UnmaskError, explained
 from unmask.models import hardware, loading
 from unmask.models.checkpoint import Checkpoint
-from unmask.tables.sources import ScorerError, ScorerName, load_tables
+from unmask.tables.sources import ScorerError, ScorerName, listed, load_tables
 
 log = logging.getLogger("unmask")
 _SLOW_COMPILE = 3.0  # seconds
@@ -64,7 +64,7 @@ def _load(
         if candidate.unproven and not hardware.on_zerogpu():
             loading.self_test(model)
     notices += filter(None, [placement.notice, checkpoint.family.licence_notice])
-    return Engine(model, tables, notices)
+    return Engine(model, tables, [*map(str, listed(scorer))], notices)
 
 
 def compile_kernels() -> None:

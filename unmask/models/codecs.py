@@ -58,9 +58,8 @@ class _Tokenizers:
         self.template = template.get("default") if isinstance(template, dict) else template
         probe = backend.encode("a")
         own = [i for i, added_around in enumerate(probe.special_tokens_mask) if not added_around]
-        self.prefix, self.suffix = (
-            (probe.ids[: own[0]], probe.ids[own[-1] + 1 :]) if own else ([], [])
-        )
+        self.prefix: list[int] = probe.ids[: own[0]] if own else []
+        self.suffix: list[int] = probe.ids[own[-1] + 1 :] if own else []
         self.chat_prefix: list[int] = []
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """Which device and number type a model gets."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def choose_device(name: str | torch.device) -> torch.device:
         device = torch.device(name)
     except (RuntimeError, TypeError):
         raise UnmaskError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}.") from None
-    present = {
+    present: dict[str, Callable[[], bool]] = {
         "cpu": lambda: True,
         "cuda": lambda: on_zerogpu() or (device.index or 0) < torch.cuda.device_count(),
         "mps": torch.backends.mps.is_available,

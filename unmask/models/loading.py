@@ -60,10 +60,10 @@ def place(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype | Non
                 "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
             )
     if not hardware.fits(parameters, dtype, device):
+        needed, free = hardware.needed_bytes(parameters, dtype), hardware.free_bytes(device)
         raise UnmaskError(
-            f"{checkpoint.name} needs about {hardware.needed_bytes(parameters, dtype) / 1e9:.1f} GB "
-            f"on {device}, and {hardware.free_bytes(device) / 1e9:.1f} GB is free; try {SMALL_CHAT}, "
-            f"{MODERNBERT} or a larger device."
+            f"{checkpoint.name} needs about {needed / 1e9:.1f} GB on {device}, and "
+            f"{free / 1e9:.1f} GB is free; try {SMALL_CHAT}, {MODERNBERT} or a larger device."
         )
     return Placement(device, dtype, notice)
 

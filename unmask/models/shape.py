@@ -53,7 +53,7 @@ class Shape(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             theirs = {ours: its for its, ours in family.config_names.items()}
-            key = theirs.get(str(fault["loc"][-1]), fault["loc"][-1])
+            key = theirs.get(name := str(fault["loc"][-1]), name)
             raise UnmaskError(f"{source} has no usable {key}: {fault['msg']}.") from None
         if shape.num_attention_heads % shape.kv_heads or shape.head_size % 2 or not shape.head_size:
             raise UnmaskError(f"{source} has head counts and sizes that do not fit together.")

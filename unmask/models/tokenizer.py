@@ -73,7 +73,7 @@ class Tokenizer:
 
         chat = [{**message, "content": broken_up(message["content"])} for message in messages]
         try:
-            (rendered,), _ = render_jinja_template(
+            rendered = render_jinja_template(
                 [chat],
                 chat_template=self.codec.template,
                 add_generation_prompt=True,
@@ -83,7 +83,7 @@ class Tokenizer:
             cause = first_line(error)
             raise UnmaskError(f"The model's chat template refuses the prompt: {cause}.") from error
         ids = [*self.codec.chat_prefix]
-        for index, part in enumerate(self._controls.split(rendered)):
+        for index, part in enumerate(self._controls.split(rendered[0][0])):
             ids += [self.codec.vocab[part]] if index % 2 else self.encode(part.replace(marker, ""))
         return ids
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from decoding.denoiser import Pass
-from decoding.types import Ints
+from decoding.types import Bools, Ints
 from unmask.models.shape import Shape
 
 
@@ -70,7 +70,7 @@ class Transformer:
             x += layer.down(functional.silu(gate).mul_(up))
         return self.head(self._norm(x, self.final_norm))
 
-    def _packed(self, parts: Sequence[Ints]) -> Tensor:
+    def _packed(self, parts: Sequence[Ints | Bools]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts)).to(self.embedding.device)
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -12,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scorers.building import Encoding
 from scorers.corpora import Source
-from scorers.files import as_text
 from scorers.rows import format_of
 from unmask import hub
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
+from unmask.user_files import read_toml
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data").glob("*.toml")}
 _HUB_SOURCE = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
@@ -27,8 +26,8 @@ class Ingredient(BaseModel):
 
     location: str = Field(min_length=1)
     column: str | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    min_characters: int = Field(0, ge=0)
+    max_tokens: int | None = Field(default=None, ge=1)
+    min_characters: int = Field(default=0, ge=0)
     keep_duplicates: bool = False
     whole_files: bool = False
 
@@ -44,7 +43,8 @@ class Recipe(BaseModel):
 
 def encoding_of(checkpoint: Checkpoint) -> Encoding:
     tokenizer, size = checkpoint.tokenizer, checkpoint.shape.vocab_size
-    return Encoding(tokenizer.encode_many, size, tokenizer.fingerprint, checkpoint.eos_id)
+    hub_id = checkpoint.name if checkpoint.files.revision else None  # never a local path
+    return Encoding(tokenizer.encode_many, size, tokenizer.fingerprint, checkpoint.eos_id, hub_id)
 
 
 def read_recipe(name: str) -> Recipe:
@@ -55,15 +55,11 @@ def read_recipe(name: str) -> Recipe:
             f"The recipe {name} is neither a file nor one of {', '.join(sorted(SHIPPED))}."
         )
     try:
-        with path.open("rb") as raw:
-            text = as_text(raw).read()
-        recipe = Recipe.model_validate(tomllib.loads(text.encode().decode()))
+        recipe = Recipe.model_validate(read_toml(path))
     except ValidationError as error:
         fault = error.errors()[0]
         where = " ".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
         raise UnmaskError(f"{path}: {where}: {fault['msg']}.") from None
-    except (ValueError, RecursionError, EOFError) as error:
-        raise UnmaskError(f"{path} is not valid TOML in UTF-8: {error}.") from error
     for ingredient in recipe.sources:
         if not ingredient.location.startswith("hf://"):
             ingredient.location = str(path.parent / Path(ingredient.location).expanduser())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
@@ -22,13 +23,17 @@ class ScorerError(UnmaskError):
     """Tables that the user named cannot be used."""
 
 
+def listed(scorer: Any) -> list[Any]:
+    return [*scorer] if isinstance(scorer, list | tuple) else [] if scorer is None else [scorer]
+
+
 def load_tables(
     scorer: ScorerName | Sequence[ScorerName] | None, checkpoint: Checkpoint
 ) -> tuple[dict[str, Tables], list[str]]:
     """The tables by name, and notices of what is missing."""
     tables: dict[str, Tables] = {}
     notices: list[str] = []
-    for name in scorer if isinstance(scorer, list | tuple) else [] if scorer is None else [scorer]:
+    for name in listed(scorer):
         if not isinstance(name, str | os.PathLike) or name == "":
             raise ScorerError(f"scorer must be a path, a name or None, not {name!r:.60}.")
         try:
@@ -72,11 +77,13 @@ def _fitting(name: ScorerName, checkpoint: Checkpoint) -> dict[str, Tables]:
     for one in tables.values():
         if one.counts.fingerprint != fingerprint:
             raise UnmaskError(
-                f"The tables {name} were counted with another tokenizer than that of {checkpoint.name}."
+                f"The tables {name} were counted with another tokenizer than that of "
+                f"{checkpoint.name}."
             )
         if one.counts.vocab_size <= max(checkpoint.tokenizer.tokens):
             raise UnmaskError(
-                f"The tables {name} cover {one.counts.vocab_size:,} ids, and the tokenizer needs {size:,}."
+                f"The tables {name} cover {one.counts.vocab_size:,} ids, and the tokenizer "
+                f"needs {size:,}."
             )
     return tables
 
@@ -86,12 +93,12 @@ def open_tables(name: ScorerName) -> dict[str, Tables]:
     path = Path(name).expanduser()
     with explained():
         if isinstance(name, str) and name in pinned.PINNED:
-            return {name: _read(*(pin.fetch() for pin in pinned.PINNED[name]))}
+            return {name: read_tables(*(pin.fetch() for pin in pinned.PINNED[name]))}
         if path.is_dir():
             return _in_folder(path, path.resolve().name)
         if path.exists():
             twins = dict(torch_format.pair_up(path.parent)) if path.suffix == ".pt" else {}
-            return {path.stem: _read(path, twins.get(path))}
+            return {path.stem: read_tables(path, twins.get(path))}
         named_repo = isinstance(name, str) and name.count("/") == 1 and hub.is_repo_id(name)
         if not named_repo or path.suffix in (".pt", ".safetensors"):
             names = ", ".join(["starter", *pinned.PINNED])
@@ -104,7 +111,7 @@ def open_tables(name: ScorerName) -> dict[str, Tables]:
 def _on_hub(repo: str, revision: str | None) -> dict[str, Tables]:
     label = repo.partition("/")[2]
     try:
-        return {label: _read(hub.download(repo, HUB_FILENAME, revision))}
+        return {label: read_tables(hub.download(repo, HUB_FILENAME, revision))}
     except hub.AbsentFile as absent:
         try:
             patterns = ["bigram*.pt", "trigram*.pt"]
@@ -118,19 +125,19 @@ def _on_hub(repo: str, revision: str | None) -> dict[str, Tables]:
 
 def _in_folder(folder: Path, label: str) -> dict[str, Tables]:
     if (folder / HUB_FILENAME).exists():
-        return {label: _read(folder / HUB_FILENAME)}
+        return {label: read_tables(folder / HUB_FILENAME)}
     pairs = torch_format.pair_up(folder)
     if not pairs:
         raise UnmaskError(f"The scorer {folder} holds neither bigram*.pt nor {HUB_FILENAME}.")
     if len(pairs) == 1:
-        return {label: _read(*pairs[0])}
+        return {label: read_tables(*pairs[0])}
     return {
-        bigram.stem.removeprefix("bigram").strip("_-") or "original": _read(bigram, trigram)
+        bigram.stem.removeprefix("bigram").strip("_-") or "original": read_tables(bigram, trigram)
         for bigram, trigram in pairs
     }
 
 
-def _read(path: Path, trigram_path: Path | None = None) -> Tables:
+def read_tables(path: Path, trigram_path: Path | None = None) -> Tables:
     pickled = path.suffix == ".pt"
     counts = torch_format.read(path, trigram_path) if pickled else table_format.read(path)
     try:
@@ -138,3 +145,24 @@ def _read(path: Path, trigram_path: Path | None = None) -> Tables:
     except TableError as error:
         names = " or ".join(map(str, filter(None, [path, trigram_path])))
         raise TableError(f"{names} is damaged: {error}.") from error
+
+
+def push_tables(path: Path, repo: str, private: bool) -> str:
+    """Returns repo@revision."""
+    if path.suffix == ".pt":
+        raise UnmaskError(f"Convert {path} with `unmask scorer import` first.")
+    read_tables(path)  # nothing damaged is published
+    try:
+        repo = huggingface_hub.create_repo(repo, private=private, exist_ok=True).repo_id
+        commit = huggingface_hub.upload_file(
+            path_or_fileobj=path,
+            path_in_repo=HUB_FILENAME,
+            repo_id=repo,
+            commit_message="Upload n-gram tables",
+        )
+    except Exception as error:
+        raise UnmaskError(
+            f"Cannot upload to {repo}: {hub.cause_of(error)}; "
+            "`hf auth login` needs a token that may write."
+        ) from error
+    return f"{repo}@{commit.oid}"

@@ -1,0 +1,113 @@
+"""`unmask generate`."""
+
+import json
+import sys
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unmask.cli import terminal
+from unmask.cli.options import FILE, Loading, loading_options, setting_options, settings_from
+from unmask.errors import UnmaskError
+from unmask.messages import as_messages, with_system
+from unmask.settings import with_effect
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@click.option("--system", help="A system prompt.")
+@click.option("--messages", help="A chat as JSON, in place of PROMPT.")
+@click.option("--infill", help="Text whose [MASK] and [MASK*n] holes are filled.")
+@click.option(
+    "--input", "input_file", type=FILE, help="Prompts as JSON Lines, CSV, Parquet or text."
+)
+@click.option("--output", type=FILE, help="Their answers, as JSON Lines. A stopped job goes on.")
+@click.option(
+    "--batch-size", type=click.IntRange(1), default=8, help="Prompts that share a forward."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--trace", type=FILE, help="Save the run, for the page or `unmask replay`.")
+@loading_options
+@setting_options
+def generate(
+    prompt: str | None,
+    system: str | None,
+    messages: str | None,
+    infill: str | None,
+    input_file: Path | None,
+    output: Path | None,
+    batch_size: int,
+    as_json: bool,
+    trace: Path | None,
+    **flags: Any,
+) -> int:
+    """Answer PROMPT (- reads standard input), fill holes, or answer a file of prompts."""
+    loading, settings = Loading.taken_from(flags), settings_from(flags)
+    if input_file or output:
+        if not (input_file and output) or prompt or messages or infill or trace:
+            raise click.UsageError(
+                "--input and --output go together, without PROMPT, --messages, --infill or --trace."
+            )
+        from unmask.cli.batch import answer_file
+
+        return answer_file(input_file, output, loading, settings, system, batch_size)
+
+    chat = _chat(prompt, system, messages)
+    if chat is None and infill is None:
+        raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
+    if trace and not trace.parent.is_dir():
+        raise UnmaskError(f"The folder of {trace} does not exist.")
+    _answer(chat, infill, loading, settings, as_json, trace)
+    return 0
+
+
+def _chat(
+    prompt: str | None, system: str | None, messages: str | None
+) -> list[dict[str, str]] | None:
+    if prompt is not None and messages is not None:
+        raise click.UsageError("Give PROMPT or --messages, not both.")
+    if messages is not None:
+        try:
+            return with_system(system, as_messages(json.loads(messages)))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise UnmaskError(f"--messages is not valid JSON: {error}.") from None
+    if prompt == "-":
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+    return None if prompt is None else with_system(system, as_messages(prompt))
+
+
+def _answer(
+    chat: Any,
+    infill: str | None,
+    loading: Loading,
+    settings: dict[str, Any],
+    as_json: bool,
+    trace: Path | None,
+) -> None:
+    from scorers.files import written_whole
+    from unmask import traces, wire
+
+    engine = loading.engine()
+    request = engine.prepare(chat, settings, infill)
+    complete = request.settings.model_dump()
+    idle = [name for name in settings if name in complete.keys() - with_effect(complete).keys()]
+    if idle and len(settings) < len(complete):
+        click.echo(
+            f"No effect with choice={complete['choice']} and commit={complete['commit']}: "
+            f"{', '.join(idle)}.",
+            err=True,
+        )
+
+    recorder = traces.Recorder(wire.run_header(engine, request, chat, infill, label=""))
+    steps = map(recorder.add, wire.plain_frames(engine, request))
+    if as_json:
+        deque(steps, maxlen=0)
+        click.echo(json.dumps({**recorder.run["result"], "settings": complete}))
+    else:
+        terminal.show_live(recorder.run["pieces"], steps)
+        terminal.show_result(recorder.run["result"], request.settings.seed)
+    if trace:
+        with written_whole(trace) as file:
+            file.write(traces.dumps([recorder.run]).encode())

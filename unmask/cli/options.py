@@ -1,0 +1,100 @@
+"""Flags that several commands share: what to load, and one flag for each setting."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+
+from unmask.presets import PRESETS, split_preset
+from unmask.settings import Description, descriptions
+from unmask.user_files import read_settings
+
+if TYPE_CHECKING:
+    from unmask.engine import Engine
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _all(command: Command, options: list[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+class Loading(NamedTuple):
+    model: str
+    scorer: tuple[str, ...]
+    device: str
+    dtype: str
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> "Loading":
+        return cls(*(flags.pop(name) for name in cls._fields))
+
+    def engine(self) -> "Engine":
+        from unmask.startup import load_engine
+
+        scorers = [name for name in self.scorer if name.lower() != "none"]
+        return load_engine(self.model, scorers or None, self.device, self.dtype)
+
+
+class _Whole(click.types.StringParamType):
+    envvar_list_splitter = ","  # not spaces, which paths may hold
+
+
+def loading_options(command: Command) -> Command:
+    def option(*names: str, about: str, **more: Any) -> Callable[[Command], Command]:
+        variable = f"UNMASK_{names[0].strip('-').upper()}"
+        more = {"default": "auto", **more}
+        return click.option(*names, help=about, envvar=variable, show_envvar=True, **more)
+
+    scorer = (
+        "Tables: a file, a folder, repo@revision, starter, original, expanded or none. May repeat."
+    )
+    return _all(
+        command,
+        [
+            option(
+                "--model", "-m", about="A Hub id, id@revision or a folder. By default, what fits."
+            ),
+            option("--scorer", about=scorer, multiple=True, default=["auto"], type=_Whole()),
+            option("--device", about="auto, cpu, cuda, cuda:N or mps."),
+            option("--dtype", about="auto, float32, bfloat16 or float16."),
+        ],
+    )
+
+
+def _flag(described: Description) -> Callable[[Command], Command]:
+    flag = described.name.replace("_", "-")
+    if described.kind == "boolean":
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=described.about)
+    kinds = {"integer": "N", "number": "X", "string": "NAME"}
+    metavar = "|".join(map(str, described.options)) or kinds[described.kind]
+    return click.option(f"--{flag}", metavar=metavar, help=described.about)
+
+
+def setting_options(command: Command) -> Command:
+    saved = "A JSON or TOML file of settings, or a result saved with --json. Flags win over it."
+    return _all(
+        command,
+        [
+            click.option("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}."),
+            click.option("--settings", "settings_file", type=FILE, help=saved),
+            *map(_flag, descriptions()),
+        ],
+    )
+
+
+def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked, as far as that can be done without a model."""
+    settings = read_settings(flags["settings_file"]) if flags["settings_file"] else {}
+    if flags["preset"] is not None:
+        settings["preset"] = flags["preset"]
+    for described in descriptions():
+        typed = flags[described.name]
+        if typed is not None:
+            settings[described.name] = described.parse(typed) if isinstance(typed, str) else typed
+    split_preset(settings)
+    return settings

@@ -1,0 +1,37 @@
+"""`unmask replay`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unmask.cli import terminal
+from unmask.cli.options import FILE
+
+
+@click.command()
+@click.argument("trace", type=FILE)
+@click.option(
+    "--delay", type=click.FloatRange(0, 60), default=0.15, show_default=True, help="Seconds a step."
+)
+def replay(trace: Path, delay: float) -> None:
+    """Play a saved run again. It needs no model."""
+    from unmask import traces
+
+    def paced(steps: list[Any]) -> Iterator[Any]:
+        for step in steps:
+            yield step
+            time.sleep(delay if sys.stdout.isatty() else 0)
+
+    for run in traces.read(trace):
+        said = [message["content"] for message in run["messages"]][-1:]
+        about = filter(None, [run["model"], run["label"], *said, run["infill"]])
+        click.secho(terminal.printable(" · ".join(about)), dim=True, err=True)
+        terminal.show_live(run["pieces"], paced(run["steps"]))
+        if run["result"]:
+            terminal.show_result(run["result"], run["settings"]["seed"])
+        else:
+            click.echo(f"This run was stopped after {len(run['steps'])} steps.", err=True)

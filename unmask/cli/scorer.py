@@ -1,0 +1,197 @@
+"""`unmask scorer`: build, inspect and share n-gram tables."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from unmask.cli.options import FILE
+from unmask.cli.terminal import printable, progress_bar
+from unmask.errors import UnmaskError
+
+if TYPE_CHECKING:
+    from scorers.tables import Tables
+
+_out = click.option("--out", type=FILE, required=True, help="The table file to write.")
+_least = click.option(
+    "--min-trigram-count",
+    type=click.IntRange(1),
+    help="Rarer triples are dropped (default 2). Use 1 for parts to merge.",
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def scorer() -> None:
+    """Build, inspect and share n-gram tables."""
+
+
+@scorer.command()
+@click.argument("sources", nargs=-1)
+@click.option("--recipe", help="A TOML file of sources, or a shipped one: original, expanded.")
+@click.option("--model", "-m", help="Whose tokenizer to count with. Its weights are not needed.")
+@_out
+@click.option("--column", help="By default text, then content, then ids.")
+@click.option(
+    "--max-tokens", type=click.IntRange(1), help="The most tokens taken from each source."
+)
+@_least
+@click.option("--keep-duplicates", is_flag=True, help="Count a text each time that it occurs.")
+@click.option("--whole-files", is_flag=True, help="A text file is one document, not one a line.")
+def build(
+    sources: tuple[str, ...],
+    recipe: str | None,
+    model: str | None,
+    out: Path,
+    min_trigram_count: int | None,
+    **rules: Any,
+) -> None:
+    """Count SOURCES: files, folders, or hf://datasets/OWNER/NAME@REVISION/FILES.
+
+    A stopped build goes on from where it was.
+    """
+    from scorers import building
+    from unmask.models.checkpoint import Checkpoint
+    from unmask.tables import recipes
+
+    names = [name for name in sources if name.endswith(".toml")] + ([recipe] if recipe else [])
+    cooked = [*map(recipes.read_recipe, names)]
+    ingredients = [one for each in cooked for one in each.sources]
+    ingredients += [
+        recipes.Ingredient(location=name) for name in sources if name and name not in names
+    ]
+    model = model or next((each.model for each in cooked if each.model), None)
+    if not ingredients or not model:
+        raise click.UsageError("Give SOURCES or --recipe." if not ingredients else "Give --model.")
+    stated = {name: value for name, value in rules.items() if value}
+    located = [recipes.locate(one.model_copy(update=stated)) for one in ingredients]
+    if out.exists() and any(
+        Path(one.location).exists() and out.samefile(one.location) for one in ingredients
+    ):
+        raise UnmaskError(f"{out} is both a source and the output.")
+    least = min_trigram_count or next((each.min_trigram_count for each in cooked), 2)
+    encoding = recipes.encoding_of(Checkpoint(model))
+    with progress_bar("tokens") as report:
+        building.build(located, encoding, out, least, report)
+    _report(out)
+
+
+@scorer.command("import")
+@click.argument("source")
+@click.argument("trigram", type=FILE, required=False)
+@_out
+def import_(source: str, trigram: Path | None, out: Path) -> None:
+    """Convert the original Space's layout: a folder, a pinned name, or bigram.pt [trigram.pt]."""
+    from scorers import table_format
+    from unmask.tables.sources import read_tables
+
+    tables = read_tables(Path(source), trigram) if trigram else _open(source)
+    table_format.write(tables.counts, out)
+    _report(out)
+
+
+@scorer.command()
+@click.argument("parts", nargs=-1, required=True)
+@_out
+@_least
+def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> None:
+    """Sum PARTS that were built with --min-trigram-count 1, and prune last."""
+    from scorers import building
+
+    building.merge([(name, _open(name).counts) for name in parts], out, min_trigram_count or 2)
+    _report(out)
+
+
+@scorer.command()
+@click.argument("table")
+@_json
+def info(table: str, as_json: bool) -> None:
+    """Show a table's sizes, tokenizer and sources."""
+    counts = _open(table).counts
+    facts = {
+        "vocab_size": counts.vocab_size,
+        "tokenizer_sha256": counts.fingerprint,
+        "tokens": counts.tokens,
+        **{f"{name}s": len(column.keys) for name, column in counts.columns.items()},
+        "min_trigram_count": counts.least_triple_count,
+        "manifest": counts.manifest,
+    }
+    if as_json:
+        click.echo(json.dumps(facts, default=str))
+        return
+    for name, value in facts.items():
+        shown = (
+            f"{value:,}"
+            if isinstance(value, int)
+            else json.dumps(value, indent=2, default=str).strip('"')
+        )
+        click.echo(f"{name}: {shown}")
+
+
+@scorer.command()
+@click.argument("table", required=False)
+@click.argument("text", required=False)
+@click.option("--scorer", help="The table, in place of TABLE.")
+@click.option(
+    "--model", "-m", help="Whose tokenizer to use. By default the one that the table names."
+)
+@_json
+def query(
+    table: str | None, text: str | None, scorer: str | None, model: str | None, as_json: bool
+) -> None:
+    """Score each pair and triple of TEXT. Without a table, the model's own are used."""
+    from unmask.models.checkpoint import Checkpoint
+    from unmask.tables.queries import scores_along
+    from unmask.tables.sources import load_tables
+
+    table, text = (scorer or "auto", table) if text is None else (table or "auto", text)
+    if not model and table not in ("auto", "starter"):
+        model = _open(table).counts.manifest.get("tokenizer")
+    if not text or not isinstance(model, str):
+        raise click.UsageError(
+            "Give the TEXT to score." if not text else "Give --model, for its tokenizer."
+        )
+    checkpoint = Checkpoint(model)
+    tables, notices = load_tables(table, checkpoint)
+    if not tables:
+        raise UnmaskError(notices[-1])
+    rows = scores_along(text, next(iter(tables.values())), checkpoint.tokenizer)
+    if as_json:
+        click.echo(json.dumps(rows))
+        return
+    click.echo(f"{'count':>10} {'pmi':>7} {'log P':>7} {'triple':>7}  tokens")
+    for row in rows:
+        cells = " ".join(
+            f"{row[k]:7.3f}" if k in row else " " * 7 for k in ("pmi", "conditional", "delta")
+        )
+        count = f"{row['count']:10,}" if "count" in row else " " * 10
+        click.echo(f"{count} {cells}  {printable(' '.join(map(repr, row['tokens'])))}")
+
+
+@scorer.command()
+@click.argument("table", type=FILE)
+@click.argument("repo")
+@click.option("--private", is_flag=True, help="If the repository has to be created.")
+def push(table: Path, repo: str, private: bool) -> None:
+    """Upload TABLE to your model repository REPO, and print the repo@revision that pins it."""
+    from unmask.tables.sources import push_tables
+
+    click.echo(push_tables(table, repo, private))
+
+
+def _open(name: str) -> "Tables":
+    from unmask.tables.sources import open_tables
+
+    tables = open_tables(name)
+    if len(tables) > 1:
+        raise UnmaskError(f"{name} holds several tables; name one bigram file.")
+    return next(iter(tables.values()))
+
+
+def _report(path: Path) -> None:
+    from scorers import table_format
+
+    counts = table_format.read(path)
+    sizes = f"{len(counts.pairs.keys):,} pairs and {len(counts.triples.keys):,} triples"
+    click.echo(f"Wrote {path}: {sizes} from {counts.tokens:,} tokens.", err=True)

@@ -1,0 +1,60 @@
+"""`unmask serve`."""
+
+import os
+import socket
+from typing import Any
+
+import click
+
+from unmask.cli.options import Loading, loading_options
+from unmask.errors import UnmaskError
+
+
+@click.command()
+@loading_options
+@click.option(
+    "--host",
+    envvar="GRADIO_SERVER_NAME",
+    default="127.0.0.1",
+    show_default=True,
+    help="0.0.0.0 lets other machines in.",
+)
+@click.option(
+    "--port",
+    envvar="GRADIO_SERVER_PORT",
+    type=click.IntRange(1, 65535),
+    help="By default the first free one from 7860.",
+)
+@click.option("--share", is_flag=True, help="Also get a public link from Gradio.")
+@click.option(
+    "--auth",
+    metavar="USER:PASSWORD",
+    envvar="UNMASK_AUTH",
+    show_envvar=True,
+    help="Ask visitors to log in.",
+)
+def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: Any) -> None:
+    """Serve the page and the API."""
+    user, _, password = (auth or "").partition(":")
+    if auth is not None and not (user and password):
+        raise click.UsageError("--auth must be USER:PASSWORD.")
+    _check_address(host, port)
+    os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
+    os.environ.setdefault("NUMBA_DISABLE_CUDA", "1")
+    from unmask import serving  # before the model: `spaces` must come before CUDA
+
+    engine = Loading.taken_from(flags).engine()
+    app = serving.launch(engine, host, port, share=share, auth=(user, password) if auth else None)
+    app.block_thread()
+
+
+def _check_address(host: str, port: int | None) -> None:
+    """Before the model is loaded, which may take minutes."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host.strip("[]"), port or 0), family=family).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise UnmaskError(
+            f"Cannot listen on {host}, port {port or 7860} ({cause}); change --port or --host."
+        ) from None

@@ -1,0 +1,1 @@
+"""Serving requests: limits, the GPU worker and the API's endpoints."""
