@@ -93,7 +93,7 @@ class Tally:
         try:
             with duckdb.connect(config={**config}) as database:
                 database.execute("SET enable_progress_bar = false")
-                batches: Any = database.execute(query, [files, least]).to_arrow_reader()
+                batches: Any = database.sql(query, params=[files, least]).to_arrow_reader()
                 return self._spooled(kind, batches)
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
