@@ -65,7 +65,7 @@ def sample_answers(model: Any, tokenizer: Any, seed: int) -> list[dict[str, Any]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=600_000)
+    parser.add_argument("--tokens", type=int, default=520_000)
     parser.add_argument("--work", type=Path, default=ROOT / "build/starter-batches.jsonl")
     parser.add_argument("--out", type=Path, default=ROOT / "unmask/data/starter.jsonl.gz")
     args = parser.parse_args()

@@ -1,12 +1,20 @@
+import logging
 import os
 import shutil
+import time
+from collections import namedtuple
+from dataclasses import replace
 
+import huggingface_hub
 import pytest
+from hub_server import HubServer
 from hypothesis import HealthCheck, settings
-from support import LLADA, PANGU, TABLES, unavailable
+from support import LLADA, PANGU, TABLES, free_port, unavailable
 
 import unmask
+from unmask.cli import main
 
+os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -61,3 +69,74 @@ def downloaded(name, scorer=None):
 @pytest.fixture
 def llada_copy(tmp_path):
     return shutil.copytree(LLADA, tmp_path / "model")
+
+
+Outcome = namedtuple("Outcome", "status out err")
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process. Any exception but an exit would be a traceback."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([*map(str, arguments)])
+        outcome = Outcome(ended.value.code, *capfd.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    yield run
+    logging.getLogger("unmask").handlers.clear()  # they hold this test's standard error
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Points the Hub client at a loopback server and an empty cache."""
+    constants = huggingface_hub.constants
+    with HubServer() as server:
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_TOKEN", "loopback")
+        assert huggingface_hub.hf_hub_url("a/b", "c").startswith(server.url)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def served(guided):
+    """The address of a server in this process."""
+    from unmask import serving
+
+    app = serving.launch(guided._engine, port=free_port())
+    yield app.local_url.rstrip("/")
+    app.close()
+
+
+class Forwards:
+    """Stands between the engine and its model, to watch, slow, break or script it."""
+
+    def __init__(self, denoiser):
+        self.denoiser, self.seen = denoiser, []
+        self.pause, self.fault, self.script = 0, None, None
+
+    def __call__(self, passes):
+        time.sleep(self.pause)
+        if self.fault:
+            raise self.fault
+        logits = self.denoiser(passes)
+        self.seen.append((passes, logits.shape))
+        if self.script:  # the ids that the end of the canvas is to hold
+            (one,) = passes
+            logits[range(len(logits)), [self.script[i - len(one.ids)] for i in one.wanted]] += 50
+        return logits
+
+
+@pytest.fixture
+def forwards(guided, monkeypatch):
+    model = guided._engine.model
+    monkeypatch.setattr(guided._engine, "model", replace(model, denoiser=Forwards(model.denoiser)))
+    return guided._engine.model.denoiser

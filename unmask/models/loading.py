@@ -70,8 +70,9 @@ def place(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype | Non
 
 def self_test(model: Model) -> None:
     """One forward: any working model can copy a word from the sentence before."""
-    checkpoint = model.checkpoint
-    ids = np.array(checkpoint.tokenizer.encode(" The quick brown fox jumps over the lazy dog." * 2))
+    checkpoint, codec = model.checkpoint, model.checkpoint.tokenizer.codec
+    text = checkpoint.tokenizer.encode(" The quick brown fox jumps over the lazy dog." * 2)
+    ids = np.array([*codec.prefix, *text, *codec.suffix])
     position = len(ids) * 3 // 4
     word, ids[position] = int(ids[position]), checkpoint.vocabulary.mask_id
     with torch.no_grad():

@@ -12,7 +12,7 @@ _CHAT_EXAMPLES = [
     "A train covers 180 km in 2.5 hours. What is its speed?",
 ]
 _CONTINUATION_EXAMPLES = [
-    "The best way to learn a new language is",
+    "Honey bees live in large colonies. Each spring, the workers",
     "Amsterdam is the capital of the Netherlands. The city is known for",
     "Scientists have discovered that regular exercise",
     "Once upon a time, in a small village by the sea,",
@@ -51,11 +51,11 @@ def presets(engine: Engine) -> list[str]:
 def comparisons(engine: Engine) -> list[Comparison]:
     if engine.abilities.kind == "autoregressive":
         return [Comparison("Greedy or sampled", "temperature=0", "temperature=1")]
-    few = 4 if engine.abilities.short_canvas else 8
+    few = "length=12 steps=2" if engine.abilities.short_canvas else "steps=8"
     guidance = Comparison(
         "Guidance or none",
-        f"preset=guided steps={few} choice=independent",
-        f"preset=guided steps={few} choice=viterbi",
+        f"preset=guided {few} choice=independent",
+        f"preset=guided {few} choice=viterbi",
     )
     return [
         *([guidance] if engine.tables else []),

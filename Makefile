@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: run test lint
+
+run: .venv/installed
+	$(BIN)/unmask serve $(ARGS)
+
+test: .venv/installed-test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/installed-test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e '.[test]'
+	touch $@ .venv/installed

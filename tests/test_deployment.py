@@ -1,0 +1,70 @@
+"""What a Space gets, held to the platform's rules and to pyproject.toml."""
+
+import importlib.metadata
+import json
+import runpy
+import shutil
+import site
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import yaml
+from gradio_client import Client
+from packaging.requirements import Requirement
+from support import PROMPTS, ROOT, server_process
+
+SCRIPT = ROOT / "scripts/deploy_space.py"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+NEEDS = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"])}
+
+
+def test_requirements_follow_the_project_and_the_image():
+    lines = (ROOT / "requirements.txt").read_text().splitlines()
+    listed = {r.name: r.specifier for r in map(Requirement, (x for x in lines if x[0] != "#"))}
+    (torch,) = listed.pop("torch")
+    assert torch.operator == "=="
+    assert torch.version in {"2.8.0", "2.9.1", "2.10.0", "2.11.0"}
+    assert torch.version in NEEDS["torch"]
+    supplied = {"gradio", "spaces", "huggingface_hub", "torch"}
+    assert listed == {name: NEEDS[name] for name in NEEDS.keys() - supplied}
+    assert "2.12.5" in listed["pydantic"]
+
+
+def test_the_front_matter():
+    front = yaml.safe_load((ROOT / "README.md").read_text().split("---\n")[1])
+    assert (front["sdk"], front["app_file"], front["license"]) == ("gradio", "app.py", "mit")
+    assert (front["python_version"], front["startup_duration_timeout"]) == ("3.12", "1h")
+    assert front["sdk_version"] in NEEDS["gradio"]
+    assert len(front["short_description"]) <= 60
+    colours = {"red", "yellow", "green", "blue", "indigo", "purple", "pink", "gray"}
+    assert {front["colorFrom"], front["colorTo"]} <= colours
+    assert importlib.metadata.version("unmask") == PROJECT["version"]
+
+
+@pytest.fixture(scope="module")
+def listed():
+    command = [sys.executable, SCRIPT, "me/space", "--dry-run"]
+    return subprocess.check_output(command, text=True).splitlines()
+
+
+def test_deploying_uploads_the_listed_files_and_asks_for_zerogpu(hub, listed):
+    hub.repos["spaces/me/space"] = {"unmask/gone.py": b""}
+    runpy.run_path(str(SCRIPT))["deploy"]("me/space")
+    assert hub.repos["spaces/me/space"] == {name: (ROOT / name).read_bytes() for name in listed}
+    assert not any(name.startswith(("tests", "scripts", ".")) for name in listed)
+    assert json.loads(hub.posts["/api/spaces/me/space/hardware"])["flavor"] == "zero-a10g"
+
+
+def test_the_uploaded_files_alone_serve_guided_answers(listed, tmp_path):
+    for name in listed:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    # -S leaves out the hook through which the installed project would be found.
+    bare = {"PYTHONPATH": ":".join(site.getsitepackages()), "UNMASK_SCORER": "auto"}
+    with server_process("-S", "app.py", cwd=tmp_path, **bare) as url:
+        client = Client(url, verbose=False, analytics_enabled=False)
+        result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
+    assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
+    assert any((tmp_path / "decoding/__pycache__").glob("kernels.sweep*"))

@@ -1,0 +1,185 @@
+"""The real `spaces` package, against a scheduler on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import uuid
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from gradio_client import Client
+from gradio_client.exceptions import AppError
+from support import LLADA, MASK, PROMPTS, ROOT, TABLES, LoopbackServer, server_process, until
+
+from unmask.server.limits import LIMITS, admit
+from unmask.server.reservation import reservation
+from unmask.wire import plain_frames
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU's client needs Linux")
+SHORT = {"length": 16, "steps": 4, "seed": 1}
+LONG = {"length": 256, "steps": 256, "early_stop": False}
+
+
+class Scheduler(LoopbackServer):
+    def __init__(self):
+        super().__init__()
+        self.started, self.pids = False, []  # only a cold worker reports its pid
+        self.reset()
+
+    def reset(self):
+        self.warm, self.quota, self.asked, self.released = True, 120, [], []
+
+    def answer(self, method, path, query, body):
+        self.started |= path == "/startup-report"
+        if path == "/allow":
+            self.pids.append(int(query["pid"]))
+        if path == "/release":
+            self.released.append(query["fail"].lower() == "true")
+        if path != "/schedule":
+            return 200, {}
+        self.asked.append(int(query["durationSeconds"]))
+        if self.asked[-1] > self.quota:
+            return 429, {"left": self.quota, "wait": 3600}
+        token = uuid.uuid4().hex
+        return 200, {"idle": self.warm, "nvidiaIndex": 0, "nvidiaUUID": "0", "allowToken": token}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    model, tables = (shutil.copytree(one, home / one.name) for one in (LLADA, TABLES))
+    with (
+        Scheduler() as scheduler,
+        server_process(
+            ROOT / "tests/zerogpu_app.py",
+            HOME=home,
+            SPACES_ZERO_GPU="true",
+            SPACES_ZERO_DEVICE_API_URL=scheduler.url,
+            PAUSE_FILE=home / "pause",
+            UNMASK_MODEL=model,
+            UNMASK_SCORER=tables,
+        ) as url,
+    ):
+        shutil.rmtree(model)  # ZeroGPU deletes cached files at launch
+        shutil.rmtree(tables)
+        client = Client(url, verbose=False, analytics_enabled=False)
+        yield SimpleNamespace(url=url, client=client, scheduler=scheduler, pause=home / "pause")
+
+
+@pytest.fixture
+def space(running):
+    running.scheduler.reset()
+    yield running
+    running.pause.unlink(missing_ok=True)
+    granted = sum(seconds <= running.scheduler.quota for seconds in running.scheduler.asked)
+    until(lambda: len(running.scheduler.released) == granted)
+
+
+def ask(space, **settings):
+    return space.client.predict(PROMPTS[1], SHORT | settings, api_name="/answer")
+
+
+def test_cold_and_warm_workers_run_the_compiled_lattice(space, guided):
+    settings = {"choice": "sample", "temperature": 1, "repetition": "risk", "order": "path_margin"}
+    expected = guided.generate(PROMPTS[1], **SHORT, **settings).token_ids
+    for space.scheduler.warm in (False, True, False):
+        workers = len(space.scheduler.pids)
+        assert ask(space, **settings)["token_ids"] == expected
+        assert len(space.scheduler.pids) == workers + (not space.scheduler.warm)
+    assert space.scheduler.started
+
+
+def test_unseeded_visitors_get_different_samples(space):
+    space.scheduler.warm = False
+    first, second = (ask(space, seed=None, choice="sample", temperature=20) for _ in range(2))
+    assert first["token_ids"] != second["token_ids"]
+
+
+def test_a_bad_request_asks_for_no_gpu(space):
+    with pytest.raises(AppError, match="steps"):
+        ask(space, steps=0)
+    assert not space.scheduler.asked
+
+
+def test_an_error_crosses_the_fork_and_keeps_the_worker(space):
+    space.pause.write_text("broken")
+    with pytest.raises(AppError, match=r"ValueError: could not convert .*broken"):
+        ask(space)
+    space.pause.unlink()
+    workers = len(space.scheduler.pids)
+    assert ask(space)["text"]
+    assert len(space.scheduler.pids) == workers
+
+
+def test_a_quota_refusal_is_explained_and_a_small_request_still_fits(space):
+    space.scheduler.quota = 10
+    with pytest.raises(AppError, match=r"daily quota .* Fewer steps need less"):
+        ask(space, **LONG)
+    assert ask(space)["text"]
+
+
+def test_the_run_ends_by_its_own_clock_with_a_partial_answer(space):
+    space.pause.write_text("1")
+    result = ask(space, steps=8, early_stop=False)
+    assert (result["finish_reason"], MASK in result["token_ids"]) == ("time", True)
+    assert result["seconds"] < space.scheduler.asked[0]
+
+
+def test_cancelling_releases_the_gpu(space):
+    space.pause.write_text("0.05")
+    job = space.client.submit(PROMPTS[1], LONG, api_name="/decode")
+    until(lambda: len(job.outputs()) >= 3)
+    job.cancel()
+    assert until(lambda: space.scheduler.released, seconds=8) == [False]  # the run takes 13 s
+    assert ask(space)["forwards"] <= 4
+
+
+def test_a_closed_tab_releases_the_gpu(space):
+    space.pause.write_text("0.05")
+    api, session = f"{space.url}/gradio_api", {"session_hash": "closing"}
+    number = space.client._infer_fn_index("/decode", None)
+    with httpx.stream("GET", f"{api}/heartbeat/closing"):
+        httpx.post(f"{api}/queue/join", json={"data": ["Hi", LONG], "fn_index": number, **session})
+        with httpx.stream("GET", f"{api}/queue/data", params=session) as events:
+            next(line for line in events.iter_lines() if "process_generating" in line)
+    assert until(lambda: space.scheduler.released, seconds=8) == [False]
+
+
+def test_a_killed_worker_is_explained_and_the_next_request_works(space):
+    space.pause.write_text("0.05")
+    job = space.client.submit(PROMPTS[1], LONG, api_name="/decode")
+    until(job.outputs)
+    os.kill(space.scheduler.pids[-1], signal.SIGKILL)
+    with pytest.raises(AppError, match="ZeroGPU could not finish"):
+        job.result()
+    assert ask(space)["text"]
+
+
+def test_a_pause_does_not_hold_the_gpu(space):
+    asked = {"max_new_tokens": 8, "num_steps": 8, "early_stopping": False, "pause_per_step": 1}
+    job = space.client.submit(**asked, api_name="/generate")
+    until(lambda: space.scheduler.released)
+    assert len(job.outputs()) < 6
+    job.cancel()
+
+
+def test_only_plain_data_crosses_the_fork(guided):
+    request = admit(guided._engine, PROMPTS[1], {"repetition": "risk", "length": 8})
+    for message in (request.to_dict(), *plain_frames(guided._engine, request)):
+        assert json.loads(json.dumps(message, allow_nan=False)) == message
+
+
+def test_the_reservation_follows_the_request(guided, monkeypatch):
+    checkpoint = guided._engine.checkpoint
+    sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32}
+    monkeypatch.setattr(checkpoint, "shape", checkpoint.shape.model_copy(update=sizes))
+
+    def charged(**settings):  # ZeroGPU multiplies by 1.5
+        return 1.5 * reservation(guided._engine, [admit(guided._engine, PROMPTS[0], settings)])
+
+    assert charged(length=32) <= charged() < 20
+    assert charged() < charged(preset="llada") < charged(preset="llada", length=512)
+    assert charged(length=1024, steps=1024, cfg_scale=1) == 1.5 * LIMITS["gpu_seconds"] < 120
