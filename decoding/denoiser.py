@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ class Store:
     """Keys and values for one sequence. The model allocates them, once, at first use."""
 
     capacity: int
-    tensor: Tensor | None = None
+    kept: Any = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from decoding.canvas import Canvas
+from decoding.coupling import PairRule, as_they_are, coupled
 from decoding.kernels import Triples
 from decoding.lattice import Lattice
 from decoding.repetition import REPETITIONS, Repetition, fade
@@ -54,9 +55,13 @@ class Guidance:
     repetition: Repetition | None = None
     repetition_strength: float = 1.0
     fade_steps: int | None = None  # None keeps the strength constant
+    pair_rule: PairRule = as_they_are
 
     def lattice(self, offers: Offers, vocabulary: Vocabulary, step: int) -> Lattice:
         pairs, triples = self.scorer(offers.ids)
+        is_open = np.zeros(len(offers.ids), bool)
+        is_open[offers.open] = True
+        pairs = self.pair_rule(pairs, offers.log_probs, is_open)
         triples[:1] = triples[-1:] = 0  # triples and penalties stay inside the block
         plain = Lattice(offers.log_probs, pairs, triples)
         faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
@@ -78,5 +83,5 @@ class Guidance:
 def compile_kernels() -> None:
     """Runs each kernel once, so that no request and no forked worker waits for the compiler."""
     offers = Offers(np.zeros((4, 1), np.int64), np.zeros((4, 1)), np.array([1, 2]))
-    lattice = Guidance(repetition=REPETITIONS["risk"]).lattice(offers, Vocabulary(mask_id=1), 0)
-    lattice.draw_path(0.0, np.random.default_rng(0))
+    guidance = Guidance(repetition=REPETITIONS["risk"], pair_rule=coupled)
+    guidance.lattice(offers, Vocabulary(mask_id=1), 0).draw_path(0.0, np.random.default_rng(0))

@@ -100,3 +100,24 @@ def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
                 sums[i, a, b] = totals[slot]
                 totals[slot] += values[i, a, b]
     return sums
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+def sinkhorn(affinities: Floats, probs: Floats, rounds: int) -> Floats:
+    """Scales u and v, [2, m-1, k], for which p(a)·u(a)·affinity(a, b)·v(b)·p(b) has marginals p."""
+    edges, k = affinities.shape[:2]
+    scales, totals, weighted = np.ones((2, edges, k)), np.empty(k), np.empty(k)
+    for i in range(edges):
+        for _ in range(rounds):
+            for b in range(k):
+                totals[b], weighted[b] = 0, scales[1, i, b] * probs[i + 1, b]
+            for a in range(k):
+                total = 0.0
+                for b in range(k):
+                    total += affinities[i, a, b] * weighted[b]
+                scales[0, i, a] = scale = 1 / total
+                for b in range(k):
+                    totals[b] += affinities[i, a, b] * (scale * probs[i, a])
+            for b in range(k):
+                scales[1, i, b] = 1 / totals[b]
+    return scales

@@ -39,12 +39,18 @@ def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[IO[bytes]]:
-    """`path` changes only once everything is on disk."""
+    with drafted(path) as draft, draft.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """An empty file beside `path`, which takes its place once everything is on disk."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
+        draft.touch(exist_ok=False)
+        yield draft
+        with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:

@@ -10,6 +10,7 @@ from scorers.counts import Column, Counts, Floats, Ints
 from scorers.kernels import BUCKET_BITS, Index, fill_directory, find_pairs, find_triples
 
 _TRIPLES_AT_ONCE = 1 << 20  # bounds the temporaries of a wide lattice
+_SMOOTHED_CLIP = 4.0
 
 
 def _index(column: Column, row_keys: Ints, vocab_size: int) -> Index:
@@ -56,6 +57,9 @@ class Tables:
         self.as_successor: Floats = (as_second + smoothing.beta) / (
             as_second + smoothing.beta
         ).sum()
+        # Under independence a pair is expected as_first[a] · second_share[b] times.
+        self.as_first: Floats = as_first
+        self.second_share: Floats = as_second / max(as_second.sum(), 1)
 
     @property
     def order(self) -> int:
@@ -127,10 +131,22 @@ def _pmi(scorer: Scorer, ids: Ints, counts: Floats, conditional: Floats) -> Floa
 
 
 def _conditional(scorer: Scorer, ids: Ints, counts: Floats, conditional: Floats) -> Floats:
-    return np.log(conditional) * ((ids[:-1, :, None] >= 0) & (ids[1:, None, :] >= 0))
+    return np.log(conditional) * _both_present(ids)
 
 
-_PAIR_SCORES = {"pmi": _pmi, "conditional": _conditional}
+def _smoothed(scorer: Scorer, ids: Ints, counts: Floats, conditional: Floats) -> Floats:
+    """Unlike PMI, it objects to a pair that is expected often and never seen."""
+    tables = scorer.tables
+    expected = tables.as_first[ids[:-1, :, None]] * tables.second_share[ids[1:, None, :]]
+    scores = np.log((counts + 0.5) / (expected + 0.5))
+    return scores.clip(-_SMOOTHED_CLIP, _SMOOTHED_CLIP, out=scores) * _both_present(ids)
+
+
+def _both_present(ids: Ints) -> NDArray[np.bool_]:
+    return (ids[:-1, :, None] >= 0) & (ids[1:, None, :] >= 0)
+
+
+_PAIR_SCORES = {"pmi": _pmi, "conditional": _conditional, "smoothed": _smoothed}
 
 
 def compile_kernels() -> None:

@@ -71,7 +71,7 @@ def main() -> None:
     args = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION, padding_side="left")
-    model = AutoModelForCausalLM.from_pretrained(MODEL, revision=REVISION, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, revision=REVISION, dtype=torch.float32)
     args.work.parent.mkdir(parents=True, exist_ok=True)
     args.work.touch()
     batches = [json.loads(line) for line in args.work.read_text().splitlines()]

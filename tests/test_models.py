@@ -66,7 +66,7 @@ def test_autoregression_equals_greedy_generate(tmp_path, model_type):
 
 
 def test_real_smollm_equals_greedy_generate(smollm):
-    folder = smollm._engine.checkpoint.files.folder
+    folder = smollm._engine.checkpoint.source.files.folder
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     chat = [{"role": "user", "content": "What is the capital of France, and why go there?"}]

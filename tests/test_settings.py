@@ -9,7 +9,9 @@ import unmask
 from unmask.presets import PRESETS
 from unmask.resolution import Abilities, resolve
 
-BOTH = Abilities("bidirectional", 500, 4096, {"original": 2, "expanded": 3})
+BOTH = Abilities(
+    "bidirectional", 500, 4096, {"original": 2, "expanded": 3}, caches=("prefix", "dual")
+)
 
 
 def resolved(abilities=BOTH, **request):

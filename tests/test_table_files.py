@@ -14,7 +14,7 @@ import torch
 from hub_server import COMMIT
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LLADA, PANGU, ROOT, TABLES
+from support import LLADA, PANGU, ROOT, TABLES, read_lines
 from test_reference import assert_recorded_scores
 
 import unmask
@@ -122,7 +122,7 @@ def test_named_tables_that_fail_are_an_error(tmp_path):
 def test_query_scores_each_pair_and_triple(cli):
     asked = "scorer", "query", VERSION_1, " the moon.", "--model", LLADA
     first, _, triple = json.loads(cli(*asked, "--json").out)
-    corpus = [json.loads(line)["ids"] for line in (TABLES / "corpus.jsonl").open()]
+    corpus = [row["ids"] for row in read_lines(TABLES / "corpus.jsonl")]
     seen = sum(d[i : i + 2] == first["ids"] for d in corpus for i in range(len(d)))
     assert (first["tokens"], first["count"]) == ([" the", " moon"], seen)
     assert triple["tokens"] == [" the", " moon", "."]
@@ -184,7 +184,10 @@ def test_a_cache_that_cannot_be_written_still_gives_tables(monkeypatch, tmp_path
 
 
 def test_the_starter_corpus_is_large_enough_and_small_enough(smollm):
-    texts = [json.loads(line)["text"] for line in gzip.open(starter.CORPUS)]
+    texts = [
+        json.loads(line)["text"]
+        for line in gzip.decompress(starter.CORPUS.read_bytes()).splitlines()
+    ]
     assert sum(map(len, smollm._engine.checkpoint.tokenizer.encode_many(texts))) >= 500_000
     assert starter.CORPUS.stat().st_size <= 2_000_000
 

@@ -80,13 +80,17 @@ def load(
     scorer: ScorerName | Sequence[ScorerName] | None = "auto",
     device: str | torch.device = "auto",
     dtype: str | torch.dtype = "auto",
+    *,
+    tokenizer: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
 ) -> Pipeline:
-    """`model` is a Hub id, `id@revision` or a folder.
+    """`model` is a Hub id, `id@revision`, a folder, `file.gguf` or `owner/repo/file.gguf`.
 
     `scorer` is a table file, a folder of `.pt` tables, a pinned name, `repo@revision`, a list of
-    these, or None for no tables.
+    these, or None for no tables. `tokenizer` names a model whose tokenizer replaces this one's.
+    `threads` is for the CPU, and sets torch's number for the whole process.
     """
-    return Pipeline(load_engine(model, scorer, device, dtype))
+    return Pipeline(load_engine(model, scorer, device, dtype, tokenizer, threads))
 
 
 def decode_ids(

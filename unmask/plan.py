@@ -6,6 +6,7 @@ from functools import partial
 from decoding.canvas import Canvas
 from decoding.choice import Choice, IndependentChoice, LatticeChoice
 from decoding.commitment import PACES, Commitment, Paced, Remasking, Thresholded, apd_level
+from decoding.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.denoiser import Denoiser
 from decoding.guidance import Guidance, NgramScorer, no_ngrams
 from decoding.loop import Row
@@ -17,6 +18,14 @@ from decoding.stopping import AcceptConvergedBlock, Stop, stop_at_ending
 from scorers.tables import Scorer, Tables
 from unmask.resolution import Abilities, layout_of
 from unmask.settings import Settings
+
+# pair_score -> the tables' score, and what the lattice keeps of it
+_PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
+    "pmi": ("pmi", as_they_are),
+    "conditional": ("conditional", as_they_are),
+    "smoothed": ("smoothed", between_open),
+    "coupled": ("smoothed", coupled),
+}
 
 
 def reader(denoiser: Denoiser, settings: Settings, abilities: Abilities, shift: int = 0) -> Reader:
@@ -45,14 +54,18 @@ def row(
 def _choice(settings: Settings, tables: Mapping[str, Tables]) -> Choice:
     if not settings.uses_lattice:
         return IndependentChoice(settings.temperature, settings.top_k, settings.top_p)
-    guidance = Guidance(
+    return LatticeChoice(guidance(settings, tables), settings.top_k, settings.ending_delay)
+
+
+def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:
+    return Guidance(
         _scorer(settings, tables),
         settings.temperature if settings.choice == "sample" else 0.0,
         REPETITIONS.get(settings.repetition),
         settings.repetition_strength,
         settings.fade_steps if settings.repetition_fade else None,
+        _PAIR_SCORES[settings.pair_score][1] if settings.uses_tables else as_they_are,
     )
-    return LatticeChoice(guidance, settings.top_k, settings.ending_delay)
 
 
 def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
@@ -62,7 +75,7 @@ def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
         tables[settings.tables],
         order=settings.ngram_order,
         weight=settings.ngram_weight,
-        pair_score=settings.pair_score,
+        pair_score=_PAIR_SCORES[settings.pair_score][0],
         pmi_min_count=settings.pmi_min_count,
         pmi_clip=settings.pmi_clip,
         trigram_weight=settings.trigram_weight,

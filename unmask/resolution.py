@@ -27,6 +27,7 @@ class Abilities:
     context: int | None = None
     table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
     short_canvas: bool = False
+    caches: tuple[str, ...] = ()
 
     @property
     def default_preset(self) -> str:
@@ -35,10 +36,6 @@ class Abilities:
     @property
     def causal(self) -> bool:
         return self.kind in ("context-causal", "autoregressive")
-
-    @property
-    def caches(self) -> bool:
-        return self.kind == "bidirectional"
 
 
 def layout_of(settings: Settings, abilities: Abilities) -> Layout:
@@ -88,7 +85,7 @@ def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abili
         fitted["choice"] = "viterbi"
     if given.get("top_k") == 0 or not abilities.table_orders:
         fitted["choice"] = "independent"
-    if not abilities.caches:
+    if values["cache"] not in abilities.caches:
         fitted["cache"] = "none"
     values |= {name: value for name, value in fitted.items() if name not in given}
 
@@ -133,6 +130,7 @@ def _fit_canvas(
 
 def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
     s, orders = settings, abilities.table_orders
+    caches = "none", *abilities.caches
     no_masks = abilities.kind == "autoregressive"
     widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
     conflicts = {
@@ -141,8 +139,8 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
             s.order == "path_margin" and not s.uses_lattice
         ),
         f"top_k must be 1 or more with choice={s.choice}.": s.uses_lattice and not s.top_k,
-        f"This model has no {s.cache} cache; use cache=none.": (
-            s.cache != "none" and not abilities.caches
+        f"This model has no {s.cache} cache; use cache={' or '.join(caches)}.": (
+            s.cache not in caches
         ),
         "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (

@@ -109,8 +109,11 @@ class Settings(BaseModel):
     ngram_weight: float = _setting(
         1.0, "Guidance", "How much the tables count beside the model.", _LATTICE, ge=0, le=5
     )
-    pair_score: Literal["pmi", "conditional"] = _setting(
-        "pmi", "Guidance", "Score a pair by its PMI, or by log P(second | first).", _LATTICE
+    pair_score: Literal["pmi", "conditional", "smoothed", "coupled"] = _setting(
+        "pmi",
+        "Guidance",
+        "PMI; log P(second | first); a PMI that objects to unseen pairs; or its dependence alone.",
+        _LATTICE,
     )
     pmi_min_count: Count = _setting(
         1, "Guidance", "Rarer pairs score 0.", {**_LATTICE, "pair_score": ("pmi",)}

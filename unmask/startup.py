@@ -24,14 +24,20 @@ def load_engine(
     scorer: ScorerName | Sequence[ScorerName] | None,
     device: str | torch.device,
     dtype: str | torch.dtype,
+    tokenizer: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
 ) -> Engine:
     if not isinstance(model, str | os.PathLike):
         raise UnmaskError(f"model must be a Hub id, a folder or 'auto', not {model!r:.60}.")
-    chosen_device, chosen_dtype = hardware.choose_device(device), hardware.choose_dtype(dtype)
+    if not isinstance(tokenizer, str | os.PathLike | None) or (tokenizer and model == "auto"):
+        raise UnmaskError("tokenizer must be a Hub id or a folder, and goes with a named model.")
+    wanted = hardware.Wish.of(device, dtype, threads)
+    if threads:
+        torch.set_num_threads(threads)
     passed_over: list[str] = []
-    for candidate in loading.candidates(os.fspath(model), chosen_device):
+    for candidate in loading.candidates(os.fspath(model), wanted.device):
         try:
-            engine = _load(candidate, scorer, chosen_device, chosen_dtype)
+            engine = _load(candidate, scorer, wanted, os.fspath(tokenizer) if tokenizer else None)
             break
         except UnmaskError as error:
             if not candidate.optional or isinstance(error, ScorerError):
@@ -49,17 +55,17 @@ def load_engine(
 def _load(
     candidate: loading.Candidate,
     scorer: ScorerName | Sequence[ScorerName] | None,
-    device: torch.device,
-    dtype: torch.dtype | None,
+    wanted: hardware.Wish,
+    tokenizer: str | None,
 ) -> Engine:
     with explained():
-        checkpoint = Checkpoint(candidate.name)
-        placement = loading.place(checkpoint, device, dtype)
+        checkpoint = Checkpoint(candidate.name, tokenizer)
+        placement = checkpoint.source.place(wanted)
         if scorer is not None:
             compile_kernels()
         tables, notices = load_tables(scorer, checkpoint)
         model = loading.Model(
-            checkpoint, checkpoint.read_weights(placement), placement, candidate.reason
+            checkpoint, checkpoint.source.read_weights(placement), placement, candidate.reason
         )
         if candidate.unproven and not hardware.on_zerogpu():
             loading.self_test(model)
@@ -68,7 +74,7 @@ def _load(
 
 
 def compile_kernels() -> None:
-    message = "Compiling the guidance kernels, which takes about half a minute, once."
+    message = "Compiling the guidance kernels, which takes some seconds, once."
     notice = threading.Timer(_SLOW_COMPILE, log.warning, [message])
     notice.start()
     try:

@@ -60,6 +60,7 @@ class TraceResult(_Part):
 class Run(_Part):
     label: str
     model: str
+    tokenizer: str | None
     model_kind: str
     chats: bool
     scorers: list[str]

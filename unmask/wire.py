@@ -71,6 +71,7 @@ def run_header(
     return {
         "label": label,
         "model": checkpoint.name,
+        "tokenizer": checkpoint.tokenizer_name,
         "model_kind": checkpoint.family.kind,
         "chats": checkpoint.chats,
         "scorers": engine.scorers,

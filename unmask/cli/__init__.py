@@ -10,6 +10,8 @@ import click
 
 import unmask
 from unmask.cli.check import check
+from unmask.cli.convert import convert
+from unmask.cli.evaluate import evaluate, harness
 from unmask.cli.generate import generate
 from unmask.cli.replay import replay
 from unmask.cli.scorer import scorer
@@ -19,7 +21,7 @@ from unmask.errors import UnmaskError, explained
 
 
 @click.group(
-    commands=[serve, generate, replay, scorer, check],
+    commands=[serve, generate, replay, scorer, evaluate, harness, convert, check],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(unmask.__version__, prog_name="unmask")

@@ -1,6 +1,6 @@
 """`unmask generate --input --output`: a file of prompts, with progress and resume."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import click
 
 from unmask.cli.options import Loading
 from unmask.cli.terminal import printable, progress_bar
-from unmask.jobs import AnswerLog, Task, answers, read_prompts
+from unmask.jobs import AnswerLog, Outcome, Task, answers, read_prompts
 
 
 def answer_file(
@@ -21,24 +21,31 @@ def answer_file(
 ) -> int:
     """The exit status: 1 if any row was bad."""
     prompts = read_prompts(source, system)
-    with AnswerLog(
-        output, job=[loading.model, loading.scorer, system, settings], source=source
-    ) as log:
+    with AnswerLog(output, job=[*loading.identity, system, settings], source=source) as log:
         tasks = [Task(row, row.key, {**settings, **row.settings}) for row in prompts]
-        remaining = [task for task in tasks if task.key not in log.answered]
-        if len(remaining) < len(tasks):
-            click.echo(f"{output} already holds {len(tasks) - len(remaining)} answers.", err=True)
-        failures = 0
-        if remaining:
-            engine = loading.engine()
-            with progress_bar("prompts") as report:
-                for done, (task, outcome) in enumerate(answers(engine, remaining, batch_size), 1):
-                    log.add(task, outcome)
-                    if "error" in outcome:
-                        failures += 1
-                        click.echo(f"\n{printable(outcome['error'])}", err=True)
-                    report(done / len(remaining), done)
-    click.echo(
-        f"{len(tasks) - failures} of {len(tasks)} prompts are answered in {output}.", err=True
-    )
-    return int(failures > 0)
+        return work_through(tasks, log, lambda rest: answers(loading.engine(), rest, batch_size))
+
+
+def work_through(
+    tasks: Sequence[Task],
+    log: AnswerLog,
+    start: Callable[[Sequence[Task]], Iterator[tuple[Task, Outcome]]],
+) -> int:
+    """`start` gets the tasks that the log lacks, if there are any. Returns the exit status."""
+    distinct = {task.key: task for task in tasks}
+    remaining = [task for key, task in distinct.items() if key not in log.answered]
+    if len(remaining) < len(distinct):
+        click.echo(f"{log.path} already holds {len(distinct) - len(remaining)} answers.", err=True)
+    errors: set[str] = set()
+    if remaining:
+        outcomes = start(remaining)
+        with progress_bar("answers") as report:
+            for done, (task, outcome) in enumerate(outcomes, 1):
+                log.add(task, outcome)
+                if "error" in outcome and outcome["error"] not in errors:
+                    errors.add(outcome["error"])
+                    click.echo(f"\n{printable(outcome['error'])}", err=True)
+                report(done / len(remaining), done)
+    answered = len(distinct.keys() & log.answered.keys())
+    click.echo(f"{answered} of {len(distinct)} answers are in {log.path}.", err=True)
+    return int(bool(errors))

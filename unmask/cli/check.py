@@ -32,13 +32,12 @@ def check(**flags: Any) -> int:
     click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")
     engine = Loading.taken_from(flags).engine()
     click.echo(f"Hardware: {_hardware(engine)}")
-    click.echo(f"Model: {engine.model} (revision {engine.checkpoint.files.revision or 'unknown'})")
+    click.echo(f"Model: {engine.model} (revision {engine.checkpoint.revision or 'unknown'})")
     click.echo(f"Tables: {engine.tables_summary}")
     for notice in engine.notices:
         click.echo(f"Notice: {notice}")
     modes = [{"preset": name} for name in PRESETS]
-    if engine.abilities.caches:
-        modes += [{"preset": "llada", "cache": cache} for cache in ("prefix", "dual")]
+    modes += [{"preset": "llada", "cache": cache} for cache in engine.abilities.caches]
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")
     return int(passed < len(modes))

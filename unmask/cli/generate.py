@@ -3,20 +3,26 @@
 import json
 import sys
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from unmask.cli import terminal
+from unmask.cli.llama_flags import LlamaFlags, llama_options
 from unmask.cli.options import FILE, Loading, loading_options, setting_options, settings_from
 from unmask.errors import UnmaskError
 from unmask.messages import as_messages, with_system
 from unmask.settings import with_effect
 
+if TYPE_CHECKING:
+    from unmask.engine import Engine, Request
+
 
 @click.command()
 @click.argument("prompt", required=False)
+@click.option("--prompt", "-p", "prompt_flag", help="The same as PROMPT.")
 @click.option("--system", help="A system prompt.")
 @click.option("--messages", help="A chat as JSON, in place of PROMPT.")
 @click.option("--infill", help="Text whose [MASK] and [MASK*n] holes are filled.")
@@ -31,8 +37,10 @@ from unmask.settings import with_effect
 @click.option("--trace", type=FILE, help="Save the run, for the page or `unmask replay`.")
 @loading_options
 @setting_options
+@llama_options
 def generate(
     prompt: str | None,
+    prompt_flag: str | None,
     system: str | None,
     messages: str | None,
     infill: str | None,
@@ -45,10 +53,16 @@ def generate(
 ) -> int:
     """Answer PROMPT (- reads standard input), fill holes, or answer a file of prompts."""
     loading, settings = Loading.taken_from(flags), settings_from(flags)
+    llama = LlamaFlags.taken_from(flags)
+    copies = llama.typed.get("copies", 1)
+    if prompt is not None and prompt_flag is not None:
+        raise click.UsageError("Give PROMPT or --prompt, not both.")
+    prompt = prompt_flag if prompt is None else prompt
     if input_file or output:
-        if not (input_file and output) or prompt or messages or infill or trace:
+        if not (input_file and output) or prompt or messages or infill or trace or llama.typed:
             raise click.UsageError(
-                "--input and --output go together, without PROMPT, --messages, --infill or --trace."
+                "--input and --output go together, without PROMPT, --messages, --infill, --trace "
+                "or llama.cpp's flags."
             )
         from unmask.cli.batch import answer_file
 
@@ -59,7 +73,15 @@ def generate(
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
     if trace and not trace.parent.is_dir():
         raise UnmaskError(f"The folder of {trace} does not exist.")
-    _answer(chat, infill, loading, settings, as_json, trace)
+    if trace and copies > 1:
+        raise click.UsageError("--trace saves one answer, so --diffusion-n-seq must be 1.")
+    engine = loading.engine()
+    request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
+    _name_idle_settings(settings, request.settings.model_dump())
+    if copies > 1:
+        _answer_often(engine, request, copies, as_json)
+    else:
+        _answer(engine, request, chat, infill, as_json, trace)
     return 0
 
 
@@ -78,33 +100,42 @@ def _chat(
     return None if prompt is None else with_system(system, as_messages(prompt))
 
 
+def _name_idle_settings(typed: dict[str, Any], complete: dict[str, Any]) -> None:
+    idle = [name for name in typed if name in complete.keys() - with_effect(complete).keys()]
+    if idle and len(typed) < len(complete):
+        mode = f"choice={complete['choice']} and commit={complete['commit']}"
+        click.echo(f"No effect with {mode}: {', '.join(idle)}.", err=True)
+
+
+def _answer_often(engine: "Engine", request: "Request", copies: int, as_json: bool) -> None:
+    """Each copy gets the next seed."""
+    first = request.settings.seed or 0
+    seeded = (request.settings.model_copy(update={"seed": first + i}) for i in range(copies))
+    for result in engine.finish([replace(request, settings=one) for one in seeded]):
+        if as_json:
+            click.echo(json.dumps(result.to_dict()))
+        else:
+            terminal.show_result(result.to_dict(), result.settings["seed"])
+
+
 def _answer(
+    engine: "Engine",
+    request: "Request",
     chat: Any,
     infill: str | None,
-    loading: Loading,
-    settings: dict[str, Any],
     as_json: bool,
     trace: Path | None,
 ) -> None:
     from scorers.files import written_whole
     from unmask import traces, wire
 
-    engine = loading.engine()
-    request = engine.prepare(chat, settings, infill)
-    complete = request.settings.model_dump()
-    idle = [name for name in settings if name in complete.keys() - with_effect(complete).keys()]
-    if idle and len(settings) < len(complete):
-        click.echo(
-            f"No effect with choice={complete['choice']} and commit={complete['commit']}: "
-            f"{', '.join(idle)}.",
-            err=True,
-        )
-
     recorder = traces.Recorder(wire.run_header(engine, request, chat, infill, label=""))
     steps = map(recorder.add, wire.plain_frames(engine, request))
     if as_json:
         deque(steps, maxlen=0)
-        click.echo(json.dumps({**recorder.run["result"], "settings": complete}))
+        click.echo(
+            json.dumps({**recorder.run["result"], "settings": request.settings.model_dump()})
+        )
     else:
         terminal.show_live(recorder.run["pieces"], steps)
         terminal.show_result(recorder.run["result"], request.settings.seed)

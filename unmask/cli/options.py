@@ -17,7 +17,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _all(command: Command, options: list[Callable[[Command], Command]]) -> Command:
+def with_options(command: Command, options: list[Callable[[Command], Command]]) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
@@ -28,16 +28,25 @@ class Loading(NamedTuple):
     scorer: tuple[str, ...]
     device: str
     dtype: str
+    tokenizer: str | None
+    threads: int | None
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "Loading":
         return cls(*(flags.pop(name) for name in cls._fields))
 
+    @property
+    def identity(self) -> list[Any]:
+        """What a resumed job must share with its start."""
+        return [self.model, self.scorer, self.tokenizer]
+
     def engine(self) -> "Engine":
         from unmask.startup import load_engine
 
         scorers = [name for name in self.scorer if name.lower() != "none"]
-        return load_engine(self.model, scorers or None, self.device, self.dtype)
+        return load_engine(
+            self.model, scorers or None, self.device, self.dtype, self.tokenizer, self.threads
+        )
 
 
 class _Whole(click.types.StringParamType):
@@ -53,15 +62,19 @@ def loading_options(command: Command) -> Command:
     scorer = (
         "Tables: a file, a folder, repo@revision, starter, original, expanded or none. May repeat."
     )
-    return _all(
+    return with_options(
         command,
         [
             option(
-                "--model", "-m", about="A Hub id, id@revision or a folder. By default, what fits."
+                "--model", "-m", about="A Hub id, a folder or a .gguf file. By default, what fits."
             ),
             option("--scorer", about=scorer, multiple=True, default=["auto"], type=_Whole()),
             option("--device", about="auto, cpu, cuda, cuda:N or mps."),
             option("--dtype", about="auto, float32, bfloat16 or float16."),
+            option("--tokenizer", about="Another model, whose tokenizer is used.", default=None),
+            option(
+                "--threads", "-t", about="By default, the usable cores.", default=None, type=int
+            ),
         ],
     )
 
@@ -77,7 +90,7 @@ def _flag(described: Description) -> Callable[[Command], Command]:
 
 def setting_options(command: Command) -> Command:
     saved = "A JSON or TOML file of settings, or a result saved with --json. Flags win over it."
-    return _all(
+    return with_options(
         command,
         [
             click.option("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}."),

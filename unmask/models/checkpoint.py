@@ -1,35 +1,69 @@
 """A model's config and tokenizer: all that can be known without its weights."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from decoding.denoiser import Denoiser
 from decoding.types import Vocabulary
 from unmask.errors import UnmaskError
 from unmask.models.codecs import Codec, read_codec
-from unmask.models.encoder import Encoder, EncoderShape, is_masked_lm
-from unmask.models.families import ENCODER, FAMILIES, Family
+from unmask.models.encoder import EncoderShape
+from unmask.models.families import ENCODER, Family
 from unmask.models.files import ModelFiles
-from unmask.models.hardware import Placement
+from unmask.models.folder import FolderSource
+from unmask.models.gguf import require_extra
+from unmask.models.hardware import Placement, Wish
 from unmask.models.shape import Shape
 from unmask.models.tokenizer import Tokenizer
-from unmask.models.weights import read_transformer
+
+
+class Source(Protocol):
+    """A format of model files, and the back end that runs it."""
+
+    family: Family
+    revision: str | None  # on the Hub
+
+    @property
+    def caches(self) -> tuple[str, ...]:
+        """Those that the back end offers a bidirectional model."""
+
+    @property
+    def shape(self) -> Shape | EncoderShape: ...
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """For "mask_token_id" and its kin."""
+
+    def more_endings(self) -> Any: ...
+
+    def codec(self) -> Codec: ...
+
+    def place(self, wanted: Wish) -> Placement:
+        """Refuses what will not fit."""
+
+    def read_weights(self, placement: Placement) -> Denoiser: ...
+
+
+def _source(name: str) -> Source:
+    if not name.lower().endswith(".gguf"):
+        return FolderSource(name)
+    require_extra()
+    from unmask.models.gguf.source import GgufSource
+
+    return GgufSource(name)
 
 
 class Checkpoint:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.files = files = ModelFiles(name)
-        config = files.json("config.json")
-        self.family = family = _family(name, config)
-        self.shape: Shape | EncoderShape = (
-            EncoderShape(files)
-            if family is ENCODER
-            else Shape.from_config(config, family, source=f"The config.json of {name}")
-        )
-        codec = read_codec(files, family)
+    def __init__(self, name: str, tokenizer: str | None = None) -> None:
+        """`tokenizer` names another model, whose tokenizer is used."""
+        self.name, self.tokenizer_name = name, tokenizer
+        self.source = source = _source(name)
+        self.family, self.shape, self.revision = source.family, source.shape, source.revision
+        family = self.family
+        codec = read_codec(ModelFiles(tokenizer), family) if tokenizer else source.codec()
         needed = family.chat_needs_token
         self.chats = bool(codec.template) and (needed is None or needed in codec.vocab)
-        self.vocabulary = self._vocabulary(config, codec)
+        self.vocabulary = self._vocabulary(codec)
         stated = codec.vocab.get(codec.named.get("eos_token", ""))
         endings = self.vocabulary.ending_ids
         self.eos_id = stated if stated in endings else next(iter(endings), None)
@@ -39,19 +73,14 @@ class Checkpoint:
     def context(self) -> int:
         return self.shape.max_position_embeddings
 
-    def read_weights(self, placement: Placement) -> Denoiser:
-        if isinstance(self.shape, EncoderShape):
-            return Encoder(self.files, placement)
-        return read_transformer(self.files, self.family, self.shape, placement)
-
-    def _vocabulary(self, config: dict[str, Any], codec: Codec) -> Vocabulary:
+    def _vocabulary(self, codec: Codec) -> Vocabulary:
         family, size = self.family, self.shape.vocab_size
         known = set(codec.vocab.values())
         if max(known, default=size) >= size:
             raise UnmaskError(f"The tokenizer of {self.name} does not fit its {size:,} embeddings.")
 
-        def ids(role: str, *more_tokens: str | None, source: dict[str, Any] = config) -> list[int]:
-            stated = source.get(f"{role}_token_id")
+        def ids(role: str, *more_tokens: str | None, stated: Any = None) -> list[int]:
+            stated = stated or self.source.config.get(f"{role}_token_id")
             found = [*stated] if isinstance(stated, list) else [stated]
             found += [
                 codec.vocab.get(t) for t in (*more_tokens, codec.named.get(f"{role}_token")) if t
@@ -64,22 +93,8 @@ class Checkpoint:
             raise UnmaskError(f"The model {self.name} has no mask token.")
         endings = set()
         if self.chats or family is not ENCODER:
-            generation = self.files.optional_json("generation_config.json")
-            endings = {*ids("eos", *family.ending_tokens), *ids("eos", source=generation)}
+            more = self.source.more_endings()
+            endings = {*ids("eos", *family.ending_tokens), *ids("eos", stated=more)}
         banned = {i for role in ("pad", "bos", "cls", "sep") for i in ids(role)} - endings
         banned |= set(range(size)) - known
         return Vocabulary(masks[0], tuple(sorted(endings)), tuple(sorted(banned)))
-
-
-def _family(name: str, config: dict[str, Any]) -> Family:
-    model_type = str(config.get("model_type"))
-    if model_type == "a2d-qwen3" and "bd3lm" in name.lower():
-        raise UnmaskError(f"{name} is a BD3LM checkpoint, whose sampler is not supported.")
-    if model_type in FAMILIES:
-        return FAMILIES[model_type]
-    if is_masked_lm(model_type):
-        return ENCODER
-    raise UnmaskError(
-        f"The config.json of {name} has model_type {model_type!r:.40}, which is neither a masked "
-        f"language model nor one of {', '.join(FAMILIES)}."
-    )

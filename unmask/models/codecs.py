@@ -37,16 +37,20 @@ class Codec(Protocol):
     def decode(self, ids: Sequence[int]) -> str: ...
 
 
-class _Tokenizers:
+def fetch_tokenizer_files(files: ModelFiles) -> None:
+    for name in _CONFIG_FILES:
+        files.find(name)
+    if not files.find("tokenizer.json") and not [*filter(files.find, _OLDER_FILES)]:
+        raise UnmaskError(f"The model {files.name} has no tokenizer.json.")
+
+
+class TokenizersCodec:
     def __init__(self, files: ModelFiles, class_name: str) -> None:
-        for name in _CONFIG_FILES:
-            files.find(name)
-        if not files.find("tokenizer.json") and not [*filter(files.find, _OLDER_FILES)]:
-            raise UnmaskError(f"The model {files.name} has no tokenizer.json.")
+        fetch_tokenizer_files(files)
         loaded: Any = getattr(transformers, class_name).from_pretrained(
             files.folder, trust_remote_code=False
         )
-        self._backend = backend = loaded.backend_tokenizer
+        self.backend = backend = loaded.backend_tokenizer
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True
@@ -64,22 +68,22 @@ class _Tokenizers:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         if len(texts) == 1:  # starts no thread pool, which a fork would not survive
-            return [self._backend.encode(texts[0], add_special_tokens=False).ids]
-        return [one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+            return [self.backend.encode(texts[0], add_special_tokens=False).ids]
+        return [one.ids for one in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._backend.decode(ids, skip_special_tokens=False)
+        return self.backend.decode(ids, skip_special_tokens=False)
 
 
-class _SentencePiece:
+class SentencePieceCodec:
     def __init__(self, files: ModelFiles) -> None:
         from sentencepiece import SentencePieceProcessor
 
         config = files.json("tokenizer_config.json")
-        self._model = SentencePieceProcessor(model_proto=files.path("tokenizer.model").read_bytes())
+        self.model = SentencePieceProcessor(model_proto=files.path("tokenizer.model").read_bytes())
         added = {token["content"]: int(i) for i, token in config["added_tokens_decoder"].items()}
         self._added = {i: token for token, i in added.items()}
-        self.vocab = {self._model.id_to_piece(i): i for i in range(len(self._model))} | added
+        self.vocab = {self.model.id_to_piece(i): i for i in range(len(self.model))} | added
         self.controls = set(added)
         self.named = {
             key: token["content"] if isinstance(token, dict) else token
@@ -92,19 +96,19 @@ class _SentencePiece:
         self.suffix: list[int] = []
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._model.encode(list(texts))
+        return self.model.encode(list(texts))
 
     def decode(self, ids: Sequence[int]) -> str:
         text, start = "", 0
         for index, token in enumerate(ids):
-            if token in self._added or token >= len(self._model):
-                text += self._model.decode(list(ids[start:index])) + self._added.get(token, "")
+            if token in self._added or token >= len(self.model):
+                text += self.model.decode(list(ids[start:index])) + self._added.get(token, "")
                 start = index + 1
-        return text + self._model.decode(list(ids[start:]))
+        return text + self.model.decode(list(ids[start:]))
 
 
 def read_codec(files: ModelFiles, family: Family) -> Codec:
     with reading(f"the tokenizer of {files.name}"):
         if family.tokenizer_class == "sentencepiece":
-            return _SentencePiece(files)
-        return _Tokenizers(files, family.tokenizer_class)
+            return SentencePieceCodec(files)
+        return TokenizersCodec(files, family.tokenizer_class)

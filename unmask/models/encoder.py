@@ -59,21 +59,27 @@ class EncoderShape:
         )
 
 
+def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
+    """A model of transformers' own, whole and without remote code."""
+    if not files.find("model.safetensors") and not files.find("pytorch_model.bin"):
+        files.shards()
+    with reading(f"the weights of {files.name}"):
+        model, report = auto_class.from_pretrained(
+            files.folder,
+            dtype=placement.dtype,
+            trust_remote_code=False,
+            weights_only=True,
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UnmaskError(f"The weights of {files.name} lack {missing[0]}.")
+    return model.to(placement.device).eval()
+
+
 class Encoder:
     def __init__(self, files: ModelFiles, placement: Placement) -> None:
-        if not files.find("model.safetensors") and not files.find("pytorch_model.bin"):
-            files.shards()
-        with reading(f"the weights of {files.name}"):
-            model, report = transformers.AutoModelForMaskedLM.from_pretrained(
-                files.folder,
-                dtype=placement.dtype,
-                trust_remote_code=False,
-                weights_only=True,
-                output_loading_info=True,
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise UnmaskError(f"The weights of {files.name} lack {missing[0]}.")
-        self._model, self._device = model.to(placement.device).eval(), placement.device
+        self._model = pretrained(transformers.AutoModelForMaskedLM, files, placement)
+        self._device = placement.device
         self._lock = threading.Lock()  # the hook below belongs to one forward
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:

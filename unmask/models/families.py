@@ -1,7 +1,7 @@
 """The model families that our transformer runs. A family is data: names, and how it is read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["encoder", "bidirectional", "context-causal", "autoregressive"]
@@ -41,6 +41,7 @@ _LLADA_TENSORS = {
 @dataclass(frozen=True)
 class Family:
     kind: Kind
+    gguf_name: str = ""  # its architecture in a GGUF file
     shift: int = 0  # position i is predicted by the output at i − shift
     tensors: Mapping[str, str] = field(default_factory=lambda: _LLAMA_TENSORS)
     config_names: Mapping[str, str] = field(default_factory=dict)  # its name -> Llama's
@@ -57,7 +58,6 @@ class Family:
     licence_notice: str | None = None
 
 
-_AUTOREGRESSIVE = Family("autoregressive", shift=1)
 _THINK = "<think>", "</think>"
 
 ENCODER = Family("encoder", ending_tokens=())
@@ -65,6 +65,7 @@ ENCODER = Family("encoder", ending_tokens=())
 FAMILIES: dict[str, Family] = {
     "llada": Family(
         "bidirectional",
+        "llada",
         tensors=_LLADA_TENSORS,
         config_names={
             "d_model": "hidden_size",
@@ -92,16 +93,18 @@ FAMILIES: dict[str, Family] = {
         chat_needs_token="<|eot_id|>",
     ),
     "Dream": Family(
-        "bidirectional", shift=1, tokenizer_class="Qwen2Tokenizer", mask_token="<|mask|>"
+        "bidirectional", "dream", shift=1, tokenizer_class="Qwen2Tokenizer", mask_token="<|mask|>"
     ),
     "a2d-qwen3": Family(
         "bidirectional",
+        "a2d-qwen3",
         tokenizer_class="Qwen2Tokenizer",
         mask_token="<|mask|>",
         template_arguments={"enable_thinking": False},
     ),
     "PanguEmbedded": Family(
         "context-causal",
+        "pangu-embedded",
         shift=1,
         tokenizer_class="sentencepiece",
         mask_token="[unused0]",
@@ -111,7 +114,7 @@ FAMILIES: dict[str, Family] = {
             "The openPangu Model License forbids use within the European Union."
         ),
     ),
-    "llama": _AUTOREGRESSIVE,
-    "qwen2": _AUTOREGRESSIVE,
-    "qwen3": replace(_AUTOREGRESSIVE, reasoning_tokens=_THINK),
+    "llama": Family("autoregressive", "llama", shift=1),
+    "qwen2": Family("autoregressive", "qwen2", shift=1),
+    "qwen3": Family("autoregressive", "qwen3", shift=1, reasoning_tokens=_THINK),
 }

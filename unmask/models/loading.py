@@ -13,7 +13,7 @@ from unmask.models.checkpoint import Checkpoint
 from unmask.models.files import LLADA, MODERNBERT, SMALL_CHAT
 from unmask.models.hardware import Placement
 
-_LLADA_PARAMETERS = 8_015_581_184
+_LLADA_BYTES = 16_031_162_368
 
 
 @dataclass(frozen=True)
@@ -42,30 +42,11 @@ def candidates(name: str, device: torch.device) -> Iterator[Candidate]:
     why = "there is no GPU"
     if device.type != "cpu":
         why = f"{LLADA} needs a GPU with about 19 GB free"
-        if hardware.fits(_LLADA_PARAMETERS, torch.bfloat16, device):
+        if hardware.fits(_LLADA_BYTES, device):
             yield Candidate(LLADA, "because the GPU has room for it", optional=True)
             why = f"{LLADA} could not be loaded"
     yield Candidate(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
     yield Candidate(MODERNBERT, f"because {why} and the small chat model is unavailable")
-
-
-def place(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype | None) -> Placement:
-    parameters = checkpoint.shape.parameters
-    notice = None
-    if dtype is None:
-        roomy = device.type == "cpu" and hardware.fits(parameters, torch.float32, device)
-        dtype = torch.float32 if roomy else torch.bfloat16
-        if device.type == "cpu" and not roomy:
-            notice = (
-                "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
-            )
-    if not hardware.fits(parameters, dtype, device):
-        needed, free = hardware.needed_bytes(parameters, dtype), hardware.free_bytes(device)
-        raise UnmaskError(
-            f"{checkpoint.name} needs about {needed / 1e9:.1f} GB on {device}, and "
-            f"{free / 1e9:.1f} GB is free; try {SMALL_CHAT}, {MODERNBERT} or a larger device."
-        )
-    return Placement(device, dtype, notice)
 
 
 def self_test(model: Model) -> None:

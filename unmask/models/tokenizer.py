@@ -26,7 +26,7 @@ class Tokenizer:
         more = {self.tokens[token_id] for token_id in more_controls if token_id in self.tokens}
         controls = sorted((codec.controls | marked | more) - {""}, key=len, reverse=True)
         self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
-        self._control_ids = {codec.vocab[token] for token in controls} - {self.id_of("unk_token")}
+        self.control_ids = {codec.vocab[token] for token in controls} - {self.id_of("unk_token")}
         # Decoding after a word keeps the space that some tokenizers drop at the start.
         self._anchor = codec.encode(["a"])[0]
         self._anchor_length = len(codec.decode(self._anchor))
@@ -45,7 +45,7 @@ class Tokenizer:
 
     def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
         return [
-            ids if self._control_ids.isdisjoint(ids) else self._spelled_out(ids)
+            ids if self.control_ids.isdisjoint(ids) else self._spelled_out(ids)
             for ids in self.codec.encode(texts)
         ]
 
@@ -53,7 +53,7 @@ class Tokenizer:
         """For control tokens that the tokenizer's own model can produce."""
         spelled: list[int] = []
         for token_id in ids:
-            if token_id in self._control_ids:
+            if token_id in self.control_ids:
                 for character in self.tokens[token_id]:
                     spelled += self.codec.encode([character])[0]
             else:

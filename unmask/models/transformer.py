@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from decoding.denoiser import Pass
 from decoding.types import Bools, Ints
-from unmask.models.shape import Shape
+from unmask.models.shape import Rope, Shape
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ class Transformer:
         """`rows` says which of the pass's tokens the queries belong to. -> [queries, q width]"""
         q, k, v = q.transpose(0, 1)[None], k.transpose(0, 1)[None], v.transpose(0, 1)[None]
         if one.store:
-            if one.store.tensor is None:
+            if one.store.kept is None:
                 size = len(self.layers), 2, 1, k.shape[1], one.store.capacity, k.shape[3]
-                one.store.tensor = k.new_empty(size)
-            keys, values = one.store.tensor[layer]
+                one.store.kept = k.new_empty(size)
+            keys, values = one.store.kept[layer]
             written = slice(one.start, one.start + len(one.ids))
             keys[:, :, written], values[:, :, written] = k, v
             k, v = keys[:, :, : one.reach], values[:, :, : one.reach]
@@ -112,16 +112,23 @@ class Transformer:
         return mixed[0].transpose(0, 1).flatten(1)
 
 
+def frequencies(rope: Rope, head_size: int) -> Tensor:
+    """Float32 radians a position, [head size / 2]."""
+    plain = 1.0 / rope.rope_theta ** (
+        torch.arange(0, head_size, 2, dtype=torch.float32) / head_size
+    )
+    if rope.rope_type == "default":
+        return plain
+    # Llama 3: long waves slow down by `factor`, short ones stay.
+    turns = plain * rope.original_max_position_embeddings / (2 * math.pi)
+    band = rope.high_freq_factor - rope.low_freq_factor
+    kept = ((turns - rope.low_freq_factor) / band).clamp(0, 1)
+    return plain * (kept + (1 - kept) / rope.factor)
+
+
 def _rotation(shape: Shape, positions: Tensor) -> tuple[Tensor, Tensor]:
     """Float32 cosines and signed sines [tokens, 1, head size]. Dimension j pairs with j + half."""
-    rope, size = shape.rope, shape.head_size
-    exponents = torch.arange(0, size, 2, dtype=torch.float32, device=positions.device) / size
-    frequencies = 1.0 / rope.rope_theta**exponents
-    if rope.rope_type == "llama3":  # long waves slow down by `factor`, short ones stay
-        turns = frequencies * rope.original_max_position_embeddings / (2 * math.pi)
-        band = rope.high_freq_factor - rope.low_freq_factor
-        kept = ((turns - rope.low_freq_factor) / band).clamp(0, 1)
-        frequencies = frequencies * (kept + (1 - kept) / rope.factor)
-    angles = positions[:, None, None].float() * frequencies
+    speeds = frequencies(shape.rope, shape.head_size).to(positions.device)
+    angles = positions[:, None, None].float() * speeds
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)

@@ -1,5 +1,7 @@
 """Reads a family's safetensors shards into our transformer, one tensor at a time."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,9 +18,9 @@ from unmask.models.transformer import Layer, Linear, Transformer
 _IGNORED = ("inv_freq",)  # stored by some checkpoints, and computed here
 
 
-class _Shards:
-    def __init__(self, files: ModelFiles, placement: Placement) -> None:
-        self.name, self.placement = files.name, placement
+class Shards:
+    def __init__(self, files: ModelFiles) -> None:
+        self.name = files.name
         self.unread: dict[str, Path] = {}
         for path in files.shards():
             try:
@@ -27,14 +29,41 @@ class _Shards:
             except SafetensorError as error:
                 raise UnmaskError(f"{path} is damaged: {first_line(error)}.") from error
 
+    def claim(self, name: str, shape: tuple[int, ...]) -> Callable[[], Tensor]:
+        """A function that maps the tensor from its file."""
+        if name not in self.unread:
+            raise UnmaskError(f"The weights of {self.name} lack {name}.")
+        return partial(_mapped, self.unread.pop(name), name, shape)
+
+    def refuse_unused(self) -> None:
+        if unknown := [name for name in self.unread if not name.endswith(_IGNORED)]:
+            raise UnmaskError(f"The weights of {self.name} hold {unknown[0]}, which nothing uses.")
+
+
+def _mapped(path: Path, name: str, shape: tuple[int, ...]) -> Tensor:
+    with safe_open(path, "pt") as shard:
+        tensor: Tensor = shard.get_tensor(name)
+    if tensor.shape != shape or not tensor.is_floating_point():
+        raise UnmaskError(
+            f"{path} holds {name} as {tensor.dtype} {[*tensor.shape]}, "
+            f"but config.json calls for floats {[*shape]}."
+        )
+    return tensor
+
+
+class _PlacedShards(Shards):
+    def __init__(self, files: ModelFiles, placement: Placement) -> None:
+        super().__init__(files)
+        self.placement = placement
+
     def stacked(self, shapes: dict[str, tuple[int, ...]]) -> Tensor:
         """The named tensors, one below the other."""
-        return self._placed([self._mapped(name, shape) for name, shape in shapes.items()])
+        return self._placed([self.claim(name, shape)() for name, shape in shapes.items()])
 
     def repeated(self, counts: dict[str, int], size: int) -> Tensor:
         """Each named vector as that many rows."""
         return self._placed(
-            [self._mapped(name, (size,)).expand(n, -1) for name, n in counts.items()]
+            [self.claim(name, (size,))().expand(n, -1) for name, n in counts.items()]
         )
 
     def _placed(self, parts: list[Tensor]) -> Tensor:
@@ -53,24 +82,11 @@ class _Shards:
         biases: dict[str, tuple[int, ...]] = {f"{stem}.bias": s[:1] for stem, s in shapes.items()}
         return Linear(weight, self.stacked(biases) if biases.keys() & self.unread.keys() else None)
 
-    def _mapped(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        if name not in self.unread:
-            raise UnmaskError(f"The weights of {self.name} lack {name}.")
-        path = self.unread.pop(name)
-        with safe_open(path, "pt") as shard:
-            tensor: Tensor = shard.get_tensor(name)
-        if tensor.shape != shape or not tensor.is_floating_point():
-            raise UnmaskError(
-                f"{path} holds {name} as {tensor.dtype} {[*tensor.shape]}, "
-                f"but config.json calls for floats {[*shape]}."
-            )
-        return tensor
-
 
 def read_transformer(
     files: ModelFiles, family: Family, shape: Shape, placement: Placement
 ) -> Transformer:
-    shards, names = _Shards(files, placement), family.tensors
+    shards, names = _PlacedShards(files, placement), family.tensors
     table = shape.vocab_size, shape.hidden_size
     # The largest tensors come first, while there is room for their mapped copies.
     embedding = shards.stacked({f"{names['embedding']}.weight": table})
@@ -81,12 +97,11 @@ def read_transformer(
         head = shards.linear({names["head"]: table})
     layers = [_read_layer(shards, family, shape, i) for i in range(shape.num_hidden_layers)]
     final_norm = shards.stacked({f"{names['final_norm']}.weight": (shape.hidden_size,)})
-    if unknown := [name for name in shards.unread if not name.endswith(_IGNORED)]:
-        raise UnmaskError(f"The weights of {files.name} hold {unknown[0]}, which nothing uses.")
+    shards.refuse_unused()
     return Transformer(shape, embedding, layers, final_norm, head)
 
 
-def _read_layer(shards: _Shards, family: Family, shape: Shape, number: int) -> Layer:
+def _read_layer(shards: _PlacedShards, family: Family, shape: Shape, number: int) -> Layer:
     stems = {role: name.format(number) for role, name in family.tensors.items()}
 
     def norm(role: str) -> Tensor:

@@ -97,10 +97,10 @@ class Panel:
             return gr.Radio(
                 [*abilities.table_orders], visible=bool(abilities.table_orders), **common
             )
+        if name == "cache":
+            return gr.Radio(["none", *abilities.caches], visible=bool(abilities.caches), **common)
         if described.options:
-            return gr.Radio(
-                described.options, visible=name != "cache" or abilities.caches, **common
-            )
+            return gr.Radio(described.options, **common)
         # Text, not gr.Number, which cannot be blank and answers a bad value in its own words.
         return gr.Textbox(
             placeholder="none" if described.optional else "auto", max_lines=1, **common

@@ -38,8 +38,9 @@ def as_python(run: Mapping[str, Any]) -> str:
             [repr(run["infill"]), f"prompt={_prompt(run)!r}"][: 1 + bool(run["messages"])],
         )
     listed = "".join(f"    {argument},\n" for argument in first + arguments)
+    tokenizer = f", tokenizer={run['tokenizer']!r}" if run["tokenizer"] else ""
     return (
-        f"import unmask\n\npipe = unmask.load({run['model']!r}, scorer={scorer!r})\n"
+        f"import unmask\n\npipe = unmask.load({run['model']!r}, scorer={scorer!r}{tokenizer})\n"
         f"result = pipe.{method}(\n{listed})\nprint(result.text)\n"
     )
 
@@ -47,6 +48,7 @@ def as_python(run: Mapping[str, Any]) -> str:
 def as_command(run: Mapping[str, Any]) -> str:
     words = ["unmask", "generate", f"--model={run['model']}"]
     words += [f"--scorer={name}" for name in run["scorers"] or ["none"]]
+    words += [f"--tokenizer={run['tokenizer']}"] if run["tokenizer"] else []
     for name, value in _essential(run).items():
         flag = name.replace("_", "-")
         switch = f"--{flag}" if value else f"--no-{flag}"

@@ -77,7 +77,7 @@ def _description(worker: Worker) -> dict[str, Any]:
         "version": unmask.__version__,
         "model": {
             "name": checkpoint.name,
-            "revision": checkpoint.files.revision,
+            "revision": checkpoint.revision,
             "kind": checkpoint.family.kind,
             "chats": checkpoint.chats,
             "context": checkpoint.context,

@@ -43,7 +43,7 @@ class Recipe(BaseModel):
 
 def encoding_of(checkpoint: Checkpoint) -> Encoding:
     tokenizer, size = checkpoint.tokenizer, checkpoint.shape.vocab_size
-    hub_id = checkpoint.name if checkpoint.files.revision else None  # never a local path
+    hub_id = checkpoint.name if checkpoint.revision else None  # never a local path
     return Encoding(tokenizer.encode_many, size, tokenizer.fingerprint, checkpoint.eos_id, hub_id)
 
 

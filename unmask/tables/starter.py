@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,15 +10,11 @@ from scorers import TableError, table_format
 from scorers.building import build
 from scorers.corpora import Source
 from scorers.tables import Tables
+from unmask.cache import cache_folder
 from unmask.models.checkpoint import Checkpoint
 from unmask.tables.recipes import encoding_of
 
 CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
-
-
-def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("UNMASK_CACHE") or caches / "unmask")
 
 
 def starter_tables(checkpoint: Checkpoint) -> Tables:

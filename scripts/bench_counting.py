@@ -1,0 +1,70 @@
+"""Building tables from text, beside tokenizing alone.
+
+python scripts/bench_counting.py [--tokens 10e6 100e6]
+"""
+
+import argparse
+import gzip
+import json
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from measuring import in_new_process, peak_bytes, timed
+
+from scorers import building, table_format
+from unmask.models.checkpoint import Checkpoint
+from unmask.models.files import MODERNBERT
+from unmask.tables import recipes
+from unmask.tables.starter import CORPUS
+
+WORDS_A_DOCUMENT = 400
+
+
+def write_corpus(path: Path, tokens: float) -> None:
+    """The starter corpus's words, drawn in runs of two, so that most triples are new."""
+    lines = gzip.decompress(CORPUS.read_bytes()).splitlines()
+    text = " ".join(json.loads(line)["text"] for line in lines)
+    words, rng = np.array(text.split(), object), np.random.default_rng(0)
+    tokens_a_word = len(Checkpoint(MODERNBERT).tokenizer.encode(" ".join(words))) / len(words)
+    with path.open("w") as file:
+        for _ in range(int(tokens / tokens_a_word / WORDS_A_DOCUMENT)):
+            starts = rng.integers(len(words) - 1, size=(WORDS_A_DOCUMENT // 2, 1))
+            file.write(json.dumps({"text": " ".join(words[starts + np.arange(2)].ravel())}) + "\n")
+
+
+def tokenize_alone(path: Path) -> float:
+    """The tokenizer's fastest call, on texts that are already in memory."""
+    codec, seconds = Checkpoint(MODERNBERT).tokenizer.codec, 0.0
+    with path.open() as file:
+        while texts := [json.loads(line)["text"] for line in islice(file, 500)]:
+            seconds += timed(codec.encode, texts)
+    return seconds
+
+
+def build(path: Path, out: Path) -> tuple[float, int]:
+    encoding = recipes.encoding_of(Checkpoint(MODERNBERT))
+    source = recipes.locate(recipes.Ingredient(location=str(path)))
+    return timed(building.build, [source], encoding, out), peak_bytes()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=float, nargs="+", default=[10e6, 100e6])
+    for tokens in parser.parse_args().tokens:
+        with tempfile.TemporaryDirectory() as folder:
+            corpus, out = Path(folder, "corpus.jsonl"), Path(folder, "tables")
+            write_corpus(corpus, tokens)
+            alone = in_new_process(tokenize_alone, corpus)
+            seconds, peak = in_new_process(build, corpus, out)
+            counts = table_format.read(out)
+            print(
+                f"{counts.tokens:,} tokens, {len(counts.pairs.keys):,} pairs, "
+                f"{len(counts.triples.keys):,} triples: {seconds:.1f} s, {alone / seconds:.0%} of "
+                f"the speed of tokenizing alone, peak {peak / 1e9:.2f} GB"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The flags of llama.cpp's `llama-diffusion-cli`, as our settings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import click
+
+from unmask.cli.options import Command, with_options
+from unmask.errors import SettingsError
+from unmask.settings import MOST_TOKENS
+
+if TYPE_CHECKING:
+    from unmask.engine import Engine
+
+_ORDERS = "random", "entropy", "margin", "random", "confidence"
+_FLAGS: dict[str, tuple[str, Any, str]] = {
+    "temp": ("--temp", float, "--temperature"),
+    "whole": ("-ub", click.IntRange(1), "the length of prompt and answer together"),
+    "steps": ("--diffusion-steps", int, "--steps"),
+    "block": ("--diffusion-block-length", int, "--block-length"),
+    "window": ("--diffusion-small-block", int, "--small-block"),
+    "threshold": ("--diffusion-confidence-threshold", float, "--commit threshold --threshold"),
+    "algorithm": (
+        "--diffusion-algorithm",
+        click.IntRange(0, 4),
+        "--order: 0 or 3 random, 1 entropy, 2 margin, 4 confidence",
+    ),
+    "copies": ("--diffusion-n-seq", click.IntRange(1, 1024), "answers to the prompt, in a batch"),
+}
+
+
+def llama_options(command: Command) -> Command:
+    options: list[Callable[[Command], Command]] = [
+        click.option(flag, f"llama_{name}", type=kind, help=f"As in llama.cpp: {meaning}.")
+        for name, (flag, kind, meaning) in _FLAGS.items()
+    ]
+    visual = "As in llama.cpp. A terminal always gets the live canvas."
+    options.append(
+        click.option("--diffusion-visual", is_flag=True, expose_value=False, help=visual)
+    )
+    return with_options(command, options)
+
+
+@dataclass(frozen=True)
+class LlamaFlags:
+    typed: Mapping[str, Any]
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> Self:
+        typed = {name: flags.pop(f"llama_{name}") for name in _FLAGS}
+        return cls({name: value for name, value in typed.items() if value is not None})
+
+    def settings(self, own: Mapping[str, Any], engine: "Engine", chat: Any) -> dict[str, Any]:
+        """With any of these flags, what is left out is as in llama.cpp: no guidance."""
+        typed = self.typed
+        if not typed:
+            return dict(own)
+        said = {
+            "temperature": typed.get("temp"),
+            "steps": typed.get("steps"),
+            "block_length": typed.get("block") or None,
+            "small_block": typed.get("window") or None,
+            "threshold": typed.get("threshold") or None,
+            "commit": "threshold" if typed.get("threshold") else None,
+            "order": _ORDERS[typed["algorithm"]] if "algorithm" in typed else None,
+            "length": self._length(engine, chat) if "whole" in typed else None,
+        }
+        base: dict[str, Any] = {}
+        if "preset" not in own:
+            base = {"preset": "llada"}
+            if not engine.abilities.causal:
+                base["block_length"] = MOST_TOKENS  # one block
+        drawn = {"seed": None} if own.get("seed") == -1 else {}
+        return base | {k: v for k, v in said.items() if v is not None} | dict(own) | drawn
+
+    def _length(self, engine: "Engine", chat: Any) -> int:
+        framing = engine.prepare(chat, {"length": 1}).framing
+        used = len(framing.before) + len(framing.after)
+        if self.typed["whole"] <= used:
+            raise SettingsError(f"-ub counts the prompt's {used} tokens too, so it must be more.")
+        return int(self.typed["whole"]) - used
