@@ -73,7 +73,7 @@ def autoregression() -> None:
     ratios = []
     for _ in range(5):
         started = time.perf_counter()
-        theirs = model.generate(ids, max_new_tokens=64, do_sample=False)  # type: ignore[misc]
+        theirs = model.generate(ids, max_new_tokens=64, do_sample=False)
         between = time.perf_counter()
         ours = pipe.generate(question, length=64)
         ratios.append((between - started) / (time.perf_counter() - between))

@@ -21,7 +21,7 @@ def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
 
 
 def in_turns(runs: Mapping[str, Iterator[Any]]) -> dict[str, tuple[float, Any]]:
-    """Each run's seconds and last value. They advance in turn, so they share the machine's noise."""
+    """Each run's seconds and last value. Taking turns, they share the machine's noise."""
     totals: dict[str, tuple[float, Any]] = dict.fromkeys(runs, (0.0, None))
     running = dict(runs)
     while running:

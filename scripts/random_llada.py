@@ -60,7 +60,8 @@ def write(folder: Path, width: int, layers: int, vocabulary: int) -> int:
         return pool.roll(shift).repeat(count // len(pool) + 1)[:count].view(size)
 
     sizes = [*_sizes(_shape(folder)).items()]
-    weight_map, total, done = {}, 0, 0
+    weight_map: dict[str, str] = {}
+    total = done = 0
     for number in range(1, 7):
         end = len(sizes) * sum(_SHARD_TENSORS[:number]) // sum(_SHARD_TENSORS)
         shard = {_name("llada", *key): tensor(size) for key, size in sizes[done:end]}
