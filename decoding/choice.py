@@ -1,8 +1,9 @@
 """Which token each open position would take: alone, or jointly with its neighbours."""
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.distribution import Distribution
 from decoding.guidance import Guidance, Offers
-from decoding.types import Candidates, Proposal, Tick
+from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
 
 LEADING = 5  # candidates that a step reports at each position, beside the chosen one
 
@@ -52,12 +53,15 @@ class LatticeChoice:
         distribution = Distribution(logits, canvas, positions, ending_bias=bias)
         ids, log_probs = distribution.top(self.top_k)
 
-        started = time.perf_counter()
-        offers = Offers.for_block(canvas, tick.block, ids, log_probs)
-        lattice = self.guidance.lattice(offers, canvas.vocabulary, tick.index)
-        path = lattice.draw_path(self.guidance.temperature, canvas.rng)
-        ngram_terms, penalties = lattice.terms_along(path)
-        seconds = time.perf_counter() - started
+        with (stopwatch := Stopwatch()):
+            offers = Offers.for_block(canvas, tick.block, ids, log_probs)
+            lattice = self.guidance.lattice(offers, canvas.vocabulary, tick.index)
+            path = lattice.draw_path(self.guidance.temperature, canvas.rng)
+            ngram_terms, penalties = lattice.terms_along(path)
+
+        def along_path(measure: Callable[[Ints], Floats]) -> Floats:
+            with stopwatch:
+                return measure(path)[offers.open]
 
         return Proposal(
             positions,
@@ -65,6 +69,7 @@ class LatticeChoice:
             path[offers.open],
             distribution.entropies,
             distribution.margins,
-            lambda: lattice.margins(path)[offers.open],
-            seconds,
+            partial(along_path, lattice.margins),
+            partial(along_path, lattice.probabilities),
+            stopwatch,
         )

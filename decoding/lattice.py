@@ -57,6 +57,11 @@ class Lattice:
         weights = np.exp(scores / temperature)
         return weights / weights.sum((1, 2), keepdims=True)
 
+    def probabilities(self, path: Ints) -> Floats:
+        """[m]: how likely a path drawn at T = 1 is to take the path's candidate."""
+        edges = self.pair_marginals(1.0)
+        return np.vstack([edges[:1].sum(2), edges.sum(1)])[np.arange(len(path)), path]
+
     def margins(self, path: Ints) -> Floats:
         """[m]: the best score through the path's candidate minus the best through any other."""
         through_edges = self._through_each_edge(0.0)

@@ -10,17 +10,12 @@ from decoding.types import Floats, Ints, Proposal, Tick
 
 Order = Callable[[Proposal, np.random.Generator], Floats]  # higher goes first
 
-
-def _path_margin(proposal: Proposal, rng: np.random.Generator) -> Floats:
-    assert proposal.path_margins is not None, "path margins need a lattice"
-    return proposal.path_margins()
-
-
 ORDERS: dict[str, Order] = {
     "confidence": lambda proposal, rng: proposal.confidence,
     "entropy": lambda proposal, rng: -proposal.entropies(),
     "margin": lambda proposal, rng: proposal.margins(),
-    "path_margin": _path_margin,
+    "path_margin": lambda proposal, rng: proposal.path_margins(),
+    "path_probability": lambda proposal, rng: proposal.path_probabilities(),
     "random": lambda proposal, rng: rng.random(len(proposal.positions)),
 }
 

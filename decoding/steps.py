@@ -56,7 +56,7 @@ def record(canvas: Canvas, proposal: Proposal, reopened: Ints, threshold: float 
         forced=proposal.positions[forced].tolist(),
         threshold=threshold,
         predictions=_predictions(proposal),
-        guidance_seconds=proposal.guidance_seconds,
+        guidance_seconds=proposal.guidance_time.seconds,
         done=canvas.done,
     )
 

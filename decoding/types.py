@@ -1,7 +1,8 @@
 """The values that the parts of the loop hand to each other."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,22 @@ class Candidates:
     penalties: Floats
 
 
+class Stopwatch:
+    """Sums the time spent inside it, as a context manager."""
+
+    seconds = 0.0
+
+    def __enter__(self) -> None:
+        self.seconds -= time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter()
+
+
+def _needs_a_lattice() -> Floats:
+    raise AssertionError("this order needs a lattice")
+
+
 @dataclass(frozen=True)
 class Proposal:
     """A token for each open position of a block."""
@@ -56,8 +73,9 @@ class Proposal:
     # Computed only by the orders that need them; each gives [open].
     entropies: Callable[[], Floats]
     margins: Callable[[], Floats]
-    path_margins: Callable[[], Floats] | None = None  # on a lattice only
-    guidance_seconds: float = 0.0
+    path_margins: Callable[[], Floats] = _needs_a_lattice
+    path_probabilities: Callable[[], Floats] = _needs_a_lattice
+    guidance_time: Stopwatch = field(default_factory=Stopwatch)
 
     @property
     def tokens(self) -> Ints:

@@ -18,6 +18,7 @@ from decoding.guidance import Offers
 from decoding.types import Ints, Vocabulary
 from scorers.tables import Scorer, Tables
 from unmask import plan
+from unmask.presets import PRESETS
 from unmask.settings import Settings
 from unmask.startup import compile_kernels
 from unmask.tables.sources import read_tables
@@ -29,8 +30,9 @@ MODES: dict[str, dict[str, Any]] = {
     "Bigram sampling with risk": {"ngram_order": 2, **_RISK},
     "Trigram best path": {"ngram_order": 3},
     "Trigram sampling with risk": {"ngram_order": 3, **_RISK},
-    "Bigram best path, coupled": {"ngram_order": 2, "pair_score": "coupled"},
     "Trigram best path, coupled": {"ngram_order": 3, "pair_score": "coupled"},
+    "fluent, while it penalises": {**PRESETS["fluent"].values},
+    "fluent, after the fade": {**PRESETS["fluent"].values, "repetition": "off"},
 }
 rng = np.random.default_rng(0)
 BY_RANK = rng.permutation(SIZE)
@@ -79,14 +81,17 @@ def candidates() -> Ints:
 def step_seconds(tables: Tables, mode: dict[str, Any]) -> float:
     """Look-ups, recursion and the terms that a frame reports, on fresh candidates."""
     canvas = Canvas(Vocabulary(SIZE, (0,)), [5], [SIZE] * OPEN, seed=0)
-    settings = Settings(**{"choice": "viterbi", "tables": "t", **mode})
+    settings = Settings(**{"choice": "viterbi", **mode, "tables": "t"})
     guidance, ids = plan.guidance(settings, {"t": tables}), candidates()
     log_probs = np.log(np.sort(rng.dirichlet(np.full(K, 0.5), OPEN))[:, ::-1])
 
     def step() -> None:
         offers = Offers.for_block(canvas, slice(0, OPEN), ids, log_probs)
         lattice = guidance.lattice(offers, canvas.vocabulary, 0)
-        lattice.terms_along(lattice.draw_path(guidance.temperature, canvas.rng))
+        path = lattice.draw_path(guidance.temperature, canvas.rng)
+        lattice.terms_along(path)
+        if settings.order == "path_probability":
+            lattice.probabilities(path)
 
     return timed(step)
 

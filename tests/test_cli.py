@@ -115,7 +115,7 @@ def test_check_passes_a_working_model_and_fails_noise(cli, tmp_path, monkeypatch
     known = [(PROMPTS[2], "", "5"), (PROMPTS[4], "", "owl"), (PROMPTS[1], "", "cat")]
     monkeypatch.setattr(sys.modules["unmask.cli.check"], "_QUESTIONS", known)
     report = cli("check", *MODEL).out
-    assert "11 of 11 modes pass" in report
+    assert "12 of 12 modes pass" in report
     assert all(word in report for word in ("torch 2.", "Hardware: ", "cache=dual", "ms each"))
     twin(tmp_path, "llama")
     assert "FAIL" in cli("check", "-m", tmp_path, "--scorer", "none", status=1).out

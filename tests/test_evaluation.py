@@ -132,7 +132,7 @@ def test_a_bad_study_is_named(cli, tmp_path, arguments, cause):
 def test_real_gpt2_prefers_guided_text_in_one_forward(modernbert, cli, tmp_path):
     flags = "-m", modernbert.model_name, "--forwards", 1, "--out", tmp_path
     cli("eval", "infills", *flags)
-    _, guided = json.loads((tmp_path / "summary.json").read_text())["cells"]
+    _, _, guided = json.loads((tmp_path / "summary.json").read_text())["cells"]
     assert guided["differences"]["judge_loss"]["interval"][1] < 0
     assert guided["differences"]["doubled"]["interval"][1] < 0
 

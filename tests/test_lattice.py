@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PROMPTS
+from support import PROMPTS, ROOT, TABLES, read_lines
 
 import unmask
+from decoding.coupling import coupled
 from decoding.guidance import NO_TOKEN, Guidance, Offers
 from decoding.lattice import Lattice
 from decoding.repetition import REPETITIONS, fade
@@ -40,7 +41,7 @@ class Problem:
         self.triple, self.order = sparse.astype(np.float32) * (order == 3), order
         self.paths = [*itertools.product(*map(range, sizes))]
 
-    def scorer(self, ids, joint=None):
+    def scorer(self, ids):
         triples = self.triple[
             ids[:-2, :, None, None], ids[1:-1, None, :, None], ids[2:, None, None]
         ]
@@ -120,6 +121,63 @@ def test_pair_marginals(problem):
     expected = problem.marginals(problem.scores(), problem.temperature)
     found = problem.lattice().pair_marginals(problem.temperature)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@given(problems([0.0]))
+def test_path_probabilities(problem):
+    lattice, weights = problem.lattice(), np.exp(problem.scores())
+    path = lattice.draw_path(0.0, np.random.default_rng(0))
+    expected = weights @ (np.array(problem.paths) == path) / weights.sum()
+    np.testing.assert_allclose(lattice.probabilities(path), expected, atol=1e-5)
+
+
+@given(problems([1.0]))
+def test_coupling_keeps_the_models_marginals_and_the_tables_odds(problem):
+    is_open = np.isfinite(problem.log_probs).sum(-1) > 1
+    pairs, _ = problem.scorer(problem.ids)
+    rescaled = coupled(pairs.copy(), problem.log_probs, is_open)
+    lattice = Lattice(problem.log_probs, rescaled, np.zeros((0, 1, 1, 1), np.float32))
+    probs = np.exp(problem.log_probs[1:])
+    found = lattice.pair_marginals(1.0).sum(1)
+    np.testing.assert_allclose(found, probs / probs.sum(-1, keepdims=True), atol=5e-3)
+    both = is_open[:-1] & is_open[1:]
+    assert not rescaled[~both].any()
+    odds = [np.diff(np.diff(scores[both], axis=1), axis=2) for scores in (pairs, rescaled)]
+    np.testing.assert_allclose(*odds, atol=1e-9)
+
+
+def test_smoothed_scores_only_pairs_of_open_positions(guided):
+    rows = [row["ids"] for row in read_lines(TABLES / "corpus.jsonl")]
+    counts = Counter(pair for ids in rows for pair in itertools.pairwise(ids))
+
+    def score(a, b):
+        first, second = (
+            sum(n for p, n in counts.items() if p[i] == t) for i, t in enumerate([a, b])
+        )
+        return np.clip(
+            math.log((counts[a, b] + 0.5) / (first * second / counts.total() + 0.5)), -4, 4
+        )
+
+    settings = {"length": 2, "steps": 2, "pair_score": "smoothed", "ngram_order": 2}
+    both_open, one_open = guided.stream(PROMPTS[1], early_stop=False, **settings)
+    left, right = both_open.predictions
+    expected = [score(one.token_id, right.token_id) for one in left.candidates]
+    assert [one.ngram_term for one in left.candidates] == pytest.approx(expected)
+    assert min(expected) < 0 < max(expected)
+    assert not any(one.ngram_term for one in one_open.predictions[0].candidates)
+
+
+def test_the_worked_lattice_in_the_docs():
+    log_probs = np.log([[1, 1e-300], [0.6, 0.3], [0.5, 0.4], [1, 1e-300]])
+    log_probs[[0, 3], 1] = -np.inf
+    pairs = np.zeros((3, 2, 2))
+    pairs[1] = [[0, 2], [2, 0]]
+    lattice = Lattice(log_probs, pairs, np.zeros((0, 2, 2, 2), np.float32))
+    path = lattice.draw_path(0.0, np.random.default_rng(0))
+    assert path.tolist() == [0, 0, 1, 0]
+    text = (ROOT / "docs/decoding.md").read_text()
+    assert f"{lattice.margins(path)[1]:.2f} at both positions" in text
+    assert f'{lattice.probabilities(path)[2]:.0%} for "Town"' in text
 
 
 @settings(max_examples=25)

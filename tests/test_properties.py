@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import PANGU, PROMPTS
 
 import unmask
-from unmask.settings import descriptions
+from unmask.settings import LATTICE_ORDERS, descriptions
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def combinations(draw, pipe):
         "ending_delay": one_of(0, 1, 10),
         "seed": draw(st.integers(0, 1000)),
     }
-    if chosen["order"] == "path_margin":
+    if chosen["order"] in LATTICE_ORDERS:
         chosen["choice"] = one_of("viterbi", "sample")
     if not pipe._engine.abilities.caches:
         chosen["cache"] = "none"

@@ -51,6 +51,7 @@ class Engine:
             context=checkpoint.context,
             table_orders={name: one.order for name, one in tables.items()},
             short_canvas=checkpoint.family.kind == "encoder",
+            default_preset=checkpoint.default_preset,
             caches=checkpoint.source.caches if checkpoint.family.kind == "bidirectional" else (),
         )
 

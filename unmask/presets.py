@@ -26,6 +26,23 @@ PRESETS = {
             "ending_delay": 10,
         },
     ),
+    "fluent": Preset(
+        "Fluent",
+        "Guidance that also objects to unseen and repeated pairs. Tuned on ModernBERT.",
+        {
+            "steps": 32,
+            "choice": "viterbi",
+            "tables": "expanded",
+            "ngram_order": 3,
+            "pair_score": "smoothed",
+            "trigram_weight": 1.5,
+            "repetition": "risk",
+            "repetition_strength": 0.3,
+            "order": "path_probability",
+            "pace": "round",
+            "ending_delay": 10,
+        },
+    ),
     "fast": Preset(
         "Fast",
         "Commits every token that the model is sure of at once, with a cache where there is one.",
@@ -79,8 +96,8 @@ PRESETS = {
 }
 
 
-def default_preset(model_kind: str) -> str:
-    return {"context-causal": "pangu", "autoregressive": "autoregressive"}.get(model_kind, "guided")
+GUIDED = "guided", "fluent"
+SHORT_CANVAS = {"length": 32}  # encoders run on a CPU, and wander when asked for more
 
 
 def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:

@@ -11,10 +11,9 @@ from decoding.lattice import largest_top_k
 from decoding.schedule import Layout
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
-from unmask.presets import PRESETS, default_preset, split_preset
-from unmask.settings import Settings
+from unmask.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
+from unmask.settings import LATTICE_ORDERS, Settings
 
-_ENCODER_LENGTH = 32  # they run on a CPU, and wander when asked for more
 _LATTICE_TOP_K = 16
 
 
@@ -28,10 +27,7 @@ class Abilities:
     table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
     short_canvas: bool = False
     caches: tuple[str, ...] = ()
-
-    @property
-    def default_preset(self) -> str:
-        return default_preset(self.kind)
+    default_preset: str = "guided"
 
     @property
     def causal(self) -> bool:
@@ -50,8 +46,8 @@ def resolve(
     name, given = split_preset(request)
     name = name or abilities.default_preset
     preset = dict(PRESETS[name].values)
-    if name == "guided" and abilities.short_canvas:
-        preset["length"] = _ENCODER_LENGTH
+    if name in GUIDED and abilities.short_canvas:
+        preset |= SHORT_CANVAS
     values = {**Settings().model_dump(), **preset, **given}
 
     _fit_mode(values, given, abilities)
@@ -81,13 +77,19 @@ def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abili
         fitted["commit"] = "schedule"
     if given.get("commit", "schedule") != "schedule":
         fitted["remask"] = 0
-    if given.get("order") == "path_margin":
+    if given.get("order") in LATTICE_ORDERS:
         fitted["choice"] = "viterbi"
     if given.get("top_k") == 0 or not abilities.table_orders:
         fitted["choice"] = "independent"
     if values["cache"] not in abilities.caches:
         fitted["cache"] = "none"
     values |= {name: value for name, value in fitted.items() if name not in given}
+    if (
+        values["choice"] == "independent"
+        and "order" not in given
+        and values["order"] in LATTICE_ORDERS
+    ):
+        values["order"] = "confidence"
 
 
 def _fit_tables(
@@ -135,8 +137,8 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
     widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
     conflicts = {
         f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
-        "order=path_margin needs choice=viterbi or sample.": (
-            s.order == "path_margin" and not s.uses_lattice
+        f"order={s.order} needs choice=viterbi or sample.": (
+            s.order in LATTICE_ORDERS and not s.uses_lattice
         ),
         f"top_k must be 1 or more with choice={s.choice}.": s.uses_lattice and not s.top_k,
         f"This model has no {s.cache} cache; use cache={' or '.join(caches)}.": (

@@ -22,6 +22,8 @@ _TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
 _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk")}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
+LATTICE_ORDERS = "path_margin", "path_probability"
+
 Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 Clip = Annotated[float, Field(ge=0, le=100)]
@@ -74,9 +76,9 @@ class Settings(BaseModel):
     )
     seed: int | None = _setting(None, "Choice", "Replays a run. Left out, one is drawn.")
 
-    order: Literal["confidence", "entropy", "margin", "path_margin", "random"] = _setting(
-        "confidence", "Commitment", "Which open positions are committed first."
-    )
+    order: Literal[
+        "confidence", "entropy", "margin", "path_margin", "path_probability", "random"
+    ] = _setting("confidence", "Commitment", "Which open positions are committed first.")
     commit: Literal["schedule", "threshold", "apd"] = _setting(
         "schedule",
         "Commitment",

@@ -61,7 +61,7 @@ class Run(_Part):
     label: str
     model: str
     tokenizer: str | None
-    model_kind: str
+    default_preset: str
     chats: bool
     scorers: list[str]
     messages: list[Message]

@@ -72,7 +72,7 @@ def run_header(
         "label": label,
         "model": checkpoint.name,
         "tokenizer": checkpoint.tokenizer_name,
-        "model_kind": checkpoint.family.kind,
+        "default_preset": checkpoint.default_preset,
         "chats": checkpoint.chats,
         "scorers": engine.scorers,
         "messages": [] if prompt is None else as_messages(prompt),

@@ -25,9 +25,9 @@ _SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/pr
 @click.option(
     "--compare",
     multiple=True,
-    default=["independent: choice=independent", "guided"],
+    default=["independent: choice=independent", "guided", "fluent"],
     metavar="'NAME[@BUDGETS]: SETTING=VALUE ...'",
-    help="Named settings, or a preset. May repeat. By default, no guidance and guidance.",
+    help="Named settings, or a preset. May repeat. By default, independent, guided and fluent.",
 )
 @click.option("--forwards", default="2,4,8", show_default=True, help="Budgets of steps.")
 @click.option("--seeds", default="0", show_default=True, help="Seeds for each prompt.")

@@ -73,6 +73,13 @@ class Checkpoint:
     def context(self) -> int:
         return self.shape.max_position_embeddings
 
+    @property
+    def default_preset(self) -> str:
+        if self.source.config.get("model_type") == "modernbert":  # see docs/quality.md
+            return "fluent"
+        by_kind = {"context-causal": "pangu", "autoregressive": "autoregressive"}
+        return by_kind.get(self.family.kind, "guided")
+
     def _vocabulary(self, codec: Codec) -> Vocabulary:
         family, size = self.family, self.shape.vocab_size
         known = set(codec.vocab.values())

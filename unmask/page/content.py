@@ -4,6 +4,7 @@ from html import escape
 from typing import NamedTuple
 
 from unmask.engine import Engine
+from unmask.presets import GUIDED
 
 _CHAT_EXAMPLES = [
     "What do you know about Amsterdam?",
@@ -45,24 +46,26 @@ def presets(engine: Engine) -> list[str]:
         return ["autoregressive"]
     if engine.abilities.causal:
         return ["pangu", "pangu-fast", "pangu-code", "guided", "autoregressive"]
-    return ["guided", "fast", "llada", "revise", "autoregressive", "space"]
+    return ["guided", "fluent", "fast", "llada", "revise", "autoregressive", "space"]
 
 
 def comparisons(engine: Engine) -> list[Comparison]:
     if engine.abilities.kind == "autoregressive":
         return [Comparison("Greedy or sampled", "temperature=0", "temperature=1")]
+    default = engine.abilities.default_preset
+    guided = f"preset={default if default in GUIDED else 'guided'}"
     few = "length=12 steps=2" if engine.abilities.short_canvas else "steps=8"
     guidance = Comparison(
         "Guidance or none",
-        f"preset=guided {few} choice=independent",
-        f"preset=guided {few} choice=viterbi",
+        f"{guided} {few} choice=independent",
+        f"{guided} {few} choice=viterbi",
     )
     return [
         *([guidance] if engine.tables else []),
         Comparison(
             "Fixed schedule or APD",
-            "preset=guided steps=16 commit=schedule",
-            "preset=guided steps=16 commit=apd",
+            f"{guided} steps=16 commit=schedule",
+            f"{guided} steps=16 commit=apd",
         ),
         Comparison(
             "Irreversible or remasking",

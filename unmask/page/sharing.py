@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from unmask.presets import PRESETS, default_preset
+from unmask.presets import PRESETS
 from unmask.settings import Settings, with_effect
 
 
 def _essential(run: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that the defaults would not supply."""
     base = Settings().model_dump()
-    always = {"length", "steps", "block_length", *PRESETS[default_preset(run["model_kind"])].values}
+    preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
+    always = {"length", "steps", "block_length", *(preset.values if preset else base)}
     effective = with_effect(run["settings"])
     if run["infill"] is not None:
         del effective["length"]

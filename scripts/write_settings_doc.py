@@ -1,0 +1,78 @@
+"""Writes docs/settings.md from the one definition of the settings and the presets.
+
+python scripts/write_settings_doc.py
+"""
+
+import json
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from unmask.presets import PRESETS, SHORT_CANVAS
+from unmask.settings import Description, Settings, descriptions
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/settings.md"
+_FOLLOWING = {
+    "steps": "the length",
+    "block_length": "the length",
+    "top_k": "16 on a lattice, else 0",
+    "ngram_order": "as the tables allow",
+    "tables": "the first loaded",
+}
+_OPENING = """# Settings
+
+<!-- Written by scripts/write_settings_doc.py. Do not edit. -->
+
+The Python API, the web API and settings files use these names as written; the command line uses
+them with hyphens. A setting that you leave out comes from your `preset`, else from the model's
+default preset: `fluent` for ModernBERT, `pangu` for a context-causal model, `autoregressive` for an
+ordinary one, and otherwise `guided`. Each preset starts from the base values below. A setting that has no effect in the
+chosen mode is ignored.
+
+Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
+number of windows, and without tables `choice` is `independent`.
+
+`--settings FILE` reads JSON or TOML with these names and an optional `"version": 1`, or a result
+saved with `--json`.
+"""
+
+
+def _plain(value: Any) -> str:
+    return "none" if value is None else json.dumps(value).strip('"').removesuffix(".0")
+
+
+def _values(described: Description) -> str:
+    if described.options:
+        return ", ".join(f"`{option}`" for option in described.options)
+    if described.least is None:
+        return described.kind
+    bounded = described.most is not None and described.most < 1000
+    return _plain(described.least) + (f" to {_plain(described.most)}" if bounded else " or more")
+
+
+def _row(described: Description) -> str:
+    base = _FOLLOWING.get(described.name) or _plain(Settings.model_fields[described.name].default)
+    needs = [f"`{name}` {' or '.join(map(_plain, ok))}" for name, ok in described.needs.items()]
+    cells = f"`{described.name}`", _values(described), base, described.about, "; ".join(needs)
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
+
+
+def _assignments(values: Mapping[str, Any]) -> str:
+    return "`" + " ".join(f"{name}={_plain(value)}" for name, value in values.items()) + "`"
+
+
+def page() -> str:
+    text = _OPENING
+    for group, members in groupby(descriptions(), lambda described: described.group):
+        text += f"\n## {group}\n\n| Setting | Values | Base | Meaning | Acts with |\n"
+        text += "|---|---|---|---|---|\n" + "".join(map(_row, members))
+    text += "\n## Presets\n\n| Preset | What it is | Beyond the base |\n|---|---|---|\n"
+    for name, preset in PRESETS.items():
+        text += f"| `{name}` | {preset.about} | {_assignments(preset.values)} |\n"
+    shorter = _assignments(SHORT_CANVAS)
+    return text + f"\nOn a BERT-like encoder, `guided` and `fluent` also have {shorter}.\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
