@@ -2,8 +2,12 @@
 
 A chain has m positions, each with `sizes[i]` of at most k candidates:
 edges [m-1, k, k] scores neighbours, and triples [m-2, k, k, k] (empty for a bigram chain) scores
-three in a row. Scores stay in log space and float64, so every temperature is exact.
+three in a row. Scores are float64 logarithms, and sums are normalised locally, so that no
+temperature overflows.
 """
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -13,54 +17,84 @@ from decoding.types import Floats, Ints
 
 Triples = NDArray[np.float32]
 
-_NEGLIGIBLE = -40.0  # exp() of this is lost beside 1 in float64
+_NEGLIGIBLE = -120.0  # exp() of this is lost in float64, whichever factors it meets
+_SLOTS = 8192
+WIDEST_FACTOR = 40.0  # the most that |triple / T| may be in `sum_sweep`
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _soft_maximum(scores: Floats, count: int, temperature: float) -> float:
-    """T·log Σ exp(score/T), which is the maximum at T = 0."""
-    best = scores[0]
-    for index in range(1, count):
-        best = max(best, scores[index])
-    if temperature == 0 or count == 1:
-        return best
-    total, coldness = 0.0, 1 / temperature
-    for index in range(count):
-        gap = (scores[index] - best) * coldness
-        if gap > _NEGLIGIBLE:
-            total += np.exp(gap)
-    return best + temperature * np.log(total)
+def _cached(kernel: Any) -> Any:
+    with suppress(RuntimeError):  # with nowhere to write, it is compiled at each start
+        kernel.enable_caching()
+    return kernel
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def sweep(edges: Floats, triples: Triples, sizes: Ints, temperature: float) -> Floats:
-    """[m-1, k, k]: the soft maximum over all ways to arrive at each edge, without its own score."""
-    arriving = np.zeros(edges.shape)
-    k = edges.shape[1]
-    before, with_triple, touched = np.empty(k), np.empty(k), np.zeros(k, np.bool_)
+@_cached
+@njit(nogil=True)
+def best_sweep(edges: Floats, triples: Triples, sizes: Ints) -> Floats:
+    """[m-1, k, k]: the best score of all ways to arrive at each edge, without its own score."""
+    arriving, k = np.zeros(edges.shape), edges.shape[1]
+    best = np.empty(k if len(triples) else 1)
     for i in range(1, len(edges)):
         for b in range(sizes[i]):
+            best[:] = -np.inf
             for a in range(sizes[i - 1]):
-                before[a] = arriving[i - 1, a, b] + edges[i - 1, a, b]
-            plain = _soft_maximum(before, sizes[i - 1], temperature)
-            for c in range(sizes[i + 1]):
-                arriving[i, b, c] = plain
-            if len(triples) == 0:
-                continue
-            # Most (b, c) end no known triple, and the plain value stands.
-            for a in range(sizes[i - 1]):
-                for c in range(sizes[i + 1]):
-                    touched[c] |= triples[i - 1, a, b, c] != 0
-            for c in range(sizes[i + 1]):
-                if touched[c]:
-                    touched[c] = False
-                    for a in range(sizes[i - 1]):
-                        with_triple[a] = before[a] + triples[i - 1, a, b, c]
-                    arriving[i, b, c] = _soft_maximum(with_triple, sizes[i - 1], temperature)
+                before = arriving[i - 1, a, b] + edges[i - 1, a, b]
+                if len(triples) == 0:
+                    best[0] = max(best[0], before)
+                    continue
+                for c in range(k):
+                    score = before + triples[i - 1, a, b, c]
+                    best[c] = score if score > best[c] else best[c]
+            for c in range(k):
+                arriving[i, b, c] = best[c if len(triples) else 0]
     return arriving
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True, fastmath={"contract"})
+def _exponentiate(gaps: Floats) -> None:
+    """exp(x) for x ≤ 0, as exp(x/256)^256, to 1e-10. Unlike libm's, this loop is vectorised."""
+    for index in range(len(gaps)):
+        x, value = max(gaps[index], _NEGLIGIBLE) / 256, 1.0
+        for term in range(11, 0, -1):
+            value = 1 + x * (1 / term) * value
+        for _ in range(8):
+            value *= value
+        gaps[index] = value
+
+
+@_cached
+@njit(nogil=True, error_model="numpy")
+def sum_sweep(edges: Floats, factors: Triples, sizes: Ints, temperature: float) -> Floats:
+    """The same with T·log Σ exp(score/T) for the best, and with exp(triples/T) as `factors`."""
+    arriving, k, coldness = np.zeros(edges.shape), edges.shape[1], 1 / temperature
+    weights, best, totals = np.zeros((k, k)), np.empty(k), np.empty(k)
+    for i in range(1, len(edges)):
+        best[:] = -np.inf
+        for a in range(sizes[i - 1]):
+            for b in range(sizes[i]):
+                weights[a, b] = score = arriving[i - 1, a, b] + edges[i - 1, a, b]
+                best[b] = score if score > best[b] else best[b]
+        for a in range(sizes[i - 1]):
+            for b in range(sizes[i]):
+                weights[a, b] = (weights[a, b] - best[b]) * coldness
+        _exponentiate(weights[: sizes[i - 1]].reshape(-1))
+        for b in range(sizes[i]):
+            plain, totals[:] = 0.0, 0.0
+            for a in range(sizes[i - 1]):
+                weight = weights[a, b]
+                plain += weight
+                for c in range(k if len(factors) else 0):
+                    totals[c] += weight * factors[i - 1, a, b, c]
+            arriving[i, b] = best[b] + temperature * np.log(plain)
+            for c in range(sizes[i + 1] if len(factors) else 0):
+                if totals[c] != plain:  # most (b, c) end no known triple
+                    arriving[i, b, c] = best[b] + temperature * np.log(totals[c])
+    return arriving
+
+
+@_cached
+@njit(nogil=True)
 def trace_back(
     arriving: Floats, edges: Floats, triples: Triples, sizes: Ints, noise: Floats
 ) -> Ints:
@@ -80,29 +114,37 @@ def trace_back(
     return path
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
     """For each pair of ids on each edge, the sum of its `values` on the earlier edges."""
+    offered = np.zeros(_SLOTS, np.int32)  # ids that share a slot only cost a little time
+    for token in ids.ravel():
+        offered[token & (_SLOTS - 1)] += 1
     bits = 1
-    while 1 << bits < 2 * values.size:
+    while 1 << bits < 3 * values.size // 2 + 1:
         bits += 1
     slots = 1 << bits
-    keys, totals = np.zeros(slots, np.int64), np.zeros(slots)  # an open-addressed hash table
-    sums = np.zeros(values.shape)
+    keys, totals = np.zeros(slots, np.int64), np.empty(slots)  # an open-addressed hash table
+    sums, seconds = np.zeros(values.shape), np.empty(ids.shape[1], np.int64)
     for i in range(len(values)):
+        count = 0  # a pair can recur only if both of its ids do
+        for b in range(sizes[i + 1]):
+            seconds[count] = b
+            count += offered[ids[i + 1, b] & (_SLOTS - 1)] > 1
         for a in range(sizes[i]):
-            for b in range(sizes[i + 1]):
+            for b in seconds[: count * (offered[ids[i, a] & (_SLOTS - 1)] > 1)]:
                 key = (ids[i, a] << 32) + ids[i + 1, b] + 1
                 slot = (key * 0x2545F4914F6CDD1D) >> (64 - bits) & (slots - 1)
                 while keys[slot] != 0 and keys[slot] != key:
                     slot = (slot + 1) & (slots - 1)
-                keys[slot] = key
-                sums[i, a, b] = totals[slot]
-                totals[slot] += values[i, a, b]
+                sums[i, a, b] = totals[slot] if keys[slot] else 0.0
+                keys[slot], totals[slot] = key, sums[i, a, b] + values[i, a, b]
     return sums
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+@_cached
+@njit(nogil=True, error_model="numpy", fastmath=True)
 def sinkhorn(affinities: Floats, probs: Floats, rounds: int) -> Floats:
     """Scales u and v, [2, m-1, k], for which p(a)·u(a)·affinity(a, b)·v(b)·p(b) has marginals p."""
     edges, k = affinities.shape[:2]

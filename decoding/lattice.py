@@ -1,18 +1,18 @@
 """A chain of candidates with scores on it: its best path, exact samples, marginals and margins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from decoding.distribution import TEMPERATURES
-from decoding.kernels import Triples, sweep, trace_back
+from decoding.kernels import WIDEST_FACTOR, Triples, best_sweep, sum_sweep, trace_back
 from decoding.types import Floats, Ints
 
 _COLDEST = 1e-6
 _MOST_BYTES = 800e6
 _BYTES_A_PAIR = 160  # of every array that one step holds at its peak, under the risk penalty
-_BYTES_A_TRIPLE = 9  # the scores, and their mirror image for the backward sweep
+_BYTES_A_TRIPLE = 21  # the scores, their factors at two temperatures, and the mirror images
 
 
 def largest_top_k(block_length: int, order: int) -> int:
@@ -30,6 +30,8 @@ class Lattice:
     pairs: Floats  # [m-1, k, k]
     triples: Triples  # [m-2, k, k, k], or [0, k, k, k] for a bigram chain
     penalties: Floats | None = None  # [m-1, k, k], subtracted
+    # Triples as a sweep takes them. They outlast `replace`, as penalties do not change them.
+    _prepared: dict[tuple[float, bool], Triples] = field(default_factory=dict)
 
     @cached_property
     def _sizes(self) -> Ints:
@@ -44,7 +46,7 @@ class Lattice:
     def draw_path(self, temperature: float, rng: np.random.Generator) -> Ints:
         """[m] columns, drawn from exp(score / T). T = 0 gives the best path."""
         temperature = _usable(temperature)
-        arriving = sweep(self._edges, self.triples, self._sizes, temperature)
+        arriving = self._sweep(temperature)
         shape = self.log_probs.shape
         noise = temperature * rng.gumbel(size=shape) if temperature else np.zeros(shape)
         return trace_back(arriving, self._edges, self.triples, self._sizes, noise)
@@ -84,15 +86,46 @@ class Lattice:
         return ngram_terms, _edge_terms(self.penalties, path)
 
     def _through_each_edge(self, temperature: float) -> Floats:
-        arriving = sweep(self._edges, self.triples, self._sizes, temperature)
-        # The backward sweep is the forward sweep of the mirrored chain.
-        leaving = sweep(
-            self._edges[::-1].transpose(0, 2, 1).copy(),
-            self.triples[::-1].transpose(0, 3, 2, 1).copy(),
-            self._sizes[::-1].copy(),
-            temperature,
-        )
-        return arriving + self._edges + leaving[::-1].transpose(0, 2, 1)
+        leaving = self._sweep(temperature, mirrored=True)[::-1].transpose(0, 2, 1)
+        return self._sweep(temperature) + self._edges + leaving
+
+    def _sweep(self, temperature: float, mirrored: bool = False) -> Floats:
+        """The backward sweep is the forward sweep of the mirrored chain."""
+        edges, sizes = self._edges, self._sizes
+        if mirrored:
+            edges, sizes = edges[::-1].transpose(0, 2, 1).copy(), sizes[::-1].copy()
+        if not temperature:
+            return best_sweep(edges, self._triples_for(0.0, mirrored), sizes)
+        if self._widest_triple > WIDEST_FACTOR * temperature:
+            return _cold_sweep(edges, self._triples_for(0.0, mirrored), temperature)
+        return sum_sweep(edges, self._triples_for(temperature, mirrored), sizes, temperature)
+
+    @cached_property
+    def _widest_triple(self) -> float:
+        return float(max(self.triples.max(initial=0), -self.triples.min(initial=0)))
+
+    def _triples_for(self, temperature: float, mirrored: bool) -> Triples:
+        """The scores at T = 0, else exp(scores / T)."""
+        if (temperature, mirrored) not in self._prepared:
+            prepared = self.triples
+            if mirrored:
+                prepared = self._triples_for(temperature, False)[::-1].transpose(0, 3, 2, 1).copy()
+            elif temperature:
+                prepared = prepared * np.float32(1 / temperature)
+                np.exp(prepared, out=prepared)
+            self._prepared[temperature, mirrored] = prepared
+        return self._prepared[temperature, mirrored]
+
+
+def _cold_sweep(edges: Floats, triples: Triples, temperature: float) -> Floats:
+    """`sum_sweep` wholly in log space: slower, for a T at which the factors would overflow."""
+    arriving = np.zeros(edges.shape)
+    for i in range(1, len(edges)):
+        scores = (arriving[i - 1] + edges[i - 1])[:, :, None] + triples[i - 1]
+        best = np.nan_to_num(scores.max(0), neginf=0)  # of a candidate that is not there
+        totals = np.exp(np.maximum((scores - best) / temperature, -700)).sum(0)
+        arriving[i] = best + temperature * np.log(totals)
+    return arriving
 
 
 def _usable(temperature: float) -> float:

@@ -4,6 +4,7 @@ A look-up is a few dependent cache misses and little else, so each kernel works 
 look-ups in stages and asks for memory ahead of its use.
 """
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from scorers.counts import Ints
 Offsets = NDArray[np.uint32]
 
 BUCKET_BITS = 2  # about four keys a bucket
+WINDOW = 8  # keys that are compared at once; an index holds at least this many
 _AHEAD = 16  # look-ups between a prefetch and its use
 _SHORT_ROW = 32  # a row this short is scanned, not searched
 
@@ -47,12 +49,25 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), emit
 
 
-@njit(cache=True, inline="always")
+def _cached(kernel: Any) -> Any:
+    with suppress(RuntimeError):  # with nowhere to write, it is compiled at each start
+        kernel.enable_caching()
+    return kernel
+
+
+@njit(inline="always")
+def _at(index: Any) -> np.uint64:
+    """An unsigned index spares the test for a negative one."""
+    return np.uint64(index)
+
+
+@njit(inline="always")
 def _bucket(start: int, end: int, share: int) -> np.int64:
     return (np.int64(start) + (np.int64(end - start) * np.int64(share) >> 31)) >> BUCKET_BITS
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def fill_directory(index: Index, row_keys: Ints) -> bool:
     """False if a key belongs to no row."""
     keys, starts, shares, directory = index
@@ -65,27 +80,35 @@ def fill_directory(index: Index, row_keys: Ints) -> bool:
             while filled <= _bucket(starts[row], starts[row + 1], shares[token]):
                 directory[filled] = place
                 filled += 1
-    return starts[0] == 0 and starts[-1] == len(keys)
+    return starts[0] == 0
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def _search(index: Index, wanted: Ints, buckets: Ints, count: int) -> None:
     """Replaces each of the first `count` buckets by the place of its wanted key, or by -1."""
     keys, directory = index.keys, index.directory
     for query in range(count):
         if query + 2 * _AHEAD < count:
             _prefetch(directory, buckets[query + 2 * _AHEAD])
-            _prefetch(keys, directory[buckets[query + _AHEAD]])
-        place = np.int64(directory[buckets[query]])
-        left = np.int64(directory[buckets[query] + 1]) - place
-        while left > 1:
+            soon = np.int64(directory[_at(buckets[query + _AHEAD])])
+            _prefetch(keys, soon)
+            _prefetch(keys, soon + WINDOW - 1)
+        key, place = wanted[query], np.int64(directory[_at(buckets[query])])
+        left = np.int64(directory[_at(buckets[query] + 1)]) - place
+        while left > WINDOW:
             half = left >> 1
-            place += half * (keys[place + half] <= wanted[query])
+            place += half * (keys[_at(place + half)] <= key)
             left -= half
-        buckets[query] = place if left == 1 and keys[place] == wanted[query] else -1
+        # Comparing a whole window costs less than the branches that would end it sooner.
+        place, found = min(place, np.int64(len(keys) - WINDOW)), 0
+        for offset in range(WINDOW):
+            found += (keys[_at(place + offset)] == key) * (place + offset + 1)
+        buckets[query] = found - 1
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def find_pairs(index: Index, ids: Ints) -> tuple[Ints, Ints]:
     """ids [m, k] -> the flat cells of [m-1, k, k] whose pair is in the index, and their places."""
     m, k = ids.shape
@@ -93,26 +116,30 @@ def find_pairs(index: Index, ids: Ints) -> tuple[Ints, Ints]:
     cells = np.empty((m - 1) * k * k, np.int64)
     wanted, places = np.empty_like(cells), np.empty_like(cells)
     count = 0
+    for token in ids.ravel():
+        _prefetch(starts, max(token, 0))
+        _prefetch(shares, max(token, 0))
     for i in range(m - 1):
         for a in range(k):
             first = ids[i, a]
             if first < 0 or starts[first] == starts[first + 1]:
                 continue
+            start, end, base = starts[first], starts[first + 1], first * len(shares)
             for b in range(k):
-                second = ids[i + 1, b]
-                if second >= 0:
-                    cells[count], wanted[count] = (i * k + a) * k + b, first * len(shares) + second
-                    places[count] = _bucket(starts[first], starts[first + 1], shares[second])
-                    count += 1
+                second, query = ids[i + 1, b], _at(count)
+                cells[query], wanted[query] = (i * k + a) * k + b, base + second
+                places[query] = _bucket(start, end, shares[_at(max(second, 0))])
+                count += second >= 0
     _search(index, wanted, places, count)
     found = 0
     for query in range(count):
-        cells[found], places[found] = cells[query], places[query]
+        cells[_at(found)], places[_at(found)] = cells[query], places[query]
         found += places[query] >= 0
     return cells[:found], places[:found]
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def find_triples(index: Index, ids: Ints, pair_cells: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """Extends contexts (ascending cells of [m-2, k, k], and their rows) by the next ids.
 
@@ -137,22 +164,22 @@ def find_triples(index: Index, ids: Ints, pair_cells: Ints, rows: Ints) -> tuple
             for c in range(k):
                 if ids[i + 2, c] >= 0:
                     column_of[ids[i + 2, c]] = c + 1
-        a, b = divmod(pair_cells[context] - i * k * k, k)
+        a, b = divmod(np.uint32(pair_cells[context] - i * k * k), np.uint32(k))
         base = (ids[i, a] * len(shares) + ids[i + 1, b]) * len(shares)
         start, end = np.int64(starts[rows[context]]), np.int64(starts[rows[context] + 1])
         if end - start <= _SHORT_ROW:
             for place in range(start, end):
-                column = column_of[keys[place] - base]
-                cells[found], places[found] = context * k + column - 1, place
+                column = column_of[_at(keys[_at(place)] - base)]
+                cells[_at(found)], places[_at(found)] = context * k + column - 1, place
                 found += column > 0
             continue
         for c in range(k):
-            if ids[i + 2, c] >= 0:
-                asked[count], wanted[count] = context * k + c, base + ids[i + 2, c]
-                buckets[count] = _bucket(start, end, shares[ids[i + 2, c]])
-                count += 1
+            third, slot = ids[_at(i + 2), c], _at(count)
+            asked[slot], wanted[slot] = context * k + c, base + third
+            buckets[slot] = _bucket(start, end, shares[_at(max(third, 0))])
+            count += third >= 0
     _search(index, wanted, buckets, count)
     for query in range(count):
-        cells[found], places[found] = asked[query], buckets[query]
+        cells[_at(found)], places[_at(found)] = asked[query], buckets[query]
         found += buckets[query] >= 0
     return cells[:found], places[:found]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from scorers import TableError
 from scorers.counts import Column, Counts, Floats, Ints
-from scorers.kernels import BUCKET_BITS, Index, fill_directory, find_pairs, find_triples
+from scorers.kernels import BUCKET_BITS, WINDOW, Index, fill_directory, find_pairs, find_triples
 
 _TRIPLES_AT_ONCE = 1 << 20  # bounds the temporaries of a wide lattice
 _SMOOTHED_CLIP = 4.0
@@ -24,7 +24,9 @@ def _index(column: Column, row_keys: Ints, vocab_size: int) -> Index:
     ):
         out[:] = np.searchsorted(column.keys, part * vocab_size)
     directory = np.full((len(column.keys) >> BUCKET_BITS) + 2, len(column.keys), np.uint32)
-    index = Index(_read_only(column.keys), starts, shares.astype(np.uint32), directory)
+    lacking = WINDOW - len(column.keys)
+    keys = np.append(column.keys, np.full(lacking, -1)) if lacking > 0 else column.keys
+    index = Index(_read_only(keys), starts, shares.astype(np.uint32), directory)
     if not fill_directory(index, _read_only(row_keys)):
         raise TableError("a triple has no context total")
     return index
@@ -63,7 +65,7 @@ class Tables:
 
     @property
     def order(self) -> int:
-        return 3 if len(self.triples.keys) else 2
+        return 3 if len(self.counts.triples.keys) else 2
 
     def pair_counts(self, ids: Ints) -> Floats:
         """ids [m, k], negative for none -> [m-1, k, k]."""

@@ -59,14 +59,14 @@ def grams(order: int, count: int, power: float) -> tuple[torch.Tensor, torch.Ten
     return torch.from_numpy(keys), torch.from_numpy(rng.zipf(2, count).clip(max=10**6) + 1).float()
 
 
-def write_tables(folder: Path, pairs: int, triples: int) -> None:
-    """In the original Space's layout. Triples are steeper, as only repeated ones are stored."""
+def write_tables(folder: Path, pairs: int, triples: int, triple_power: float) -> None:
+    """In the original Space's layout."""
     common = {"vocab_size": SIZE, "metadata": {"tokenizer_sha256": ""}}
     keys, counts = grams(2, pairs, power=1.0)
     unigrams = torch.bincount(keys % SIZE, counts, SIZE).float()
     stored = {"pair_keys": keys, "pair_counts": counts, "unigram_counts": unigrams}
     torch.save({"version": 1, "alpha": 10.0, "beta": 0.1, **common, **stored}, folder / "bigram.pt")
-    keys, counts = grams(3, triples, power=1.3)
+    keys, counts = grams(3, triples, triple_power)
     contexts, sizes = torch.unique_consecutive(keys // SIZE, return_counts=True)
     stored = {"triple_keys": keys, "triple_counts": counts, "prefix_keys": contexts}
     stored["prefix_counts"] = sizes.float() * 8
@@ -121,18 +121,19 @@ def main() -> None:
     parser.add_argument("--real-size", action="store_true", help="also 40M pairs and 62M triples")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the tables between runs")
     args = parser.parse_args()
-    sizes = {"5M+5M": (5_000_000, 5_000_000)}
+    # "Dense" triples crowd on the commonest ids, so that far more of them are found.
+    sizes = {"5M+5M": (5_000_000, 5_000_000, 1.0), "dense": (5_000_000, 5_000_000, 1.3)}
     if args.real_size:
-        sizes["40M+62M"] = 40_456_406, 62_357_916
+        sizes["40M+62M"] = 40_456_406, 62_357_916, 1.0
     torch.set_num_threads(1)
     compile_kernels()
     sets = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (pairs, triples) in sizes.items():
+        for name, size in sizes.items():
             folder = (args.keep or Path(scratch)) / name
             if not folder.exists():
                 folder.mkdir(parents=True)
-                in_new_process(write_tables, folder, pairs, triples)
+                in_new_process(write_tables, folder, *size)
             seconds, memory = in_new_process(readiness, folder)
             sets[name] = tables = read_tables(folder / "bigram.pt", folder / "trigram.pt")
             found = [

@@ -27,11 +27,12 @@ _OPENING = """# Settings
 The Python API, the web API and settings files use these names as written; the command line uses
 them with hyphens. A setting that you leave out comes from your `preset`, else from the model's
 default preset: `fluent` for ModernBERT, `pangu` for a context-causal model, `autoregressive` for an
-ordinary one, and otherwise `guided`. Each preset starts from the base values below. A setting that has no effect in the
-chosen mode is ignored.
+ordinary one, and otherwise `guided`. Each preset starts from the base values below. A setting that
+has no effect in the chosen mode is ignored.
 
 Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
-number of windows, and without tables `choice` is `independent`.
+number of windows, and without tables `choice` is `independent`. A preset's `fade_steps` keeps its
+share of the steps, down to 6.
 
 `--settings FILE` reads JSON or TOML with these names and an optional `"version": 1`, or a result
 saved with `--json`.

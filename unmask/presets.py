@@ -38,6 +38,7 @@ PRESETS = {
             "trigram_weight": 1.5,
             "repetition": "risk",
             "repetition_strength": 0.3,
+            "fade_steps": 24,
             "order": "path_probability",
             "pace": "round",
             "ending_delay": 10,

@@ -82,11 +82,13 @@ class SentencePieceCodec:
         config = files.json("tokenizer_config.json")
         self.model = SentencePieceProcessor(model_proto=files.path("tokenizer.model").read_bytes())
         added = {token["content"]: int(i) for i, token in config["added_tokens_decoder"].items()}
+        if not all(isinstance(token, str) and token.encode() for token in added):
+            raise ValueError("an added token in tokenizer_config.json is not text")
         self._added = {i: token for token, i in added.items()}
         self.vocab = {self.model.id_to_piece(i): i for i in range(len(self.model))} | added
         self.controls = set(added)
         self.named = {
-            key: token["content"] if isinstance(token, dict) else token
+            key: str(token["content"] if isinstance(token, dict) else token)
             for key, token in config.items()
             if key.endswith("_token") and isinstance(token, str | dict)
         }

@@ -78,12 +78,13 @@ class Tokenizer:
                 chat_template=self.codec.template,
                 add_generation_prompt=True,
                 **{**self.codec.named, **arguments},
-            )
+            )[0][0]
+            rendered.encode()  # refuses half a surrogate pair
         except Exception as error:  # a template can raise anything
             cause = first_line(error)
             raise UnmaskError(f"The model's chat template refuses the prompt: {cause}.") from error
         ids = [*self.codec.chat_prefix]
-        for index, part in enumerate(self._controls.split(rendered[0][0])):
+        for index, part in enumerate(self._controls.split(rendered)):
             ids += [self.codec.vocab[part]] if index % 2 else self.encode(part.replace(marker, ""))
         return ids
 

@@ -21,6 +21,9 @@ from unmask.settings import parse_assignments
 
 ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = "run.js", "canvas.js", "charts.js", "viewer.js"
+# Read at the click: a round trip to the server could lose the race with it.
+_WITH_OPEN_TAB = """(_, ...values) =>
+    [document.querySelector("#um-tabs [role=tab][aria-selected=true]").dataset.tabId, ...values]"""
 _RUNNING: dict[str, Any] = {
     **SHARED_QUEUE,
     "api_visibility": "private",
@@ -54,10 +57,10 @@ class Page:
     def _inputs(self) -> None:
         chats, examples = self.engine.checkpoint.chats, content.examples(self.engine)
         self.comparisons = content.comparisons(self.engine)
-        with gr.Tabs() as self.tabs:
-            with gr.Tab("Generate", id="generate") as generate:
+        with gr.Tabs(elem_id="um-tabs") as self.tabs:
+            with gr.Tab("Generate", id="generate"):
                 pass
-            with gr.Tab("Compare", id="compare") as compare:
+            with gr.Tab("Compare", id="compare"):
                 with gr.Row(elem_classes="um-chips"):
                     self.compare_buttons = [
                         gr.Button(one.title, size="md") for one in self.comparisons
@@ -65,18 +68,17 @@ class Page:
                 about = "name=value, on top of the settings panel or of a preset"
                 with gr.Row():
                     self.left = gr.Textbox(
-                        self.comparisons[0].left, label="Left settings", info=about
+                        self.comparisons[0].left, label="Left settings", info=about, min_width=260
                     )
                     self.right = gr.Textbox(
-                        self.comparisons[0].right, label="Right settings", info=about
+                        self.comparisons[0].right, label="Right settings", info=about, min_width=260
                     )
-            with gr.Tab("Infill", id="infill") as infill:
+            with gr.Tab("Infill", id="infill"):
                 holes = content.infill_examples(self.engine)
                 about = "[MASK] is one token and [MASK*6] is six. The rest never changes."
                 self.infill = gr.Textbox(holes[0], label="Text with holes", info=about, lines=2)
                 self.infill_examples = _chips(holes)
-        self.views = {"generate": generate, "compare": compare, "infill": infill}
-        with gr.Column(elem_id="um-prompt") as self.prompt_area:
+        with gr.Column(elem_id="um-prompt"):
             about = "A new message goes on with the chat; the same one redoes its answer."
             self.prompt = gr.Textbox(
                 examples[0], label="Prompt", info=about if chats else None, max_lines=8
@@ -121,12 +123,12 @@ class Page:
 
     def _connect(self, blocks: gr.Blocks) -> None:
         controls = [*self.panel.controls.values()]
-        boxes = [self.view, self.prompt, self.system, self.infill, self.left, self.right]
-        inputs = [self.history, self.preset, self.seed, *boxes, *controls]
+        boxes = [self.prompt, self.system, self.infill, self.left, self.right]
+        inputs = [self.view, self.history, self.preset, self.seed, *boxes, *controls]
         outputs = [self.feed, self.history]
         # One listener starts every run, so that one cancellation reaches them all.
         start = gr.HTML("", js_on_load=_asset("starter.js"), elem_id="um-starter")
-        running = start.submit(self._run, inputs, outputs, **_RUNNING)
+        running = start.submit(self._run, inputs, outputs, js=_WITH_OPEN_TAB, **_RUNNING)
         start.stop(None, cancels=[running], **QUIET)
 
         def on(event: Any, script: str, inputs: Any = None, outputs: Any = None) -> None:
@@ -158,18 +160,10 @@ class Page:
             on(fresh.then, "() => { window.unmask.run(); }")
         for button in self.infill_examples:
             on(button.click, run_after(button.value), None, self.infill)
-        for name, tab in self.views.items():
-            shown = gr.update(visible=name != "infill")
-            tab.select(
-                partial(lambda *values: values, name, shown),
-                None,
-                [self.view, self.prompt_area],
-                **QUIET,
-            )
 
         self.preset.input(self._apply_preset, self.preset, [self.preset, *controls], **QUIET)
         self.upload.upload(actions.open_trace, self.upload, self.feed, **QUIET)
-        linked = [self.tabs, self.view, self.prompt_area, self.prompt, self.system, self.infill]
+        linked = [self.tabs, self.prompt, self.system, self.infill]
         blocks.load(self._follow_link, None, [*linked, self.seed, *outputs, *controls], **QUIET)
 
     def _apply_preset(self, name: str | None) -> list[Any]:
@@ -181,11 +175,7 @@ class Page:
         if not query.keys() & {"prompt", "settings", "infill"}:
             return gr.skip()
         view = "infill" if "infill" in query else "generate"
-        updates: dict[Any, Any] = {
-            self.tabs: gr.Tabs(selected=view),
-            self.view: view,
-            self.prompt_area: gr.update(visible=view != "infill"),
-        }
+        updates: dict[Any, Any] = {self.tabs: gr.Tabs(selected=view)}
         boxes = {"prompt": self.prompt, "system": self.system, "infill": self.infill}
         updates |= {box: query[key] for key, box in boxes.items() if key in query}
         try:
@@ -199,10 +189,10 @@ class Page:
 
     def _run(
         self,
+        view: str,
         history: Messages,
         preset: str,
         seed: str,
-        view: str,
         prompt: str,
         system: str,
         infill: str,

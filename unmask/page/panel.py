@@ -12,7 +12,7 @@ from unmask.resolution import resolve
 from unmask.settings import Description, descriptions, with_effect
 
 # Blank, unless a preset or a link states them, so that they go on following other settings.
-_FOLLOWERS = "steps", "block_length", "top_k"
+_FOLLOWERS = "steps", "block_length", "top_k", "fade_steps"
 _LABELS = {
     "cfg_scale": "CFG scale",
     "apd_aggressiveness": "APD aggressiveness",
@@ -73,6 +73,7 @@ class Panel:
             **request,
         }
         values |= {name: None for name in _FOLLOWERS if name not in stated}
+        values["fade_steps"] = request.get("fade_steps")  # even a preset's follows the steps
         if "block_length" in stated and self._engine.abilities.kind != "autoregressive":
             values["block_length"] = stated["block_length"]  # not cut to the length of the moment
         for described in self._described:

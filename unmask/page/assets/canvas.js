@@ -91,7 +91,8 @@ function explain(state, position) {
     cell.reopened && "after being reopened",
   ];
   const why = prediction.overruled ? " Guidance overruled the model's favourite." : "";
-  const signed = (value) => (value ? (value > 0 ? "+" : "−") + Math.abs(value).toFixed(2) : "0");
+  const signed = (value) =>
+    (Math.abs(value) >= 0.005 ? (value > 0 ? "+" : "−") + Math.abs(value).toFixed(2) : "0");
   const rows = prediction.candidates.map(([id, text, probability, ngram, penalty]) => {
     const won = id === prediction.token_id;
     const bar = make("span", "um-bar");
@@ -100,7 +101,7 @@ function explain(state, position) {
     return make(
       "tr",
       won ? "um-won" : "",
-      make("td", "", make("code", "", visible(text)), won ? " ✓ chosen" : ""),
+      make("td", "", make("code", "", visible(text)), won ? " ✓" : ""),
       make("td", "", bar, percent),
       make("td", "", signed(ngram)),
       make("td", "", signed(-penalty)),

@@ -18,7 +18,7 @@ function drawOrder(picture, run, count) {
     const share = index / Math.max(1, run.span - 1);
     pen.fillStyle = shade(share, index < count ? 1 : 0.2);
     for (const position of step.committed) {
-      pen.fillRect(position * dx, index * dy, Math.max(dx - gap, 1.5), Math.max(dy - gap, 1.5));
+      pen.fillRect(position * dx, index * dy, Math.max(dx - gap, 1.5), Math.max(dy > 5 ? dy - 1 : dy, 1.5));
     }
     pen.strokeStyle = ink;
     for (const position of step.reopened) {
