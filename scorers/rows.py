@@ -97,7 +97,9 @@ class RowFile:
         csv.field_size_limit(2**31 - 1)
         head = list(islice(text, _TITLE_ROWS))
         skipped, delimiter, names = self._header(head)
-        reader = csv.reader(chain(head[skipped:], text), delimiter=delimiter, strict=True)
+        spaced = f"{delimiter} " in head[skipped - 1]  # then a cell's first space is not its text
+        lines = chain(head[skipped:], text)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
         while True:
             number = skipped + reader.line_num + 1
             try:

@@ -102,18 +102,21 @@ def readiness(folder: Path) -> tuple[float, int]:
     return timed(read_tables, folder / "bigram.pt", folder / "trigram.pt"), peak_bytes() - before
 
 
-def compare(sets: dict[str, Tables]) -> None:
+def compare(tables: Tables) -> None:
     logits, warm = torch.randn(OPEN, SIZE), torch.zeros(OPEN, SIZE)  # no page faults to flatter us
-    yardsticks: list[float] = []
-    steps: dict[tuple[str, str], list[float]] = {(mode, s): [] for mode in MODES for s in sets}
-    for _ in range(REPEATS):
-        for (mode, name), seconds in steps.items():
-            yardsticks.append(timed(lambda: torch.log_softmax(logits, -1, out=warm).topk(K)))
-            seconds.append(step_seconds(sets[name], MODES[mode]))
-    print(f"Yardstick: {1000 * median(yardsticks):.1f} ms")
-    for (mode, name), seconds in steps.items():
-        share = median(seconds) / median(yardsticks)
-        print(f"{mode:28} {name:10} {1000 * median(seconds):6.2f} ms {share:6.3f} yardsticks")
+    for name, mode in MODES.items():
+        # The yardstick comes before each step, and pushes it out of the caches as a forward does.
+        pairs = [
+            (
+                timed(lambda: torch.log_softmax(logits, -1, out=warm).topk(K)),
+                step_seconds(tables, mode),
+            )
+            for _ in range(REPEATS)
+        ]
+        yardstick, step = (1000 * median(column) for column in zip(*pairs, strict=True))
+        print(
+            f"  {name:28} {step:5.2f} ms, {step / yardstick:.3f} yardsticks of {yardstick:.1f} ms"
+        )
 
 
 def main() -> None:
@@ -127,7 +130,6 @@ def main() -> None:
         sizes["40M+62M"] = 40_456_406, 62_357_916, 1.0
     torch.set_num_threads(1)
     compile_kernels()
-    sets = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, size in sizes.items():
             folder = (args.keep or Path(scratch)) / name
@@ -135,7 +137,7 @@ def main() -> None:
                 folder.mkdir(parents=True)
                 in_new_process(write_tables, folder, *size)
             seconds, memory = in_new_process(readiness, folder)
-            sets[name] = tables = read_tables(folder / "bigram.pt", folder / "trigram.pt")
+            tables = read_tables(folder / "bigram.pt", folder / "trigram.pt")
             found = [
                 np.mean([(score(candidates()) != 0).mean() for _ in range(20)])
                 for score in (tables.pair_counts, lambda ids, t=tables: Scorer(t, 3)(ids)[1])
@@ -144,7 +146,7 @@ def main() -> None:
                 f"{name}: ready in {seconds:.1f} s with {memory / 1e9:.2f} GB; "
                 f"{found[0]:.0%} of pairs and {found[1]:.1%} of triples are found"
             )
-        compare(sets)
+            compare(tables)
 
 
 if __name__ == "__main__":

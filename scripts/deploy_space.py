@@ -5,7 +5,9 @@ python scripts/deploy_space.py OWNER/NAME [--dry-run]
 
 import argparse
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -14,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ZEROGPU = hub.SpaceHardware.ZERO_A10G  # the flavour kept its name when the cards changed
 _ALONE = "app.py", "requirements.txt", "README.md", "LICENSE", "docs/page.png"
 _PACKAGES = "decoding", "scorers", "unmask"
-_SUFFIXES = ".py", ".js", ".css", ".html", ".toml", ".gz"
+_SUFFIXES = ".py", ".js", ".css", ".html", ".toml", ".gz", ".txt", ".jsonl"
 
 
 def space_files() -> list[str]:
@@ -32,14 +34,17 @@ def deploy(space: str, private: bool = False) -> None:
         private=private,
         exist_ok=True,
     )
-    hub.upload_folder(
-        repo_id=space,
-        repo_type="space",
-        folder_path=ROOT,
-        allow_patterns=space_files(),
-        delete_patterns=[f"{package}/*" for package in _PACKAGES],  # modules that are gone
-        commit_message="Deploy unmask",
-    )
+    with tempfile.TemporaryDirectory() as staged:
+        for name in space_files():
+            Path(staged, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, Path(staged, name))
+        hub.upload_folder(
+            repo_id=space,
+            repo_type="space",
+            folder_path=staged,
+            delete_patterns=[f"{package}/*" for package in _PACKAGES],  # modules that are gone
+            commit_message="Deploy unmask",
+        )
     hub.request_space_hardware(space, ZEROGPU)  # creation leaves an existing Space as it is
     print(f"Uploaded to {url}. Its first start downloads about 17 GB.")
 

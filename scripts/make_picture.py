@@ -28,5 +28,10 @@ if __name__ == "__main__":
         assert top
         assert bottom
         height = bottom["y"] + bottom["height"] - top["y"] + 20
-        clip = {"x": top["x"] - 10, "y": top["y"] - 10, "width": top["width"] + 20, "height": height}
+        clip = {
+            "x": top["x"] - 10,
+            "y": top["y"] - 10,
+            "width": top["width"] + 20,
+            "height": height,
+        }
         page.screenshot(path=PICTURE, clip=clip)  # type: ignore[arg-type]

@@ -143,6 +143,7 @@ SAVED = {
 }
 VARIANTS = {f"{how}.{kind}": save(CLEAN[kind]) for how, save in SAVED.items() for kind in CLEAN} | {
     "semicolons.csv": _csv(";"),
+    "spaced.csv": re.sub(r"(?m)^(\w+),", r"\1, ", _csv()),
     "tabs.tsv": _csv("\t"),
     "title.CSV": "My corpus,\n,\n" + _csv(header=("ID", " Text ")),
     "content.jsonl": jsonl({"Content": text} for text in TEXTS),

@@ -25,7 +25,7 @@ class Ingredient(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     location: str = Field(min_length=1)
-    column: str | None = None
+    column: str | None = Field(default=None, min_length=1)
     max_tokens: int | None = Field(default=None, ge=1)
     min_characters: int = Field(default=0, ge=0)
     keep_duplicates: bool = False
