@@ -1,4 +1,5 @@
-"""Penalties on a pair of tokens that earlier edges of the block are likely to hold already.
+"""Penalties on a pair of tokens that earlier edges of the block are likely to hold already,
+or on one token twice.
 
 Each takes the n positions' ids and log-probabilities [n, k], and a way to get the pair marginals
 [n-1, k, k], and gives R [n-1, k, k].
@@ -37,10 +38,18 @@ def _risk(ids: Ints, log_probs: Floats, marginals: Callable[[], Floats]) -> Floa
     return np.log(9 / survival - 8)  # (s + 9(1 − s)) / s
 
 
+def _doubled(ids: Ints, log_probs: Floats, marginals: Callable[[], Floats]) -> Floats:
+    """Beside a fixed token the model can be trusted, so "100" can still be written."""
+    is_open = np.isfinite(log_probs).sum(-1) > 1
+    same = ids[:-1, :, None] == ids[1:, None, :]
+    return (same & (is_open[:-1] & is_open[1:])[:, None, None]).astype(np.float64)
+
+
 REPETITIONS: dict[str, Repetition] = {
     "expected": _expected,
     "candidates": _candidates,
     "risk": _risk,
+    "doubled": _doubled,
 }
 
 

@@ -31,8 +31,7 @@ MODES: dict[str, dict[str, Any]] = {
     "Trigram best path": {"ngram_order": 3},
     "Trigram sampling with risk": {"ngram_order": 3, **_RISK},
     "Trigram best path, coupled": {"ngram_order": 3, "pair_score": "coupled"},
-    "fluent, while it penalises": {**PRESETS["fluent"].values},
-    "fluent, after the fade": {**PRESETS["fluent"].values, "repetition": "off"},
+    "The fluent preset": {**PRESETS["fluent"].values},
 }
 rng = np.random.default_rng(0)
 BY_RANK = rng.permutation(SIZE)

@@ -24,6 +24,7 @@ continuations "$@" --forwards 4 \
   --compare 'pmi+expected: preset=guided repetition=expected' \
   --compare 'pmi+candidates: preset=guided repetition=candidates' \
   --compare 'pmi+risk: preset=guided repetition=risk' \
+  --compare 'pmi+doubled: preset=guided repetition=doubled repetition_strength=7 repetition_fade=false' \
   --compare 'pmi+remask: preset=guided remask=2'
 
 study infills --out build/infills "$@" --forwards 1 --against pmi \

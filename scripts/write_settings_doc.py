@@ -31,8 +31,7 @@ ordinary one, and otherwise `guided`. Each preset starts from the base values be
 has no effect in the chosen mode is ignored.
 
 Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
-number of windows, and without tables `choice` is `independent`. A preset's `fade_steps` keeps its
-share of the steps, down to 6.
+number of windows, and without tables `choice` is `independent`.
 
 `--settings FILE` reads JSON or TOML with these names and an optional `"version": 1`, or a result
 saved with `--json`.

@@ -83,6 +83,7 @@ class Problem:
             p = np.exp(self.log_probs)
             return {
                 "off": 0,
+                "doubled": a == b != ENDING and (self.ids[i : i + 2] >= 0).sum(-1).min() > 1,
                 "candidates": len(earlier),
                 "expected": sum(p[j, x] * p[j + 1, y] for j, x, y in earlier),
                 "risk": math.log((s + 9 * (1 - s)) / s),

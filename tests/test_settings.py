@@ -28,8 +28,6 @@ def resolved(abilities=BOTH, **request):
         ({"preset": "fast"}, {"commit": "threshold", "threshold": 0.9, "cache": "dual"}),
         ({"preset": "revise"}, {"steps": 32, "pace": "ceil", "remask": 1, "ending_delay": 0}),
         ({"preset": "llada", "length": 5}, {"block_length": 5, "steps": 5}),
-        ({"preset": "fluent"}, {"fade_steps": 24, "order": "path_probability"}),
-        ({"preset": "fluent", "steps": 4}, {"fade_steps": 6}),
         ({"preset": "fluent", "choice": "independent"}, {"order": "confidence"}),
         ({"block_length": 2}, {"steps": 64}),
         ({"tables": "original"}, {"ngram_order": 2}),

@@ -28,7 +28,7 @@ PRESETS = {
     ),
     "fluent": Preset(
         "Fluent",
-        "Guidance that also objects to unseen and repeated pairs. Tuned on ModernBERT.",
+        "Guidance that also objects to unseen pairs and doubled tokens. Tuned on ModernBERT.",
         {
             "steps": 32,
             "choice": "viterbi",
@@ -36,9 +36,9 @@ PRESETS = {
             "ngram_order": 3,
             "pair_score": "smoothed",
             "trigram_weight": 1.5,
-            "repetition": "risk",
-            "repetition_strength": 0.3,
-            "fade_steps": 24,
+            "repetition": "doubled",
+            "repetition_strength": 7,
+            "repetition_fade": False,
             "order": "path_probability",
             "pace": "round",
             "ending_delay": 10,

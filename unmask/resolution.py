@@ -128,9 +128,6 @@ def _fit_canvas(
         stated["block_length"] = given.get("block_length", 1)
     values["block_length"] = min(stated.get("block_length", length), length)
     values["steps"] = stated.get("steps", length)
-    if "fade_steps" in preset and "fade_steps" not in given:  # it keeps its share of the steps
-        share = preset["fade_steps"] * values["steps"] // preset["steps"]
-        values["fade_steps"] = max(share, Settings().fade_steps)
 
 
 def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:

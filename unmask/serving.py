@@ -47,6 +47,7 @@ def launch(
             footer_links=["api", "settings"],
             ssr_mode=False,
             run_history=False,
+            state_session_capacity=128,  # Gradio keeps a copy of the page for each
             quiet=True,
             prevent_thread_lock=True,
             **options,

@@ -19,7 +19,7 @@ MOST_STEPS = 2**31
 Needs = Mapping[str, tuple[object, ...]]  # setting -> the values that it must have
 _LATTICE: Needs = {"choice": ("viterbi", "sample")}
 _TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
-_PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk")}
+_PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", "doubled")}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
 LATTICE_ORDERS = "path_margin", "path_probability"
@@ -129,8 +129,8 @@ class Settings(BaseModel):
         2.0, "Guidance", "The largest size of a triple's score.", _TRIGRAMS
     )
 
-    repetition: Literal["off", "expected", "candidates", "risk"] = _setting(
-        "off", "Repetition", "Penalise a pair that the block also offers earlier.", _LATTICE
+    repetition: Literal["off", "expected", "candidates", "risk", "doubled"] = _setting(
+        "off", "Repetition", "Penalise a pair that the block also offers earlier, or a doubled token.", _LATTICE
     )
     repetition_strength: float = _setting(
         1.0, "Repetition", "The penalty's weight.", _PENALTY, ge=0, le=10

@@ -20,7 +20,7 @@ TITLES = {
     "token_accuracy": "Token accuracy",
     "length": "Length",
     "forwards": "Forwards",
-    "seconds": "Seconds",
+    "seconds": "Seconds a batch",
 }
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 

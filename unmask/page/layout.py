@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 
 from unmask.errors import UnmaskError
-from unmask.messages import Messages, with_system
+from unmask.messages import Messages, as_messages, with_system
 from unmask.page import actions, content
 from unmask.page.actions import Job
 from unmask.page.panel import QUIET, Panel
@@ -41,7 +41,8 @@ class Page:
 
     def __init__(self, worker: Worker, blocks: gr.Blocks) -> None:
         self.worker, self.engine = worker, worker.engine
-        self.history, self.view = gr.State([]), gr.Textbox("generate", visible=False)
+        # The chat stays in the browser, since the server keeps few sessions.
+        self.history, self.view = gr.JSON([], visible=False), gr.Textbox("generate", visible=False)
         gr.HTML(content.header(self.engine), js_on_load=None)
         with gr.Row(elem_id="um-columns"):
             with gr.Column(scale=7, min_width=340):
@@ -201,9 +202,9 @@ class Page:
         *shown: Any,
     ) -> Iterator[tuple[str, Any]]:
         chatting = view == "generate" and self.engine.checkpoint.chats
-        turns = actions.next_turn(history if chatting else [], prompt)
-        messages = with_system(system, turns)
         try:
+            turns = actions.next_turn(as_messages(history) if chatting and history else [], prompt)
+            messages = with_system(system, turns)
             common = {"preset": preset} | parse_assignments(
                 f"seed={seed}" if seed and seed.strip() else ""
             )

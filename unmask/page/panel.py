@@ -1,5 +1,6 @@
 """A control for each setting, made from the one definition."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -12,13 +13,18 @@ from unmask.resolution import resolve
 from unmask.settings import Description, descriptions, with_effect
 
 # Blank, unless a preset or a link states them, so that they go on following other settings.
-_FOLLOWERS = "steps", "block_length", "top_k", "fade_steps"
+_FOLLOWERS = "steps", "block_length", "top_k"
 _LABELS = {
     "cfg_scale": "CFG scale",
     "apd_aggressiveness": "APD aggressiveness",
     "top_k": "Top-k",
     "top_p": "Top-p",
 }
+# In the browser, where no late reply from the server can undo a newer one.
+_REGREY = """(...chosen) => NEEDS.map((needs) => ({
+    __type__: "update",
+    interactive: needs.every(([which, allowed]) => allowed.includes(chosen[which])),
+}))"""
 QUIET: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "queue": False}
 
 
@@ -34,17 +40,14 @@ class Panel:
                     self.controls[described.name] = self._control(described, values)
         switches = sorted({name for described in self._described for name in described.needs})
         dependants = [described for described in self._described if described.needs]
-
-        def regrey(*chosen: Any) -> list[Any]:
-            values = dict(zip(switches, chosen, strict=True))
-            return [gr.update(interactive=d.has_effect(values)) for d in dependants]
-
+        needs = [[[switches.index(name), ok] for name, ok in d.needs.items()] for d in dependants]
         gr.on(
             [self.controls[name].change for name in switches],
-            regrey,
+            None,
             [self.controls[name] for name in switches],
             [self.controls[described.name] for described in dependants],
-            trigger_mode="always_last",
+            js=_REGREY.replace("NEEDS", json.dumps(needs)),
+            trigger_mode="multiple",
             **QUIET,
         )
 
@@ -73,7 +76,6 @@ class Panel:
             **request,
         }
         values |= {name: None for name in _FOLLOWERS if name not in stated}
-        values["fade_steps"] = request.get("fade_steps")  # even a preset's follows the steps
         if "block_length" in stated and self._engine.abilities.kind != "autoregressive":
             values["block_length"] = stated["block_length"]  # not cut to the length of the moment
         for described in self._described:
