@@ -48,7 +48,7 @@ def decode(reader: Reader, rows: Sequence[Row]) -> Iterator[dict[int, Step]]:
     """
     schedules = [row.schedule.ticks(row.canvas, row.has_work) for row in rows]
     while ticks := {i: tick for i, rest in enumerate(schedules) if (tick := next(rest, None))}:
-        with torch.no_grad():  # never held across the yield, where the caller's code runs
+        with torch.inference_mode():  # never held across the yield, where the caller's code runs
             reopened = {i: rows[i].reopen(rows[i].canvas, tick) for i, tick in ticks.items()}
             logits = reader.read([rows[i].canvas for i in ticks], [*ticks.values()])
             steps = {

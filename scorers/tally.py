@@ -17,17 +17,21 @@ KINDS = "unigram", "pair", "context", "triple"
 _DUCKDB_MEMORY = "1500MB"
 
 
+def _run_starts(keys: Ints) -> Ints:
+    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+
+
 def _counted(keys: Ints) -> Column:
     keys.sort()
-    return _summed(Column(keys, np.ones(len(keys), np.uint32)))
+    firsts = _run_starts(keys)
+    return Column(keys[firsts], np.diff(firsts, append=len(keys)))
 
 
 def _summed(column: Column) -> Column:
     """Of sorted keys that may repeat."""
-    if not len(column.keys):
-        return EMPTY
-    firsts = np.flatnonzero(np.append(True, column.keys[1:] != column.keys[:-1]))
-    return Column(column.keys[firsts], np.add.reduceat(column.counts, firsts, dtype=np.int64))
+    firsts = _run_starts(column.keys)
+    before = np.append(0, column.counts.cumsum())
+    return Column(column.keys[firsts], np.diff(before[firsts], append=before[-1]))
 
 
 def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> dict[str, Column]:
@@ -59,10 +63,11 @@ class Tally:
                 schema,
                 compression="none",
                 use_dictionary=False,
+                write_statistics=False,
                 column_encoding="DELTA_BINARY_PACKED",
             ) as writer:
                 for chunk in Column(keys, counts).chunks():
-                    arrays = [chunk.keys, chunk.counts.astype(np.int64)]
+                    arrays = [chunk.keys, chunk.counts.astype(np.int64, copy=False)]
                     writer.write_table(pyarrow.table(arrays, schema=schema))
         self.parts += 1
 

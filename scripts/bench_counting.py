@@ -7,12 +7,13 @@ import argparse
 import gzip
 import json
 import tempfile
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from measuring import in_new_process, peak_bytes, timed
 
+from decoding.types import Stopwatch
 from scorers import building, table_format
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.files import MODERNBERT
@@ -34,19 +35,19 @@ def write_corpus(path: Path, tokens: float) -> None:
             file.write(json.dumps({"text": " ".join(words[starts + np.arange(2)].ravel())}) + "\n")
 
 
-def tokenize_alone(path: Path) -> float:
-    """The tokenizer's fastest call, on texts that are already in memory."""
-    codec, seconds = Checkpoint(MODERNBERT).tokenizer.codec, 0.0
-    with path.open() as file:
-        while texts := [json.loads(line)["text"] for line in islice(file, 500)]:
-            seconds += timed(codec.encode, texts)
-    return seconds
+def build(path: Path, out: Path) -> tuple[float, float, int]:
+    """Seconds in all, seconds inside the tokenizer's fastest call, and the peak memory."""
+    checkpoint, tokenizing = Checkpoint(MODERNBERT), Stopwatch()
+    encode = checkpoint.tokenizer.codec.encode
 
+    def watched(texts: Sequence[str]) -> list[list[int]]:
+        with tokenizing:
+            return encode(texts)
 
-def build(path: Path, out: Path) -> tuple[float, int]:
-    encoding = recipes.encoding_of(Checkpoint(MODERNBERT))
+    checkpoint.tokenizer.codec.encode = watched  # type: ignore[method-assign]
     source = recipes.locate(recipes.Ingredient(location=str(path)))
-    return timed(building.build, [source], encoding, out), peak_bytes()
+    seconds = timed(building.build, [source], recipes.encoding_of(checkpoint), out)
+    return seconds, tokenizing.seconds, peak_bytes()
 
 
 def main() -> None:
@@ -56,8 +57,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             corpus, out = Path(folder, "corpus.jsonl"), Path(folder, "tables")
             write_corpus(corpus, tokens)
-            alone = in_new_process(tokenize_alone, corpus)
-            seconds, peak = in_new_process(build, corpus, out)
+            seconds, alone, peak = in_new_process(build, corpus, out)
             counts = table_format.read(out)
             print(
                 f"{counts.tokens:,} tokens, {len(counts.pairs.keys):,} pairs, "

@@ -16,38 +16,41 @@ from browser import chromium
 from measuring import timed
 
 import unmask
-from decoding.denoiser import Denoiser, Pass
+from decoding.denoiser import Pass
+from decoding.types import Stopwatch
 from unmask import serving
 
 PROMPT = "Honey bees live in large colonies. Each spring, the workers"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-class Stopwatch:
-    def __init__(self, denoiser: Denoiser) -> None:
-        self.denoiser, self.seconds = denoiser, 0.0
-
-    def __call__(self, passes: Sequence[Pass]) -> torch.Tensor:
-        started = time.perf_counter()
-        logits = self.denoiser(passes)
-        self.seconds += time.perf_counter() - started
-        return logits
+# Without polling, which would add its own delay and work.
+_CLICK_AND_WAIT = """() => new Promise((resolve) => {
+    const root = document.querySelector(".um");
+    const check = () => root.dataset.state === "done" && requestAnimationFrame(resolve);
+    new MutationObserver(check).observe(root, { attributeFilter: ["data-state"] });
+    document.querySelector("#um-go").click();
+})"""
 
 
 def outside_the_model(pipe: unmask.Pipeline) -> None:
-    model = pipe._engine.model
+    model, watch = pipe._engine.model, Stopwatch()
+
+    def watched(passes: Sequence[Pass]) -> torch.Tensor:
+        with watch:
+            return model.denoiser(passes)
+
+    pipe._engine.model = replace(model, denoiser=watched)
     for length in (32, 128):
-        watch = Stopwatch(model.denoiser)
-        pipe._engine.model = replace(model, denoiser=watch)
+        watch.seconds = 0.0
         total = timed(list, pipe.stream(PROMPT, length=length, steps=32, ngram_order=3))
         share = 1 - watch.seconds / total
         print(f"Outside the model, {length} tokens in 32 steps: {share:.1%} of {total:.1f} s")
     pipe._engine.model = model
 
 
-def the_page(pipe: unmask.Pipeline, length: int, repeats: int) -> None:
-    """From the click to the finished view, with the browser on the same cores."""
-    settings = {"length": length, "steps": length, "seed": 0}
+def the_page(pipe: unmask.Pipeline, threads: int) -> None:
+    """From the click to the finished view. The browser gets the cores that the model leaves."""
+    settings, before = {"length": 32, "steps": 32, "seed": 0}, torch.get_num_threads()
+    torch.set_num_threads(threads)
     app = serving.launch(pipe._engine)
     with chromium() as browser:
         page = browser.new_page()
@@ -56,14 +59,13 @@ def the_page(pipe: unmask.Pipeline, length: int, repeats: int) -> None:
         page.wait_for_function("document.querySelector('#um-seed input')?.value === '0'")
 
         def run() -> None:
-            page.click("#um-go")
-            page.wait_for_selector(".um[data-state=running]")
-            page.wait_for_selector(".um[data-state=done]", state="attached", timeout=0)
+            page.evaluate(_CLICK_AND_WAIT)
 
-        pairs = [(timed(run), timed(pipe.generate, PROMPT, **settings)) for _ in range(repeats)]
-    app.close()
+        pairs = [(timed(run), timed(pipe.generate, PROMPT, **settings)) for _ in range(4)]
+    app.close(verbose=False)
+    torch.set_num_threads(before)
     added = median(shown / bare - 1 for shown, bare in pairs)
-    print(f"The page adds {added:.1%} to {length} tokens and steps ({pairs[0][1]:.1f} s)")
+    print(f"The page adds {added:.1%} to 32 steps on {threads} threads ({pairs[0][1]:.1f} s)")
 
 
 def autoregression() -> None:
@@ -85,6 +87,6 @@ if __name__ == "__main__":
     modernbert = unmask.load("answerdotai/ModernBERT-base", device="cpu")
     modernbert.generate(PROMPT, steps=2)
     outside_the_model(modernbert)
-    the_page(modernbert, length=32, repeats=5)
-    the_page(modernbert, length=128, repeats=1)
+    the_page(modernbert, threads=torch.get_num_threads())
+    the_page(modernbert, threads=max(1, torch.get_num_threads() - 1))
     autoregression()

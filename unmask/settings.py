@@ -130,7 +130,10 @@ class Settings(BaseModel):
     )
 
     repetition: Literal["off", "expected", "candidates", "risk", "doubled"] = _setting(
-        "off", "Repetition", "Penalise a pair that the block also offers earlier, or a doubled token.", _LATTICE
+        "off",
+        "Repetition",
+        "Penalise a pair that the block also offers earlier, or a doubled token.",
+        _LATTICE,
     )
     repetition_strength: float = _setting(
         1.0, "Repetition", "The penalty's weight.", _PENALTY, ge=0, le=10

@@ -18,6 +18,9 @@ from decoding.denoiser import Pass
 from decoding.types import Bools, Ints
 from unmask.models.shape import Rope, Shape
 
+# On x86, torch's float32 product is MKL's. oneDNN's is twice as fast on a block's few rows.
+_HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -25,6 +28,8 @@ class Linear:
     bias: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.shape[0] > 4 and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32:
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return functional.linear(x, self.weight, self.bias)
 
 
@@ -60,14 +65,14 @@ class Transformer:
         for number, layer in enumerate(self.layers):
             q, k, v = self._project(layer, x, rotation)
             if layer is self.layers[-1]:  # its other outputs feed nothing
-                x, q, queried = x[wanted], q[wanted], [one.wanted for one in passes]
-            parts = q.split([len(rows) for rows in queried]), k.split(lengths), v.split(lengths)
+                x, q, queried = x[wanted], q[:, :, wanted], [one.wanted for one in passes]
+            parts = _by_pass(q, queried), _by_pass(k, everything), _by_pass(v, everything)
             mixed = [
                 self._attend(number, *one) for one in zip(passes, queried, *parts, strict=True)
             ]
             x += layer.out(mixed[0] if len(mixed) == 1 else torch.cat(mixed))
             gate, up = layer.gate_up(self._norm(x, layer.mlp_norm)).chunk(2, -1)
-            x += layer.down(functional.silu(gate).mul_(up))
+            x += layer.down(functional.silu(gate, inplace=True) * up)
         return self.head(self._norm(x, self.final_norm))
 
     def _packed(self, parts: Sequence[Ints | Bools]) -> Tensor:
@@ -75,32 +80,37 @@ class Transformer:
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         """In float32, and cast back before the weight, as the models were trained."""
+        if x.dtype == torch.float32:
+            return torch.rms_norm(x, x.shape[-1:], None, self.shape.rms_norm_eps).mul_(weight)
         normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.shape.rms_norm_eps)
         return normed.to(x.dtype).mul_(weight)
 
     def _project(
         self, layer: Layer, x: Tensor, rotation: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Rotated queries and keys, and values: each [tokens, its heads, head size]."""
+        """Rotated queries and keys, and values: each [1, its heads, tokens, head size]."""
         shape, (cos, sin) = self.shape, rotation
-        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(len(x), -1, shape.head_size)
-        qk, v = qkv[:, : -shape.kv_heads], qkv[:, -shape.kv_heads :]
+        qkv = layer.qkv(self._norm(x, layer.attention_norm))
+        heads = [shape.num_attention_heads, shape.kv_heads]
+        qk, v = qkv.view(1, x.shape[0], -1, shape.head_size).split_with_sizes(
+            [sum(heads), heads[1]], 2
+        )
         if layer.qk_norm is not None:
             qk = self._norm(qk, layer.qk_norm)
         qk = (qk * cos).addcmul_(qk.roll(shape.head_size // 2, -1), sin).to(x.dtype)
-        return qk[:, : -shape.kv_heads], qk[:, -shape.kv_heads :], v
+        q, k = qk.transpose(1, 2).split_with_sizes(heads, 1)
+        return q, k, v.transpose(1, 2)
 
     def _attend(self, layer: int, one: Pass, rows: Ints, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """`rows` says which of the pass's tokens the queries belong to. -> [queries, q width]"""
-        q, k, v = q.transpose(0, 1)[None], k.transpose(0, 1)[None], v.transpose(0, 1)[None]
         if one.store:
             if one.store.kept is None:
-                size = len(self.layers), 2, 1, k.shape[1], one.store.capacity, k.shape[3]
-                one.store.kept = k.new_empty(size)
+                size = 1, k.shape[1], one.store.capacity, k.shape[3]
+                one.store.kept = [(k.new_empty(size), v.new_empty(size)) for _ in self.layers]
             keys, values = one.store.kept[layer]
-            written = slice(one.start, one.start + len(one.ids))
-            keys[:, :, written], values[:, :, written] = k, v
-            k, v = keys[:, :, : one.reach], values[:, :, : one.reach]
+            keys.narrow(2, one.start, len(one.ids)).copy_(k)
+            values.narrow(2, one.start, len(one.ids)).copy_(v)
+            k, v = keys.narrow(2, 0, one.reach), values.narrow(2, 0, one.reach)
 
         hides_some = one.causal and len(rows) > 0 and one.start + int(rows[0]) < k.shape[2] - 1
         square, visible = hides_some and len(rows) == k.shape[2], None
@@ -109,7 +119,11 @@ class Transformer:
         mixed = functional.scaled_dot_product_attention(
             q, k, v, visible, is_causal=square, enable_gqa=q.shape[1] != k.shape[1]
         )
-        return mixed[0].transpose(0, 1).flatten(1)
+        return mixed.transpose(1, 2).reshape(len(rows), q.shape[1] * q.shape[3])
+
+
+def _by_pass(packed: Tensor, rows: Sequence[Ints]) -> Sequence[Tensor]:
+    return [packed] if len(rows) == 1 else packed.split_with_sizes([*map(len, rows)], 2)
 
 
 def frequencies(rope: Rope, head_size: int) -> Tensor:
