@@ -48,6 +48,12 @@ def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> dict[str, Column]:
     }
 
 
+def _as_arrow(values: Any) -> pyarrow.Array:
+    """Through its buffer: `pyarrow.array` and `to_numpy` take half a second to import pandas."""
+    buffer = pyarrow.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pyarrow.Array.from_buffers(pyarrow.int64(), len(values), [None, buffer])
+
+
 class Tally:
     """Parts in a work folder. Only the first `parts` count, so a killed write does no harm."""
 
@@ -67,8 +73,8 @@ class Tally:
                 column_encoding="DELTA_BINARY_PACKED",
             ) as writer:
                 for chunk in Column(keys, counts).chunks():
-                    arrays = [chunk.keys, chunk.counts.astype(np.int64, copy=False)]
-                    writer.write_table(pyarrow.table(arrays, schema=schema))
+                    arrays = [*map(_as_arrow, chunk)]
+                    writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
         self.parts += 1
 
     def totals(self, least_triple_count: int) -> tuple[Ints, Column, Column, Column]:
@@ -108,8 +114,8 @@ class Tally:
         paths = self.folder / f"{kind}.keys", self.folder / f"{kind}.counts"
         with paths[0].open("wb") as keys, paths[1].open("wb") as counts:
             for batch in batches:
-                keys.write(batch[0].to_numpy().tobytes())
-                counts.write(batch[1].to_numpy().tobytes())
+                keys.write(np.from_dlpack(batch[0]).data)
+                counts.write(np.from_dlpack(batch[1]).data)
         if not paths[0].stat().st_size:
             return EMPTY
         return Column(*(np.asarray(np.memmap(path, np.int64, "r")) for path in paths))
