@@ -196,3 +196,27 @@ def test_running_out_of_memory_leaves_the_server_usable(client, forwards):
         client.predict(PROMPTS[0], SHORT, api_name="/answer")
     forwards.fault = None
     assert client.predict(PROMPTS[0], SHORT, api_name="/answer")["text"]
+
+
+def test_leaving_in_the_middle_of_a_run_is_no_crash():
+    """As on Ctrl-C: the server's threads are daemons, and torch aborts if one is cut off."""
+    script = f"""
+import dataclasses, threading, torch, unmask
+from unmask.server.worker import Worker
+
+engine, begun = unmask.load({str(LLADA)!r}, None, "cpu")._engine, threading.Event()
+model, square = engine.model, torch.ones(200, 200)
+
+def busy(passes):
+    begun.set()
+    for _ in range(500):
+        square @ square
+    return model.denoiser(passes)
+
+engine.model = dataclasses.replace(model, denoiser=busy)
+request = engine.prepare("Hi", dict(length=1024, steps=1024, early_stop=False))
+threading.Thread(target=list, args=[Worker(engine).frames([request])], daemon=True).start()
+begun.wait()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert ended.returncode == 0, ended.stderr

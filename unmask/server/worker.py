@@ -1,5 +1,6 @@
 """The one function that runs under `spaces.GPU`. Only plain data goes in and comes out."""
 
+import atexit
 import logging
 import math
 import threading
@@ -23,6 +24,7 @@ class Worker:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         turn = threading.Lock()  # on one shared device, visitors take turns forward by forward
+        atexit.register(turn.acquire)  # torch aborts the process if it ends during a forward
 
         # A closure, not a method: arguments are pickled, while the engine arrives by fork.
         @spaces.GPU(duration=lambda jobs, seconds: seconds)
