@@ -19,7 +19,7 @@ Offsets = NDArray[np.uint32]
 
 BUCKET_BITS = 2  # about four keys a bucket
 WINDOW = 8  # keys that are compared at once; an index holds at least this many
-_AHEAD = 16  # look-ups between a prefetch and its use
+_AHEAD = 32  # look-ups between a prefetch and its use
 _SHORT_ROW = 32  # a row this short is scanned, not searched
 
 
@@ -155,7 +155,10 @@ def find_triples(index: Index, ids: Ints, pair_cells: Ints, rows: Ints) -> tuple
     for context in range(len(rows)):
         if context + 2 * _AHEAD < len(rows):
             _prefetch(starts, rows[context + 2 * _AHEAD])
-            _prefetch(keys, starts[rows[context + _AHEAD]])
+            first, after = starts[rows[context + _AHEAD]], starts[rows[context + _AHEAD] + 1]
+            if after - first <= _SHORT_ROW:
+                _prefetch(keys, first)
+                _prefetch(keys, after - 1)
         if pair_cells[context] >= next_edge:
             for c in range(k):
                 column_of[max(ids[i + 2, c], 0)] = 0

@@ -6,8 +6,10 @@ one matrix of tokens, and attention runs pass by pass.
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,8 +20,20 @@ from decoding.denoiser import Pass
 from decoding.types import Bools, Ints
 from unmask.models.shape import Rope, Shape
 
-# On x86, torch's float32 product is MKL's. oneDNN's is twice as fast on a block's few rows.
-_HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+def _fewest_rows_for_onednn() -> float:
+    """On x86, torch's float32 product is MKL's. oneDNN's is twice as fast on a block's few rows,
+    and on AMD's processors, which MKL serves poorly, even on one.
+    """
+    if not (torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
+        return math.inf
+    with suppress(OSError), Path("/proc/cpuinfo").open() as described:
+        if "AuthenticAMD" in described.read(200):
+            return 1
+    return 5
+
+
+_ONEDNN_ROWS = _fewest_rows_for_onednn()
 
 
 @dataclass(frozen=True)
@@ -28,7 +42,7 @@ class Linear:
     bias: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.shape[0] > 4 and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32:
+        if x.shape[0] >= _ONEDNN_ROWS and x.is_cpu and x.dtype == torch.float32:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return functional.linear(x, self.weight, self.bias)
 
