@@ -21,7 +21,7 @@ if __name__ == "__main__":
         page.get_by_role("tab", name="Compare").click()
         page.get_by_role("button", name="Guidance or none").click()
         page.wait_for_selector(".um[data-state=done]")
-        page.locator(".um-canvas").last.locator(".overruled").first.click()
+        page.locator(".um-canvas").last.locator(".overruled").last.click()
         page.wait_for_selector(".um-sides .um-won")
         top = page.locator(".um").bounding_box()
         bottom = page.locator(".um-sides figure").last.bounding_box()

@@ -31,7 +31,8 @@ ordinary one, and otherwise `guided`. Each preset starts from the base values be
 has no effect in the chosen mode is ignored.
 
 Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
-number of windows, and without tables `choice` is `independent`.
+number of windows, a preset's `tables` are replaced by those that are loaded, and without tables
+`choice` is `independent`.
 
 `--settings FILE` reads JSON or TOML with these names and an optional `"version": 1`, or a result
 saved with `--json`.
@@ -67,9 +68,10 @@ def page() -> str:
     for group, members in groupby(descriptions(), lambda described: described.group):
         text += f"\n## {group}\n\n| Setting | Values | Base | Meaning | Acts with |\n"
         text += "|---|---|---|---|---|\n" + "".join(map(_row, members))
-    text += "\n## Presets\n\n| Preset | What it is | Beyond the base |\n|---|---|---|\n"
+    text += "\n## Presets\n\n"
+    text += "| Preset | On the page | What it is | Beyond the base |\n|---|---|---|---|\n"
     for name, preset in PRESETS.items():
-        text += f"| `{name}` | {preset.about} | {_assignments(preset.values)} |\n"
+        text += f"| `{name}` | {preset.title} | {preset.about} | {_assignments(preset.values)} |\n"
     shorter = _assignments(SHORT_CANVAS)
     return text + f"\nOn a BERT-like encoder, `guided` and `fluent` also have {shorter}.\n"
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import httpx
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
@@ -170,6 +171,13 @@ def test_the_examples_in_the_docs(served, guided, language, program):
     code = code.replace("http://127.0.0.1:7860", served)
     printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
     assert guided.generate(PROMPTS[0], **SHORT).text in printed
+
+
+@pytest.mark.parametrize(("body", "named"), [({"promt": "Hi"}, "promt"), ({}, "prompt")])
+def test_a_wrong_key_in_a_plain_call_is_named(served, body, named):
+    reply = httpx.post(f"{served}/gradio_api/call/v2/answer", json=body)
+    assert reply.status_code == 422
+    assert named in reply.json()["detail"]
 
 
 def test_auth_keeps_strangers_out(guided):

@@ -284,6 +284,18 @@ def test_a_phone_needs_no_sideways_scrolling_and_keeps_stop_in_view(visit):
     expect(page.get_by_label("Seed")).to_be_in_viewport()
 
 
+def test_a_phone_is_scrolled_to_the_run_and_to_an_error(visit):
+    page = visit()
+    page.set_viewport_size({"width": 390, "height": 700})
+    press(page)
+    expect(tokens(page).first).to_be_in_viewport()
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Open a saved trace").click()
+    chooser.value.set_files(ROOT / "LICENSE")
+    expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+
+
 def test_the_feed_only_grows_and_not_with_the_square_of_the_steps(guided):
     from unmask.page.actions import Job, play
     from unmask.server.worker import Worker

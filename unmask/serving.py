@@ -49,6 +49,7 @@ def launch(
             run_history=False,
             state_session_capacity=128,  # Gradio keeps a copy of the page for each
             quiet=True,
+            app_kwargs={"exception_handlers": {TypeError: api.refuse_wrong_keys}},
             prevent_thread_lock=True,
             **options,
         )

@@ -42,8 +42,8 @@ def load_engine(
         except UnmaskError as error:
             if not candidate.optional or isinstance(error, ScorerError):
                 raise
-            passed_over.append(str(error))
-            log.warning("%s", error)
+            passed_over.append(f"Going on to the next choice of model. {error}")
+            log.warning("%s", passed_over[-1])
     for notice in engine.notices:
         log.warning("%s", notice)
     engine.notices = [*passed_over, *engine.notices]

@@ -13,8 +13,8 @@ _CHAT_EXAMPLES = [
     "A train covers 180 km in 2.5 hours. What is its speed?",
 ]
 _CONTINUATION_EXAMPLES = [
-    "Honey bees live in large colonies. Each spring, the workers",
     "Amsterdam is the capital of the Netherlands. The city is known for",
+    "Honey bees live in large colonies. Each spring, the workers",
     "Scientists have discovered that regular exercise",
     "Once upon a time, in a small village by the sea,",
 ]
@@ -28,7 +28,7 @@ _OPEN_ENDED_INFILL_EXAMPLES = ["It rained all day, so [MASK*12]"]
 
 class Comparison(NamedTuple):
     title: str
-    left: str  # settings, on top of the panel's
+    left: str  # settings, as they are typed
     right: str
 
 
@@ -54,24 +54,16 @@ def comparisons(engine: Engine) -> list[Comparison]:
         return [Comparison("Greedy or sampled", "temperature=0", "temperature=1")]
     default = engine.abilities.default_preset
     guided = f"preset={default if default in GUIDED else 'guided'}"
-    few = "length=12 steps=2" if engine.abilities.short_canvas else "steps=8"
-    guidance = Comparison(
-        "Guidance or none",
-        f"{guided} {few} choice=independent",
-        f"{guided} {few} choice=viterbi",
-    )
+    few, many, revised = f"{guided} steps=8", f"{guided} steps=16", "preset=revise steps=16"
+    apd = "commit=apd"
+    if engine.abilities.short_canvas:  # an encoder soon wanders, and is seldom sure
+        few, many = f"{guided} length=12 steps=2", f"{guided} length=16 steps=16"
+        revised, apd = f"{guided} length=16 steps=8", "commit=apd apd_aggressiveness=0.5"
+    guidance = Comparison("Guidance or none", f"{few} choice=independent", f"{few} choice=viterbi")
     return [
         *([guidance] if engine.tables else []),
-        Comparison(
-            "Fixed schedule or APD",
-            f"{guided} steps=16 commit=schedule",
-            f"{guided} steps=16 commit=apd",
-        ),
-        Comparison(
-            "Irreversible or remasking",
-            "preset=revise steps=16 remask=0",
-            "preset=revise steps=16 remask=2",
-        ),
+        Comparison("Fixed schedule or APD", f"{many} commit=schedule", f"{many} {apd}"),
+        Comparison("Irreversible or remasking", f"{revised} remask=0", f"{revised} remask=2"),
     ]
 
 

@@ -14,7 +14,7 @@ from unmask.messages import Messages, as_messages, with_system
 from unmask.page import actions, content
 from unmask.page.actions import Job
 from unmask.page.panel import QUIET, Panel
-from unmask.presets import PRESETS
+from unmask.presets import PRESETS, SHORT_CANVAS
 from unmask.server.api import SHARED_QUEUE
 from unmask.server.worker import Worker
 from unmask.settings import parse_assignments
@@ -66,7 +66,7 @@ class Page:
                     self.compare_buttons = [
                         gr.Button(one.title, size="md") for one in self.comparisons
                     ]
-                about = "name=value, on top of the settings panel or of a preset"
+                about = "name=value. A preset here replaces the panel."
                 with gr.Row():
                     self.left = gr.Textbox(
                         self.comparisons[0].left, label="Left settings", info=about, min_width=260
@@ -169,7 +169,9 @@ class Page:
 
     def _apply_preset(self, name: str | None) -> list[Any]:
         name = name or self.engine.abilities.default_preset
-        return [gr.update(info=PRESETS[name].about), *self.panel.values_for({"preset": name})]
+        shorten = self.engine.abilities.short_canvas and "length" not in PRESETS[name].values
+        values = self.panel.values_for({"preset": name, **(SHORT_CANVAS if shorten else {})})
+        return [gr.update(info=PRESETS[name].about), *values]
 
     def _follow_link(self, request: gr.Request) -> Any:
         query = dict(request.query_params)

@@ -1,6 +1,7 @@
 // Reads the feed, and draws its runs at the step that the scrubber shows.
 const part = (name) => element.querySelector(`[data-part="${name}"]`);
 const REPLAY_MS = 6000; // a whole replay, where that keeps a step between 20 and 400 ms
+const REVEALED_PX = 200; // enough for the scrubber and the first line of the canvas
 
 class Viewer {
   constructor() {
@@ -30,6 +31,13 @@ class Viewer {
     part("root").dataset.state = state;
     part("status").textContent = state === "error" ? "" : message;
     part("error").textContent = state === "error" ? message : "";
+    if (state === "running" || state === "error") requestAnimationFrame(() => this.reveal());
+  }
+
+  // On a phone, what starts a run or opens a trace may be a screen away from it.
+  reveal() {
+    const { top } = part("root").getBoundingClientRect();
+    if (top < 0 || top > innerHeight - REVEALED_PX) part("root").scrollIntoView();
   }
 
   control(what) {
@@ -149,11 +157,11 @@ class Viewer {
     const step = this.shown ?? this.lastStep;
     part("scrubber").max = this.lastStep;
     part("scrubber").value = step;
-    part("counter").textContent = `Step ${step} of ${this.lastStep}`;
+    const live = part("root").dataset.state === "running";
+    part("counter").textContent = live ? `Step ${step}` : `Step ${step} of ${this.lastStep}`;
     const colouring = part("colouring").value;
     const ends = { step: ["early", "late"], confidence: ["sure", "unsure"] }[colouring];
     [part("low").textContent, part("high").textContent] = ends;
-    const live = part("root").dataset.state === "running";
     const states = this.runs.map((run) => run.stateAt(step));
     for (const { number, canvas, find } of this.sides) {
       const [run, state] = [this.runs[number], states[number]];
@@ -162,9 +170,9 @@ class Viewer {
       const threshold = run.steps[state.count - 1]?.threshold ?? null;
       find("threshold").textContent = threshold === null ? "" : `threshold ${threshold.toFixed(2)}`;
       const chosen = this.selected !== null && this.selected < state.cells.length;
-      find("inspector").replaceChildren(...(chosen ? explain(state, this.selected) : []));
+      const hint = make("p", "um-hint", "Select a token to see its candidates.");
+      find("inspector").replaceChildren(...(chosen ? explain(state, this.selected) : [hint]));
     }
-    part("hint").hidden = this.selected !== null;
     part("figures").replaceChildren(figures(this.runs));
   }
 
