@@ -14,6 +14,7 @@ from support import LLADA, PROMPTS, ROOT, cases
 
 from unmask.presets import PRESETS
 from unmask.settings import Settings
+from unmask.wire import plain_frames
 
 SHORT = {"length": 16, "steps": 4, "seed": 1}
 ORIGINAL_PARAMETERS = {
@@ -69,6 +70,18 @@ def test_decode_streams_frames_and_ends_in_the_result(client, guided):
         assert result["seconds"] > 0
         for name in ("text", "token_ids", "forwards", "finish_reason", "settings"):
             assert result[name] == getattr(expected, name)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_streamed_frame_arrives_as_it_was_sent(client, guided, seed):
+    """Hot draws make the lists of candidates grow and shrink, which Gradio's diffs get wrong."""
+    settings = {"length": 16, "steps": 4, "choice": "independent", "temperature": 3, "seed": seed}
+    sent = plain_frames(guided._engine, guided._engine.prepare(PROMPTS[1], settings))
+    job = client.submit(PROMPTS[1], settings, api_name="/decode")
+    job.result(timeout=60)
+    for arrived, frame in zip(job.outputs(), sent, strict=True):
+        for name in frame.keys() - {"result", "guidance_seconds"}:
+            assert arrived[name] == frame[name], name
 
 
 def test_describe(client):

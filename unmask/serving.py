@@ -9,13 +9,14 @@ import gradio as gr
 from unmask.engine import Engine
 from unmask.errors import UnmaskError
 from unmask.page.layout import ASSETS, Page
-from unmask.server import api, original_endpoint
+from unmask.server import api, gradio_faults, original_endpoint
 from unmask.server.limits import LIMITS
 from unmask.server.worker import Worker
 from unmask.startup import compile_kernels
 
 
 def build_app(engine: Engine) -> gr.Blocks:
+    gradio_faults.mend_stream_diffs()
     worker = Worker(engine)
     with gr.Blocks(title="unmask", analytics_enabled=False, delete_cache=(600, 600)) as app:
         Page(worker, app)
@@ -49,7 +50,7 @@ def launch(
             run_history=False,
             state_session_capacity=128,  # Gradio keeps a copy of the page for each
             quiet=True,
-            app_kwargs={"exception_handlers": {TypeError: api.refuse_wrong_keys}},
+            app_kwargs={"exception_handlers": {TypeError: gradio_faults.refuse_wrong_keys}},
             prevent_thread_lock=True,
             **options,
         )

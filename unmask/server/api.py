@@ -5,8 +5,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import gradio as gr
-from fastapi import Request
-from fastapi.responses import JSONResponse
 
 import unmask
 from unmask.errors import UnmaskError
@@ -28,13 +26,6 @@ def told_to_the_client() -> Iterator[None]:
         yield
     except UnmaskError as error:
         raise gr.Error(str(error), print_exception=False) from None
-
-
-def refuse_wrong_keys(request: Request, error: TypeError) -> JSONResponse:
-    """Gradio lets a missing or unknown key of a plain HTTP call end as a bare status 500."""
-    if "/call/v2/" not in request.url.path:
-        raise error
-    return JSONResponse({"detail": str(error)}, status_code=422)
 
 
 def add_endpoints(worker: Worker) -> None:

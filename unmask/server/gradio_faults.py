@@ -1,0 +1,28 @@
+"""Works around two faults of Gradio's that callers of the API would meet."""
+
+from typing import Any
+
+import gradio.utils
+from fastapi import Request
+from fastapi.responses import JSONResponse
+
+_gradios_diff = gradio.utils.diff
+
+
+def mend_stream_diffs() -> None:
+    """Gradio streams differences, and names the wrong items when a list inside a list shrinks."""
+
+    def diff(old: Any, new: Any) -> Any:
+        edits = _gradios_diff(old, new)
+        deleted = (path for action, path, _ in edits if action == "delete")
+        nested = any(sum(isinstance(part, int) for part in path) > 1 for path in deleted)
+        return [["replace", [], new]] if nested else edits
+
+    gradio.utils.diff = diff
+
+
+def refuse_wrong_keys(request: Request, error: TypeError) -> JSONResponse:
+    """Gradio lets a missing or unknown key of a plain HTTP call end as a bare status 500."""
+    if "/call/v2/" not in request.url.path:
+        raise error
+    return JSONResponse({"detail": str(error)}, status_code=422)
