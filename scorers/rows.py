@@ -63,8 +63,16 @@ class RowFile:
                     )
                 size, text = self.path.stat().st_size, as_text(raw)
                 self.share_read = lambda: 1.0 if raw.closed or not size else raw.tell() / size
-                read = {"jsonl": self._json_lines, "csv": self._csv}.get(self.format or "")
-                yield from read(text) if read else self._text([text.read()] if whole else text)
+                first = text.readline()
+                lines = chain([first], text)
+                # A spreadsheet's "Unicode Text" is a table with tabs, saved as .txt.
+                tabbed = "\t" in first and {*map(tidy, first.split("\t"))} & {*self.columns}
+                if self.format == "jsonl":
+                    yield from self._json_lines(lines)
+                elif self.format == "csv" or tabbed:
+                    yield from self._csv(lines)
+                else:
+                    yield from self._text([first + text.read()] if whole else lines)
         except (EOFError, zlib.error, UnicodeError, OSError) as error:
             if getattr(error, "errno", None):
                 raise
@@ -127,7 +135,11 @@ class RowFile:
                         raise self.fault(number, f"two columns are named {twice[0]}")
                     # With one column, a comma in a cell is text whatever the file's delimiter.
                     return number, delimiter if len(names) > 1 else "\x1f", names
-        raise TableError(f"{self.path} has no header with a column named {self.wanted}.")
+        first = next((line.strip() for line in head if line.strip()), "")
+        raise TableError(
+            f"{self.path} has no header with a column named {self.wanted} "
+            f"(it begins {first!a:.120})."
+        )
 
     def _parquet(self, raw: Any) -> Rows:
         import pyarrow.parquet
@@ -137,7 +149,10 @@ class RowFile:
             names = {tidy(name): name for name in file.schema_arrow.names}
             found = [name for name in self.columns if name in names][:1]
             if not found:
-                raise TableError(f"{self.path} has no column named {self.wanted}.")
+                present = ", ".join(map(ascii, names))[:200]
+                raise TableError(
+                    f"{self.path} has no column named {self.wanted} (it has {present})."
+                )
             kept = found + [name for name in self._others if name in names]
             number = 0
             self.share_read = lambda: number / max(1, file.metadata.num_rows)

@@ -165,6 +165,22 @@ def test_a_stopped_job_goes_on(job, monkeypatch, tmp_path):
     assert kept == after
 
 
+def test_a_job_does_not_go_on_with_tables_that_were_rebuilt(job, cli, tmp_path):
+    corpus, tables = tmp_path / "corpus.txt", tmp_path / "mine.safetensors"
+    for text, status in [("the cat", 0), ("the cat", 0), ("the owl", 1)]:
+        corpus.write_text(text)
+        cli("scorer", "build", corpus, "--model", LLADA, "--out", tables)
+        said, _ = job(LINES[0], "--scorer", tables, status=status)
+    assert "these tables" in said
+
+
+def test_the_answer_to_an_edited_row_is_kept_and_pointed_out(job):
+    job(LINES[0])
+    said, lines = job(LINES[1])
+    assert "no longer has (1)" in said
+    assert len(lines) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [

@@ -145,6 +145,7 @@ VARIANTS = {f"{how}.{kind}": save(CLEAN[kind]) for how, save in SAVED.items() fo
     "semicolons.csv": _csv(";"),
     "spaced.csv": re.sub(r"(?m)^(\w+),", r"\1, ", _csv()),
     "tabs.tsv": _csv("\t"),
+    "unicode-text.txt": _csv("\t").encode("utf-16"),
     "title.CSV": "My corpus,\n,\n" + _csv(header=("ID", " Text ")),
     "content.jsonl": jsonl({"Content": text} for text in TEXTS),
     "twice.txt": CLEAN["txt"] * 2,
@@ -168,6 +169,7 @@ def test_files_as_people_save_them(build, written, plain, name):
         ("a.csv", 'id,text\n1,"a\n2,b\n', "a.csv, line 2: a quote"),
         ("a.csv", "id,text\n1,a\n2,b,c\n", "a.csv, line 3"),
         ("a.csv", "id,body\n1,a\n", "no header with a column named text"),
+        ("a.csv", "id,body\n1,a\n", "(it begins 'id,body')"),
         ("a.txt", "one\ncafé".encode("cp1252"), "line 2: the text is not UTF-8"),
         ("a.txt.gz", gzip.compress(b"one two" * 99)[:-12], "damaged or cut short"),
         ("a.parquet", "no", "not Parquet"),
@@ -197,7 +199,22 @@ def test_a_recipe(build, written):
     direct = build(written("a.txt", CLEAN["txt"]), "--min-trigram-count", 1, out="direct")
     assert grams(cooked, 3) == grams(direct, 3) != {}
     misspelt = written("bad.toml", recipe.replace("column", "colum"))
-    assert "sources 1 colum" in build("--recipe", misspelt, status=1)
+    assert "sources 1 colum: not one of location, column" in build("--recipe", misspelt, status=1)
+
+
+def test_a_recipes_model_counts_from_its_folder(cli, written, tmp_path):
+    written("a.txt", CLEAN["txt"])
+    (tmp_path / "beside").symlink_to(LLADA)
+    recipe = written("mine.toml", 'model = "beside"\n[[sources]]\nlocation = "a.txt"\n')
+    assert "Wrote" in cli("scorer", "build", "--recipe", recipe, "--out", tmp_path / "out").err
+
+
+def test_a_corpus_or_weights_are_never_overwritten(build, written):
+    weights = next(LLADA.glob("*.safetensors")).read_bytes()
+    for name, content in {"other.jsonl": b"{}", "model.safetensors": weights}.items():
+        kept = written(name, content)
+        assert "is not a table" in build(written("a.txt", "one two"), out=name, status=1)
+        assert kept.read_bytes() == content
 
 
 def test_merging_prunes_last_and_refuses_pruned_parts(build, written, cli, tmp_path):
@@ -210,6 +227,7 @@ def test_merging_prunes_last_and_refuses_pruned_parts(build, written, cli, tmp_p
     cli("scorer", "merge", *parts, "--out", merged)
     for order in (1, 2, 3, "context"):
         assert grams(merged, order) == grams(whole, order)
+    assert "twice" in cli("scorer", "merge", *parts, parts[0], "--out", merged, status=1).err
     assert "is pruned" in cli("scorer", "merge", parts[0], whole, "--out", merged, status=1).err
 
 

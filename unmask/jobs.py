@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -20,11 +21,26 @@ from unmask.messages import as_messages, with_system
 from unmask.settings import parse_assignments
 
 VERSION = 1
+_SAMPLE_BYTES = 1 << 18
 Outcome = dict[str, Any]  # a result's fields, or "error"
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def content_stamp(name: str) -> str:
+    """Changes when weights or tables on disk are made anew. It samples them, as they are huge."""
+    path, stamp = Path(name).expanduser(), hashlib.sha256()
+    in_folder = (file for kind in ("safetensors", "pt", "bin") for file in path.glob(f"*.{kind}"))
+    with suppress(OSError):  # not a path, or one that loading will explain
+        for file in sorted(in_folder) if path.is_dir() else [path]:
+            size = file.stat().st_size
+            with file.open("rb") as opened:
+                for start in range(0, size, max(_SAMPLE_BYTES, size // 64)):
+                    opened.seek(start)
+                    stamp.update(opened.read(_SAMPLE_BYTES))
+    return stamp.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -183,8 +199,8 @@ class AnswerLog:
                 or "key" not in record
             ):
                 raise UnmaskError(
-                    f"{self.path}, line {number}, is not from a job with this model and these "
-                    "settings; name another output file."
+                    f"{self.path}, line {number}, is not from a job with this model, these "
+                    "tables and these settings; name another output file."
                 )
             if "error" not in record:
                 self.answered[str(record["key"])] = record

@@ -23,6 +23,12 @@ def answer_file(
     prompts = read_prompts(source, system)
     with AnswerLog(output, job=[*loading.identity, system, settings], source=source) as log:
         tasks = [Task(row, row.key, {**settings, **row.settings}) for row in prompts]
+        if outdated := len(log.answered.keys() - {task.key for task in tasks}):
+            click.echo(
+                f"{output} keeps the answers to rows that {source} no longer has ({outdated}); "
+                "of two lines with one id, the later is the newer.",
+                err=True,
+            )
         return work_through(tasks, log, lambda rest: answers(loading.engine(), rest, batch_size))
 
 
@@ -40,6 +46,7 @@ def work_through(
     if remaining:
         outcomes = start(remaining)
         with progress_bar("answers") as report:
+            report(0, 0)
             for done, (task, outcome) in enumerate(outcomes, 1):
                 log.add(task, outcome)
                 if "error" in outcome and outcome["error"] not in errors:

@@ -40,7 +40,19 @@ def check(**flags: Any) -> int:
     modes += [{"preset": "llada", "cache": cache} for cache in engine.abilities.caches]
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")
+    if passed < len(modes) and not engine.abilities.causal:
+        click.echo(_weak_or_broken(engine))
     return int(passed < len(modes))
+
+
+def _weak_or_broken(engine: "Engine") -> str:
+    from unmask.models.loading import self_test
+
+    try:
+        self_test(engine.model)
+    except UnmaskError as error:
+        return f"{error} It may be loaded wrongly."
+    return "The model can copy a masked word, so it seems to be loaded rightly but to write poorly."
 
 
 def _passes(engine: "Engine", mode: dict[str, str]) -> bool:

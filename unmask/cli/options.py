@@ -38,7 +38,10 @@ class Loading(NamedTuple):
     @property
     def identity(self) -> list[Any]:
         """What a resumed job must share with its start."""
-        return [self.model, self.scorer, self.tokenizer]
+        from unmask.jobs import content_stamp
+
+        local = [*map(content_stamp, [self.model, *self.scorer])]
+        return [self.model, self.scorer, self.tokenizer, local]
 
     def engine(self) -> "Engine":
         from unmask.startup import load_engine

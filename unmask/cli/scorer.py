@@ -13,7 +13,24 @@ from unmask.errors import UnmaskError
 if TYPE_CHECKING:
     from scorers.tables import Tables
 
-_out = click.option("--out", type=FILE, required=True, help="The table file to write.")
+
+def _replaceable(context: click.Context, option: click.Parameter, out: Path) -> Path:
+    """A slip of --out must not cost a corpus or a model's weights."""
+    from scorers.rows import format_of
+    from scorers.table_format import FORMAT
+
+    if out.is_file():
+        with out.open("rb") as file:
+            head = file.read(256)
+        ours = FORMAT.encode() in head
+        if not ours and (format_of(out.name) or head[8:10] == b'{"'):  # as safetensors begin
+            raise UnmaskError(f"{out} exists and is not a table; name another --out.")
+    return out
+
+
+_out = click.option(
+    "--out", type=FILE, required=True, callback=_replaceable, help="The table file to write."
+)
 _least = click.option(
     "--min-trigram-count",
     type=click.IntRange(1),
@@ -99,6 +116,8 @@ def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> N
     """Sum PARTS that were built with --min-trigram-count 1, and prune last."""
     from scorers import building
 
+    if len({Path(name).resolve() for name in parts}) < len(parts):
+        raise UnmaskError("A part is named twice, which would double its counts.")
     building.merge([(name, _open(name).counts) for name in parts], out, min_trigram_count or 2)
     _report(out)
 
@@ -160,10 +179,11 @@ def query(
     if as_json:
         click.echo(json.dumps(rows))
         return
-    click.echo(f"{'count':>10} {'pmi':>7} {'log P':>7} {'triple':>7}  tokens")
+    click.echo(f"{'count':>10} {'pmi':>7} {'smooth':>7} {'log P':>7} {'triple':>7}  tokens")
     for row in rows:
         cells = " ".join(
-            f"{row[k]:7.3f}" if k in row else " " * 7 for k in ("pmi", "conditional", "delta")
+            f"{row[k]:7.3f}" if k in row else " " * 7
+            for k in ("pmi", "smoothed", "conditional", "delta")
         )
         count = f"{row['count']:10,}" if "count" in row else " " * 10
         click.echo(f"{count} {cells}  {printable(' '.join(map(repr, row['tokens'])))}")

@@ -92,10 +92,11 @@ def progress_bar(unit: str) -> Iterator[Callable[[float, int], None]]:
         def report(share: float, count: int) -> None:
             nonlocal first
             first = first or (time.monotonic(), count)  # a resumed job does not start at 0
-            rate = (count - first[1]) / max(time.monotonic() - first[0], 1e-3)
-            bar.set_description_str(
-                f"{count:,} {unit}, {rate:,.{0 if rate > 99 else 1}f}/s", refresh=False
-            )
+            seconds, speed = time.monotonic() - first[0], ""
+            if seconds > 0 and count > first[1]:
+                rate = (count - first[1]) / seconds
+                speed = f", {rate:,.{0 if rate > 99 else 2}f}/s"
+            bar.set_description_str(f"{count:,} {unit}{speed}", refresh=False)
             bar.update(min(share, 1) - bar.n)
 
         yield report

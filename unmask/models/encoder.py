@@ -72,7 +72,9 @@ def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
-        raise UnmaskError(f"The weights of {files.name} lack {missing[0]}.")
+        raise UnmaskError(
+            f"The weights of {files.name} lack {missing[0]}; was it saved without its head?"
+        )
     return model.to(placement.device).eval()
 
 

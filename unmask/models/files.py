@@ -30,7 +30,12 @@ class ModelFiles:
         if not hub.is_repo_id(name):
             raise UnmaskError(f"The model {name!r} is neither a folder nor a Hub id.")
         self._repo, revision = hub.split_revision(name)
-        config = hub.download(self._repo, "config.json", revision or _PINNED.get(self._repo))
+        try:
+            config = hub.download(self._repo, "config.json", revision or _PINNED.get(self._repo))
+        except UnmaskError as error:
+            if "/" in name:
+                raise
+            raise UnmaskError(f"There is no folder {name}. {error}") from error
         # The cache names a snapshot after its commit; every other file comes from the same one.
         self.folder, self.revision = config.parent, config.parent.name
 

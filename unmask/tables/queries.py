@@ -16,16 +16,19 @@ def scores_along(text: str, tables: Tables, tokenizer: Tokenizer) -> list[dict[s
         raise UnmaskError("The text needs at least two tokens.")
     chain = np.array(ids)[:, None]
     pmi, deltas = Scorer(tables, order=tables.order, trigram_weight=1)(chain)
-    conditional, _ = Scorer(tables, pair_score="conditional")(chain)
+    others = {
+        name: Scorer(tables, pair_score=name)(chain)[0] for name in ("smoothed", "conditional")
+    }
+    columns = {"count": tables.pair_counts(chain).astype(int), "pmi": pmi + 0, **others}
 
     def row(start: int, size: int, **scores: float) -> dict[str, Any]:
         span = ids[start : start + size]
         return {"ids": span, "tokens": [*map(tokenizer.label, span)], **scores}
 
-    pairs = zip(
-        *(x.ravel().tolist() for x in (tables.pair_counts(chain), pmi, conditional)), strict=True
-    )
     return [
-        *(row(i, 2, count=int(n), pmi=p + 0, conditional=c) for i, (n, p, c) in enumerate(pairs)),
+        *(
+            row(i, 2, **{k: column.item(i) for k, column in columns.items()})
+            for i in range(len(pmi))
+        ),
         *(row(i, 3, delta=delta) for i, delta in enumerate(deltas.ravel().tolist())),
     ]

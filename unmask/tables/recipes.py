@@ -48,7 +48,7 @@ def encoding_of(checkpoint: Checkpoint) -> Encoding:
 
 
 def read_recipe(name: str) -> Recipe:
-    """A shipped recipe's name, or a path. Its local sources count from its own folder."""
+    """A shipped recipe's name, or a path. Its local paths count from its own folder."""
     path = Path(name) if Path(name).is_file() else SHIPPED.get(name)
     if path is None:
         raise UnmaskError(
@@ -59,10 +59,14 @@ def read_recipe(name: str) -> Recipe:
     except ValidationError as error:
         fault = error.errors()[0]
         where = " ".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
-        raise UnmaskError(f"{path}: {where}: {fault['msg']}.") from None
+        keys = ", ".join((Ingredient if len(fault["loc"]) > 1 else Recipe).model_fields)
+        cause = f"not one of {keys}" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise UnmaskError(f"{path}: {where}: {cause}.") from None
     for ingredient in recipe.sources:
         if not ingredient.location.startswith("hf://"):
             ingredient.location = str(path.parent / Path(ingredient.location).expanduser())
+    if recipe.model and (path.parent / recipe.model).exists():
+        recipe.model = str(path.parent / recipe.model)
     return recipe
 
 

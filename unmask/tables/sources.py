@@ -76,9 +76,11 @@ def _fitting(name: ScorerName, checkpoint: Checkpoint) -> dict[str, Tables]:
     tables = open_tables(name)
     for one in tables.values():
         if one.counts.fingerprint != fingerprint:
+            theirs = one.counts.manifest.get("tokenizer")
+            advice = f"; they are for the model {theirs!s:.100}" if theirs else ""
             raise UnmaskError(
                 f"The tables {name} were counted with another tokenizer than that of "
-                f"{checkpoint.name}."
+                f"{checkpoint.name}{advice}."
             )
         if one.counts.vocab_size <= max(checkpoint.tokenizer.tokens):
             raise UnmaskError(
