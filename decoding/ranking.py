@@ -20,6 +20,15 @@ ORDERS: dict[str, Order] = {
 }
 
 
+def leaning_left(order: Order, bias: float) -> Order:
+    """Discounts a probability by exp(−bias) for each position past the first open one."""
+
+    def discounted(proposal: Proposal, rng: np.random.Generator) -> Floats:
+        return order(proposal, rng) * np.exp(-bias * (proposal.positions - proposal.positions[0]))
+
+    return discounted
+
+
 @dataclass(frozen=True)
 class Ranking:
     order: Order

@@ -25,7 +25,12 @@ continuations "$@" --forwards 4 \
   --compare 'pmi+candidates: preset=guided repetition=candidates' \
   --compare 'pmi+risk: preset=guided repetition=risk' \
   --compare 'pmi+doubled: preset=guided repetition=doubled repetition_strength=7 repetition_fade=false' \
-  --compare 'pmi+remask: preset=guided remask=2'
+  --compare 'pmi+remask: preset=guided remask=2' \
+  --compare 'pmi+left: preset=guided left_bias=0.03'
+
+continuations "$@" --forwards 8 --compare fluent \
+  --compare 'fluent-left: preset=fluent left_bias=0' \
+  --compare 'independent+left: preset=guided choice=independent left_bias=0.03'
 
 study infills --out build/infills "$@" --forwards 1 --against pmi \
   --compare 'independent: preset=guided choice=independent' \

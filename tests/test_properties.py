@@ -41,6 +41,7 @@ def combinations(draw, pipe):
         "threshold": one_of(0, 0.6, 1),
         "remask": one_of(0, 1, 50) * (chosen["commit"] == "schedule"),
         "ending_delay": one_of(0, 1, 10),
+        "left_bias": one_of(0, 0, 1),
         "seed": draw(st.integers(0, 1000)),
     }
     if chosen["order"] in LATTICE_ORDERS:

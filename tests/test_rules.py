@@ -66,6 +66,17 @@ def test_orders(order, first):
     assert steps[0].committed == [first]
 
 
+@pytest.mark.parametrize(
+    ("order", "bias", "first"),
+    [("confidence", 0.2, 2), ("confidence", 0.21, 0), ("path_probability", 1, 0), ("margin", 1, 2)],
+)
+def test_left_bias_discounts_later_positions(order, bias, first):
+    """0.9 two positions on falls below 0.6 once the bias passes log(1.5) / 2 = 0.203."""
+    stated = constant({5: 0.6}, {5: 0.5}, {5: 0.9})
+    steps = run(stated, length=3, order=order, left_bias=bias, choice="viterbi", ngram_weight=0)
+    assert steps[0].committed == [first]
+
+
 def test_random_order_is_uniform():
     firsts = Counter(
         run(falling(3), length=3, order="random", seed=seed)[0].committed[0] for seed in range(150)

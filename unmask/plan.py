@@ -10,14 +10,14 @@ from decoding.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.denoiser import Denoiser
 from decoding.guidance import Guidance, NgramScorer, no_ngrams
 from decoding.loop import Row
-from decoding.ranking import ORDERS, Ranking
+from decoding.ranking import ORDERS, Ranking, leaning_left
 from decoding.readers import CachedView, ContextCausalView, Reader, View, whole_canvas
 from decoding.repetition import REPETITIONS
 from decoding.schedule import Schedule
 from decoding.stopping import AcceptConvergedBlock, Stop, stop_at_ending
 from scorers.tables import Scorer, Tables
 from unmask.resolution import Abilities, layout_of
-from unmask.settings import Settings
+from unmask.settings import PROBABILITY_ORDERS, Settings
 
 # pair_score -> the tables' score, and what the lattice keeps of it
 _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
@@ -45,7 +45,7 @@ def row(
         Schedule(layout_of(settings, abilities), settings.steps),
         Remasking(settings.remask),
         _choice(settings, tables),
-        Ranking(ORDERS[settings.order], endings_last=bool(settings.ending_delay)),
+        _ranking(settings),
         _commitment(settings),
         _stops(settings),
     )
@@ -82,6 +82,13 @@ def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
         trigram_min_count=settings.trigram_min_count,
         trigram_clip=settings.trigram_clip,
     )
+
+
+def _ranking(settings: Settings) -> Ranking:
+    order = ORDERS[settings.order]
+    if settings.left_bias and settings.order in PROBABILITY_ORDERS:
+        order = leaning_left(order, settings.left_bias)
+    return Ranking(order, endings_last=bool(settings.ending_delay))
 
 
 def _commitment(settings: Settings) -> Commitment:

@@ -40,6 +40,7 @@ PRESETS = {
             "repetition_strength": 7,
             "repetition_fade": False,
             "order": "path_probability",
+            "left_bias": 0.03,
             "pace": "round",
             "ending_delay": 10,
         },

@@ -23,6 +23,7 @@ _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", 
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
 LATTICE_ORDERS = "path_margin", "path_probability"
+PROBABILITY_ORDERS = "confidence", "path_probability"
 
 Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
@@ -79,6 +80,14 @@ class Settings(BaseModel):
     order: Literal[
         "confidence", "entropy", "margin", "path_margin", "path_probability", "random"
     ] = _setting("confidence", "Commitment", "Which open positions are committed first.")
+    left_bias: float = _setting(
+        0.0,
+        "Commitment",
+        "Favours earlier positions: each one further right counts exp(−left_bias) times as much.",
+        {"order": PROBABILITY_ORDERS},
+        ge=0,
+        le=1,
+    )
     commit: Literal["schedule", "threshold", "apd"] = _setting(
         "schedule",
         "Commitment",
