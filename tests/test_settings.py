@@ -28,7 +28,7 @@ def resolved(abilities=BOTH, **request):
         ({"preset": "fast"}, {"commit": "threshold", "threshold": 0.9, "cache": "dual"}),
         ({"preset": "revise"}, {"steps": 32, "pace": "ceil", "remask": 1, "ending_delay": 0}),
         ({"preset": "llada", "length": 5}, {"block_length": 5, "steps": 5}),
-        ({"preset": "fluent", "choice": "independent"}, {"order": "confidence"}),
+        ({"preset": "fluent", "choice": "independent"}, {"order": "confidence", "left_bias": 0}),
         ({"block_length": 2}, {"steps": 64}),
         ({"tables": "original"}, {"ngram_order": 2}),
         ({"preset": "revise", "commit": "apd"}, {"remask": 0}),

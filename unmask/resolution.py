@@ -90,6 +90,7 @@ def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abili
         and values["order"] in LATTICE_ORDERS
     ):
         values["order"] = "confidence"
+        values["left_bias"] = given.get("left_bias", 0.0)  # it harms unguided decoding
 
 
 def _fit_tables(
