@@ -66,7 +66,8 @@ class RowFile:
                 first = text.readline()
                 lines = chain([first], text)
                 # A spreadsheet's "Unicode Text" is a table with tabs, saved as .txt.
-                tabbed = "\t" in first and {*map(tidy, first.split("\t"))} & {*self.columns}
+                headings = [*map(tidy, first.strip().split("\t"))]
+                tabbed = len(headings) > 1 and {*headings} & {*self.columns}
                 if self.format == "jsonl":
                     yield from self._json_lines(lines)
                 elif self.format == "csv" or tabbed:
