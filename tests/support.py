@@ -1,13 +1,14 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -154,6 +155,7 @@ def server_process(*arguments, cwd=ROOT, **environment):
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            start_new_session=True,
         )
         said = Path(log.name).read_text
         try:
@@ -161,6 +163,7 @@ def server_process(*arguments, cwd=ROOT, **environment):
             assert process.poll() is None, said()
             yield f"http://127.0.0.1:{port}"
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):  # the group, so that no forked worker is left
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             print(said())
