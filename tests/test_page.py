@@ -242,6 +242,13 @@ def test_a_run_is_copied_as_python_as_a_command_and_as_a_link(visit, cli, capfd)
     assert answers(linked) == answers(page)
 
 
+def test_a_link_from_the_first_release_gives_the_same_text(visit, served):
+    shared = json.loads((ROOT / "tests/formats/v1/expected.json").read_text())["shared"]
+    page = visit(url=f"{served}/{shared['link']}")
+    press(page)
+    assert copied(page, "Copy answer") == shared["text"]
+
+
 def test_a_trace_is_saved_and_opened_and_a_hostile_one_stays_text(visit, cli, tmp_path):
     page, path = visit(), tmp_path / "trace.json"
 
