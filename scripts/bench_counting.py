@@ -17,8 +17,8 @@ from decoding.types import Stopwatch
 from scorers import building, table_format
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.files import MODERNBERT
-from unmask.tables import recipes
-from unmask.tables.starter import CORPUS
+from unmask.table_sources import recipes
+from unmask.table_sources.starter import CORPUS
 
 WORDS_A_DOCUMENT = 400
 

@@ -15,12 +15,12 @@ import numpy as np
 import random_llada
 from measuring import in_new_process, peak_bytes, timed
 
-from unmask.engine import Request
+from unmask.engine.engine import Request
+from unmask.engine.loading import load_engine
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.gguf.convert import convert
-from unmask.prompts import Framing
-from unmask.settings import Settings
-from unmask.startup import load_engine
+from unmask.settings.schema import Settings
+from unmask.text.framing import Framing
 
 PROMPT_TOKENS, BLOCK = 256, 32
 

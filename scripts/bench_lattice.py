@@ -17,11 +17,11 @@ from decoding.canvas import Canvas
 from decoding.guidance import Offers
 from decoding.types import Ints, Vocabulary
 from scorers.tables import Scorer, Tables
-from unmask import plan
-from unmask.presets import PRESETS
-from unmask.settings import Settings
-from unmask.startup import compile_kernels
-from unmask.tables.sources import read_tables
+from unmask.engine.loading import compile_kernels
+from unmask.settings import plan
+from unmask.settings.presets import PRESETS
+from unmask.settings.schema import Settings
+from unmask.table_sources.sources import read_tables
 
 SIZE, OPEN, K, REPEATS = 126_464, 64, 16, 101
 _RISK = {"choice": "sample", "temperature": 1, "repetition": "risk"}

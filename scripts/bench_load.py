@@ -19,8 +19,8 @@ import psutil
 from measuring import REFERENCE, timed
 
 import unmask
-from unmask import serving
-from unmask.server.limits import LIMITS
+from unmask.web.app import launch
+from unmask.web.limits import LIMITS
 
 CLIENTS, REQUESTS, ROUNDS = 32, 1000, 5
 PROMPTS = "Name a city.", "Tell me about the cat.", "Count from 2 to 7.", "Say owl three times."
@@ -69,7 +69,7 @@ def case(number: int) -> tuple[str, dict[str, Any]]:
 def main() -> None:
     pipe = unmask.load(REFERENCE / "tiny-llada", REFERENCE / "tables", "cpu", threads=1)
     solo = [pipe.generate(p, **settings).token_ids for p, settings in map(case, range(REQUESTS))]
-    caller = Caller(serving.launch(pipe._engine).local_url or "")
+    caller = Caller(launch(pipe._engine).local_url or "")
 
     def outcome(number: int) -> str:
         prompt, settings = case(number)

@@ -18,7 +18,7 @@ from measuring import timed
 import unmask
 from decoding.denoiser import Pass
 from decoding.types import Stopwatch
-from unmask import serving
+from unmask.web.app import launch
 
 PROMPT = "Honey bees live in large colonies. Each spring, the workers"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -51,7 +51,7 @@ def the_page(pipe: unmask.Pipeline, threads: int) -> None:
     """From the click to the finished view. The browser gets the cores that the model leaves."""
     settings, before = {"length": 32, "steps": 32, "seed": 0}, torch.get_num_threads()
     torch.set_num_threads(threads)
-    app = serving.launch(pipe._engine)
+    app = launch(pipe._engine)
     with chromium() as browser:
         page = browser.new_page()
         query = urlencode({"prompt": PROMPT, "settings": json.dumps(settings)})

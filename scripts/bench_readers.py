@@ -14,10 +14,10 @@ import random_llada
 import torch
 from measuring import in_turns
 
-from unmask.engine import Request
-from unmask.prompts import Framing
-from unmask.settings import Settings
-from unmask.startup import load_engine
+from unmask.engine.engine import Request
+from unmask.engine.loading import load_engine
+from unmask.settings.schema import Settings
+from unmask.text.framing import Framing
 
 BLOCK = 32
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from browser import chromium
 
-from unmask import serving
+from unmask.engine.loading import load_engine
 from unmask.models.files import MODERNBERT
-from unmask.startup import load_engine
+from unmask.web.app import launch
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs/page.png"
 
 if __name__ == "__main__":
-    app = serving.launch(load_engine(MODERNBERT, "auto", "cpu", "auto"))
+    app = launch(load_engine(MODERNBERT, "auto", "cpu", "auto"))
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1320, "height": 1500})
         page.goto(app.local_url or "")

@@ -109,9 +109,9 @@ def hub(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def served(guided):
     """The address of a server in this process."""
-    from unmask import serving
+    from unmask.web.app import launch
 
-    app = serving.launch(guided._engine, port=free_port())
+    app = launch(guided._engine, port=free_port())
     yield app.local_url.rstrip("/")
     app.close()
 

@@ -12,9 +12,9 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from support import LLADA, PROMPTS, ROOT, cases
 
-from unmask.presets import PRESETS
-from unmask.settings import Settings
-from unmask.wire import plain_frames
+from unmask.engine.plain import plain_frames
+from unmask.settings.presets import PRESETS
+from unmask.settings.schema import Settings
 
 SHORT = {"length": 16, "steps": 4, "seed": 1}
 ORIGINAL_PARAMETERS = {
@@ -196,9 +196,9 @@ def test_a_wrong_key_in_a_plain_call_is_named(served, body, named):
 def test_auth_keeps_strangers_out(guided):
     from support import free_port
 
-    from unmask import serving
+    from unmask.web.app import launch
 
-    app = serving.launch(guided._engine, port=free_port(), auth=("me", "secret"))
+    app = launch(guided._engine, port=free_port(), auth=("me", "secret"))
     try:
         assert (app.server_name, app.analytics_enabled) == ("127.0.0.1", False)
         with pytest.raises(ValueError, match="credentials"):
@@ -223,7 +223,7 @@ def test_leaving_in_the_middle_of_a_run_is_no_crash():
     """As on Ctrl-C: the server's threads are daemons, and torch aborts if one is cut off."""
     script = f"""
 import dataclasses, threading, torch, unmask
-from unmask.server.worker import Worker
+from unmask.web.worker import Worker
 
 engine, begun = unmask.load({str(LLADA)!r}, None, "cpu")._engine, threading.Event()
 model, square = engine.model, torch.ones(200, 200)

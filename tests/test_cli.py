@@ -10,9 +10,9 @@ import sys
 import pytest
 from support import LLADA, PROMPTS, ROOT, TABLES, read_lines
 
-from unmask import traces
-from unmask.engine import Engine
-from unmask.settings import Settings
+from unmask.engine.engine import Engine
+from unmask.runs import traces
+from unmask.settings.schema import Settings
 
 MODEL = "--model", LLADA, "--scorer", TABLES, "--device", "cpu"
 FORMATS = ROOT / "tests/formats"

@@ -8,11 +8,11 @@ import pytest
 import torch
 from support import LLADA, PROMPTS, TABLES, read_lines, twin, unavailable
 
-from unmask.engine import Engine
-from unmask.evaluation.judge import Judge
-from unmask.evaluation.measures import matches, measure
-from unmask.evaluation.statistics import estimate, summarise
-from unmask.jobs import PromptRow, Task
+from unmask.batch.jobs import PromptRow, Task
+from unmask.batch.judge import Judge
+from unmask.batch.measures import matches, measure
+from unmask.batch.statistics import estimate, summarise
+from unmask.engine.engine import Engine
 from unmask.models.hardware import Placement
 
 MODEL = "--model", LLADA, "--scorer", TABLES, "--device", "cpu"

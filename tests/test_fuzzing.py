@@ -16,12 +16,13 @@ from support import LLADA, PANGU, ROOT, TABLES
 
 import unmask
 from scorers.tables import Scorer
-from unmask import jobs, traces
+from unmask.batch import jobs
 from unmask.errors import explained
-from unmask.page.actions import open_trace
-from unmask.tables.recipes import SHIPPED, read_recipe
-from unmask.tables.sources import read_tables
-from unmask.user_files import read_settings
+from unmask.runs import traces
+from unmask.settings.saved import read_settings
+from unmask.table_sources.recipes import SHIPPED, read_recipe
+from unmask.table_sources.sources import read_tables
+from unmask.web.page.actions import open_trace
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 FORMATS = ROOT / "tests/formats"

@@ -12,7 +12,7 @@ from support import EOS, EOT, LLADA, MASK, edit_json, twin
 
 import unmask
 from decoding.denoiser import Pass
-from unmask.models import hardware, loading
+from unmask.models import choosing, hardware
 from unmask.models.checkpoint import Checkpoint
 
 
@@ -89,10 +89,10 @@ def test_real_modernbert_writes_with_the_starter_tables(modernbert):
 
 
 def test_modernbert_passes_the_self_test_and_noise_fails_it(modernbert, tmp_path):
-    loading.self_test(modernbert._engine.model)
+    choosing.self_test(modernbert._engine.model)
     twin(tmp_path, "a2d-qwen3")
     with pytest.raises(unmask.UnmaskError, match="self-test"):
-        loading.self_test(unmask.load(tmp_path, scorer=None)._engine.model)
+        choosing.self_test(unmask.load(tmp_path, scorer=None)._engine.model)
 
 
 def test_llada_endings_and_banned_ids():
@@ -122,7 +122,7 @@ def test_a_typed_special_token_stays_text(request, fixture, typed):
 
 
 def test_pangu_states_its_licence_and_keeps_reasoning_apart(pangu):
-    from unmask.answers import answer_and_reasoning
+    from unmask.text.answers import answer_and_reasoning
 
     assert "European Union" in pangu.notices[0]
     engine = pangu._engine
@@ -184,14 +184,14 @@ def test_a_cpu_gets_float32_then_bf16_then_a_refusal_before_the_weights(llada_co
 @pytest.mark.parametrize(("device", "free", "first"), [("cuda", 48e9, 0), ("mps", 8e9, 1)])
 def test_auto_takes_llada_only_where_it_fits(monkeypatch, device, free, first):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
-    names = [one.name for one in loading.candidates("auto", torch.device(device))]
-    assert names == [loading.LLADA, loading.SMALL_CHAT, loading.MODERNBERT][first:]
+    names = [one.name for one in choosing.candidates("auto", torch.device(device))]
+    assert names == [choosing.LLADA, choosing.SMALL_CHAT, choosing.MODERNBERT][first:]
 
 
 def test_auto_passes_over_a_model_that_fails_and_says_so(monkeypatch, tmp_path):
     twin(tmp_path, "a2d-qwen3")
-    monkeypatch.setattr(loading, "SMALL_CHAT", str(tmp_path))
-    monkeypatch.setattr(loading, "MODERNBERT", str(LLADA))
+    monkeypatch.setattr(choosing, "SMALL_CHAT", str(tmp_path))
+    monkeypatch.setattr(choosing, "MODERNBERT", str(LLADA))
     pipe = unmask.load(scorer=None, device="cpu")
     assert pipe.model_name == str(LLADA)
     assert "self-test" in pipe.notices[0]

@@ -14,7 +14,7 @@ import write_settings_doc
 from gradio_client import Client
 from support import LLADA, PROMPTS, ROOT, server_process
 
-from unmask.server.limits import LIMITS
+from unmask.web.limits import LIMITS
 
 PACKAGES = "decoding", "scorers", "unmask"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

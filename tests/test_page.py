@@ -304,8 +304,8 @@ def test_a_phone_is_scrolled_to_the_run_and_to_an_error(visit):
 
 
 def test_the_feed_only_grows_and_not_with_the_square_of_the_steps(guided):
-    from unmask.page.actions import Job, play
-    from unmask.server.worker import Worker
+    from unmask.web.page.actions import Job, play
+    from unmask.web.worker import Worker
 
     def size(n):
         job = Job(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import PANGU, PROMPTS
 
 import unmask
-from unmask.settings import LATTICE_ORDERS, descriptions
+from unmask.settings.schema import LATTICE_ORDERS, descriptions
 
 
 @pytest.fixture(scope="module")

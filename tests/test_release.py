@@ -11,8 +11,8 @@ from gradio_client import Client
 from support import ROOT, read_lines
 
 import unmask
-from unmask import traces
 from unmask.cli import commands
+from unmask.runs import traces
 
 V1 = ROOT / "tests/formats/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())

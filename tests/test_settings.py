@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import unmask
-from unmask.presets import PRESETS
-from unmask.resolution import Abilities, resolve
+from unmask.settings.presets import PRESETS
+from unmask.settings.resolution import Abilities, resolve
 
 BOTH = Abilities(
     "bidirectional", 500, 4096, {"original": 2, "expanded": 3}, caches=("prefix", "dual")

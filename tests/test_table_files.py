@@ -22,8 +22,8 @@ from scorers import table_format
 from scorers.counts import Column, Counts
 from scorers.tables import Scorer, Tables
 from unmask.models.checkpoint import Checkpoint
-from unmask.tables import pinned, recipes, starter
-from unmask.tables.sources import read_tables
+from unmask.table_sources import pinned, recipes, starter
+from unmask.table_sources.sources import read_tables
 
 VERSION_1 = ROOT / "tests/formats/tables-v1.safetensors"
 

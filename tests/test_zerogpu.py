@@ -14,9 +14,9 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from support import LLADA, MASK, PROMPTS, ROOT, TABLES, LoopbackServer, server_process, until
 
-from unmask.server.limits import LIMITS, admit
-from unmask.server.reservation import reservation
-from unmask.wire import plain_frames
+from unmask.engine.plain import plain_frames
+from unmask.web.limits import LIMITS, admit
+from unmask.web.reservation import reservation
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU's client needs Linux")
 SHORT = {"length": 16, "steps": 4, "seed": 1}

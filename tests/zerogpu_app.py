@@ -21,7 +21,7 @@ torch.cuda._is_in_bad_fork = not_a_bad_fork
 
 import spaces.zero.torch  # noqa: E402
 
-from unmask.models.transformer import Transformer  # noqa: E402
+from unmask.models.transformer.forward import Transformer  # noqa: E402
 
 spaces.zero.torch.init = lambda uuid: None
 spaces.zero.torch.move = lambda callback=None: None

@@ -11,7 +11,7 @@ from unmask.errors import SettingsError, UnmaskError
 if TYPE_CHECKING:
     from decoding.steps import Step
     from unmask.pipeline import Pipeline, decode_ids, load
-    from unmask.results import Frame, Result
+    from unmask.runs.results import Frame, Result
 
 __version__ = "0.1.0"
 __all__ = [

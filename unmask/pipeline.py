@@ -12,14 +12,14 @@ from decoding.denoiser import FunctionDenoiser
 from decoding.loop import decode
 from decoding.steps import Step
 from decoding.types import Vocabulary
-from unmask import plan
-from unmask.engine import Engine
+from unmask.engine.engine import Engine
+from unmask.engine.loading import load_engine
 from unmask.errors import UnmaskError, explained
-from unmask.messages import Prompt
-from unmask.resolution import Abilities, resolve
-from unmask.results import Frame, Result
-from unmask.startup import load_engine
-from unmask.tables.sources import ScorerName
+from unmask.runs.results import Frame, Result
+from unmask.settings import plan
+from unmask.settings.resolution import Abilities, resolve
+from unmask.table_sources.sources import ScorerName
+from unmask.text.messages import Prompt
 
 
 class Pipeline:

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from unmask.batch.jobs import AnswerLog, Outcome, Task, answers, read_prompts
 from unmask.cli.options import Loading
 from unmask.cli.terminal import printable, progress_bar
-from unmask.jobs import AnswerLog, Outcome, Task, answers, read_prompts
 
 
 def answer_file(

@@ -10,10 +10,10 @@ import unmask
 from unmask.cli.options import Loading, loading_options
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError
-from unmask.presets import PRESETS
+from unmask.settings.presets import PRESETS
 
 if TYPE_CHECKING:
-    from unmask.engine import Engine
+    from unmask.engine.engine import Engine
 
 # A question, the same as text to continue, and what the answer must hold.
 _QUESTIONS = [
@@ -46,7 +46,7 @@ def check(**flags: Any) -> int:
 
 
 def _weak_or_broken(engine: "Engine") -> str:
-    from unmask.models.loading import self_test
+    from unmask.models.choosing import self_test
 
     try:
         self_test(engine.model)

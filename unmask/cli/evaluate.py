@@ -50,10 +50,9 @@ def evaluate(
     **flags: Any,
 ) -> int:
     """Compare settings on PROMPTS, a file or a shipped set, at several budgets of forwards."""
-    from unmask import jobs
+    from unmask.batch import jobs, report, statistics, study
+    from unmask.batch.judge import Judge
     from unmask.cli.batch import work_through
-    from unmask.evaluation import report, statistics, study
-    from unmask.evaluation.judge import Judge
 
     loading, common = Loading.taken_from(flags), settings_from(flags)
     budgets = study.whole_numbers(forwards, "--forwards", least=1)
@@ -89,7 +88,7 @@ def harness(arguments: tuple[str, ...]) -> None:
         raise UnmaskError("This needs lm-evaluation-harness: pip install -e '.[harness]'")
     from lm_eval.__main__ import cli_evaluate
 
-    import unmask.evaluation.harness  # noqa: F401 (registers the model)
+    import unmask.batch.harness  # noqa: F401 (registers the model)
 
     # The harness's own default device is cuda:0.
     typed, sys.argv = sys.argv, ["lm-eval", "run", "--model=unmask", "--device=auto", *arguments]

@@ -13,11 +13,11 @@ from unmask.cli import terminal
 from unmask.cli.llama_flags import LlamaFlags, llama_options
 from unmask.cli.options import FILE, Loading, loading_options, setting_options, settings_from
 from unmask.errors import UnmaskError
-from unmask.messages import as_messages, with_system
-from unmask.settings import with_effect
+from unmask.settings.schema import with_effect
+from unmask.text.messages import as_messages, with_system
 
 if TYPE_CHECKING:
-    from unmask.engine import Engine, Request
+    from unmask.engine.engine import Engine, Request
 
 
 @click.command()
@@ -127,10 +127,11 @@ def _answer(
     trace: Path | None,
 ) -> None:
     from scorers.files import written_whole
-    from unmask import traces, wire
+    from unmask.engine import plain
+    from unmask.runs import traces
 
-    recorder = traces.Recorder(wire.run_header(engine, request, chat, infill, label=""))
-    steps = map(recorder.add, wire.plain_frames(engine, request))
+    recorder = traces.Recorder(plain.run_header(engine, request, chat, infill, label=""))
+    steps = map(recorder.add, plain.plain_frames(engine, request))
     if as_json:
         deque(steps, maxlen=0)
         click.echo(

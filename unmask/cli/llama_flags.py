@@ -8,10 +8,10 @@ import click
 
 from unmask.cli.options import Command, with_options
 from unmask.errors import SettingsError
-from unmask.settings import MOST_TOKENS
+from unmask.settings.schema import MOST_TOKENS
 
 if TYPE_CHECKING:
-    from unmask.engine import Engine
+    from unmask.engine.engine import Engine
 
 _ORDERS = "random", "entropy", "margin", "random", "confidence"
 _FLAGS: dict[str, tuple[str, Any, str]] = {

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from unmask.presets import PRESETS, split_preset
-from unmask.settings import Description, descriptions
-from unmask.user_files import read_settings
+from unmask.settings.presets import PRESETS, split_preset
+from unmask.settings.saved import read_settings
+from unmask.settings.schema import Description, descriptions
 
 if TYPE_CHECKING:
-    from unmask.engine import Engine
+    from unmask.engine.engine import Engine
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -38,13 +38,13 @@ class Loading(NamedTuple):
     @property
     def identity(self) -> list[Any]:
         """What a resumed job must share with its start."""
-        from unmask.jobs import content_stamp
+        from unmask.batch.jobs import content_stamp
 
         local = [*map(content_stamp, [self.model, *self.scorer])]
         return [self.model, self.scorer, self.tokenizer, local]
 
     def engine(self) -> "Engine":
-        from unmask.startup import load_engine
+        from unmask.engine.loading import load_engine
 
         scorers = [name for name in self.scorer if name.lower() != "none"]
         return load_engine(

@@ -19,7 +19,7 @@ from unmask.cli.options import FILE
 )
 def replay(trace: Path, delay: float) -> None:
     """Play a saved run again. It needs no model."""
-    from unmask import traces
+    from unmask.runs import traces
 
     def paced(steps: list[Any]) -> Iterator[Any]:
         for step in steps:

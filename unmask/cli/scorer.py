@@ -70,7 +70,7 @@ def build(
     """
     from scorers import building
     from unmask.models.checkpoint import Checkpoint
-    from unmask.tables import recipes
+    from unmask.table_sources import recipes
 
     names = [name for name in sources if name.endswith(".toml")] + ([recipe] if recipe else [])
     cooked = [*map(recipes.read_recipe, names)]
@@ -101,7 +101,7 @@ def build(
 def import_(source: str, trigram: Path | None, out: Path) -> None:
     """Convert the original Space's layout: a folder, a pinned name, or bigram.pt [trigram.pt]."""
     from scorers import table_format
-    from unmask.tables.sources import read_tables
+    from unmask.table_sources.sources import read_tables
 
     tables = read_tables(Path(source), trigram) if trigram else _open(source)
     table_format.write(tables.counts, out)
@@ -161,8 +161,8 @@ def query(
 ) -> None:
     """Score each pair and triple of TEXT. Without a table, the model's own are used."""
     from unmask.models.checkpoint import Checkpoint
-    from unmask.tables.queries import scores_along
-    from unmask.tables.sources import load_tables
+    from unmask.table_sources.queries import scores_along
+    from unmask.table_sources.sources import load_tables
 
     table, text = (scorer or "auto", table) if text is None else (table or "auto", text)
     if not model and table not in ("auto", "starter"):
@@ -195,13 +195,13 @@ def query(
 @click.option("--private", is_flag=True, help="If the repository has to be created.")
 def push(table: Path, repo: str, private: bool) -> None:
     """Upload TABLE to your model repository REPO, and print the repo@revision that pins it."""
-    from unmask.tables.sources import push_tables
+    from unmask.table_sources.sources import push_tables
 
     click.echo(push_tables(table, repo, private))
 
 
 def _open(name: str) -> "Tables":
-    from unmask.tables.sources import open_tables
+    from unmask.table_sources.sources import open_tables
 
     tables = open_tables(name)
     if len(tables) > 1:

@@ -41,10 +41,10 @@ def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: A
     _check_address(host, port)
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
     os.environ.setdefault("NUMBA_DISABLE_CUDA", "1")
-    from unmask import serving  # before the model: `spaces` must come before CUDA
+    from unmask.web.app import launch  # before the model: `spaces` must come before CUDA
 
     engine = Loading.taken_from(flags).engine()
-    app = serving.launch(engine, host, port, share=share, auth=(user, password) if auth else None)
+    app = launch(engine, host, port, share=share, auth=(user, password) if auth else None)
     app.block_thread()
 
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from unmask import hub
 from unmask.errors import UnmaskError
+from unmask.files import hub
 
 LLADA = "GSAI-ML/LLaDA-8B-Instruct"
 MODERNBERT = "answerdotai/ModernBERT-base"

@@ -13,7 +13,7 @@ from unmask.models.families import ENCODER, FAMILIES, Family
 from unmask.models.files import MODERNBERT, SMALL_CHAT, ModelFiles
 from unmask.models.hardware import Placement
 from unmask.models.shape import Shape
-from unmask.models.weights import read_transformer
+from unmask.models.transformer.weights import read_transformer
 
 _SLOW = "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
 

@@ -23,8 +23,8 @@ from unmask.models.gguf.source import SIZE_KEYS
 from unmask.models.gguf.vocabulary import add_tokenizer
 from unmask.models.hardware import usable_cores
 from unmask.models.shape import Shape
-from unmask.models.transformer import frequencies
-from unmask.models.weights import Shards
+from unmask.models.transformer.forward import frequencies
+from unmask.models.transformer.weights import Shards
 
 _STEMS = {
     "embedding": "token_embd",

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decoding.denoiser import Pass
-from unmask.cache import cache_folder
 from unmask.errors import UnmaskError
+from unmask.files.cache import cache_folder
 from unmask.models.gguf.header import ARCHITECTURE, Header
 from unmask.models.gguf.library import Context, Weights
 from unmask.models.hardware import Placement, usable_cores

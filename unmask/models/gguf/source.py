@@ -8,8 +8,8 @@ import torch
 from gguf import LlamaFileType
 
 from decoding.denoiser import Denoiser
-from unmask import hub
 from unmask.errors import UnmaskError
+from unmask.files import hub
 from unmask.models import hardware
 from unmask.models.codecs import Codec
 from unmask.models.families import FAMILIES, Family

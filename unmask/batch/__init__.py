@@ -1,0 +1,1 @@
+"""Many prompts: their log, and their evaluation."""

@@ -1,0 +1,68 @@
+"""Means, and paired differences, with bootstrap intervals over the prompts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from unmask.batch.jobs import Outcome, Task
+from unmask.batch.measures import TITLES
+
+Cell = tuple[str, int]  # a contender's name, and a budget
+ByPrompt = Mapping[str, float]
+
+_RESAMPLES = 10_000
+
+
+def estimate(values: Sequence[float]) -> dict[str, Any]:
+    """The mean and its 95% percentile interval, which one prompt does not have."""
+    sample, rng = np.array(values, np.float64), np.random.default_rng(0)
+    means = [
+        sample[rng.integers(len(sample), size=(100, len(sample)))].mean(-1)
+        for _ in range(_RESAMPLES // 100)
+    ]
+    interval = np.percentile(means, [2.5, 97.5]).tolist() if len(sample) > 1 else None
+    return {"mean": fmean(values), "interval": interval, "prompts": len(values)}
+
+
+def summarise(
+    tasks: Iterable[Task], answered: Mapping[str, Outcome], against: str, budget: int | None
+) -> list[dict[str, Any]]:
+    """Each cell's measures, and their differences from `against` at `budget` or at its own."""
+    cells = _by_prompt(tasks, answered)
+    summary = []
+    for (name, own_budget), measures in cells.items():
+        rival = against, budget or own_budget
+        theirs = cells.get(rival, {}) if rival != (name, own_budget) else {}
+        paired = {m: _differences(measures[m], theirs[m]) for m in measures if m in theirs}
+        summary.append(
+            {
+                "name": name,
+                "budget": own_budget,
+                "measures": {m: estimate([*values.values()]) for m, values in measures.items()},
+                "against": {"name": rival[0], "budget": rival[1]} if theirs else None,
+                "differences": {m: estimate(values) for m, values in paired.items() if values},
+            }
+        )
+    return summary
+
+
+def _differences(ours: ByPrompt, theirs: ByPrompt) -> list[float]:
+    return [value - theirs[prompt] for prompt, value in ours.items() if prompt in theirs]
+
+
+def _by_prompt(
+    tasks: Iterable[Task], answered: Mapping[str, Outcome]
+) -> dict[Cell, dict[str, ByPrompt]]:
+    """A prompt's seeds are averaged: they are not independent evidence."""
+    seen: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for task in tasks:
+        for name, value in answered.get(task.key, {}).get("measures", {}).items():
+            if value is not None:
+                seen[task.labels["name"], task.labels["budget"]][name][task.row.key].append(value)
+    return {
+        cell: {m: {key: fmean(v) for key, v in found[m].items()} for m in TITLES if m in found}
+        for cell, found in seen.items()
+    }

@@ -1,0 +1,1 @@
+"""A loaded model with its tables, and the requests that run on it."""

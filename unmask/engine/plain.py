@@ -1,0 +1,84 @@
+"""Frames as JSON values: what leaves a GPU worker, and what the API streams."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from decoding.steps import Prediction
+from unmask.engine.engine import Engine, Request
+from unmask.models.tokenizer import Tokenizer
+from unmask.runs.results import Frame
+from unmask.text.messages import as_messages
+
+Plain = dict[str, Any]
+
+# Every open position at every step would grow with the square of the steps. So beside its
+# commits a run reports about this many predictions, the most confident of each step.
+_PREDICTIONS_A_RUN = 4096
+END_MARK = "∎"
+
+
+def plain_frames(engine: Engine, request: Request, deadline: float = math.inf) -> Iterator[Plain]:
+    tokenizer, vocabulary = engine.checkpoint.tokenizer, engine.checkpoint.vocabulary
+    allowance = max(
+        1, _PREDICTIONS_A_RUN // min(request.settings.steps, 2 * request.settings.length)
+    )
+    for frame in engine.frames(request, deadline):
+        pieces = zip(frame.token_ids, frame.pieces, strict=True)
+        yield {
+            **vars(frame),
+            "pieces": [END_MARK if i in vocabulary.ending_ids else piece for i, piece in pieces],
+            "end": vocabulary.first_ending(frame.token_ids),
+            "open_positions": len(frame.predictions),
+            "overruled": sum(prediction.overruled for prediction in frame.predictions),
+            "predictions": [_plain(one, tokenizer) for one in _reported(frame, allowance)],
+            "result": frame.result and frame.result.to_dict(),
+        }
+
+
+def _reported(frame: Frame, allowance: int) -> list[Prediction]:
+    committed = set(frame.committed)
+    ranked = sorted(frame.predictions, key=lambda p: (p.position not in committed, -p.confidence))
+    return sorted(ranked[: len(committed) + allowance], key=lambda p: p.position)
+
+
+def _plain(prediction: Prediction, tokenizer: Tokenizer) -> Plain:
+    candidates = [
+        {
+            "token_id": candidate.token_id,
+            "text": tokenizer.label(candidate.token_id),
+            "probability": candidate.probability,
+            "ngram_term": candidate.ngram_term,
+            "penalty": candidate.penalty,
+        }
+        for candidate in prediction.candidates
+    ]
+    return {
+        "position": prediction.position,
+        "token_id": prediction.token_id,
+        "confidence": prediction.confidence,
+        "overruled": prediction.overruled,
+        "candidates": candidates,
+    }
+
+
+def run_header(
+    engine: Engine, request: Request, prompt: Any, infill: str | None, label: str
+) -> Plain:
+    """The start of a run in a trace."""
+    checkpoint, template = engine.checkpoint, request.framing.template
+    mask_id = checkpoint.vocabulary.mask_id
+    return {
+        "label": label,
+        "model": checkpoint.name,
+        "tokenizer": checkpoint.tokenizer_name,
+        "default_preset": checkpoint.default_preset,
+        "chats": checkpoint.chats,
+        "scorers": engine.scorers,
+        "messages": [] if prompt is None else as_messages(prompt),
+        "infill": infill,
+        "settings": request.settings.model_dump(),
+        "pieces": checkpoint.tokenizer.pieces(
+            template or [mask_id] * request.settings.length, mask_id
+        ),
+    }

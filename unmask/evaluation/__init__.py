@@ -1,1 +1,0 @@
-"""Comparing settings on a file of prompts: measures, a judge, intervals and the report."""

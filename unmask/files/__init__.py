@@ -1,0 +1,1 @@
+"""The Hub, the cache, and users' small files."""

@@ -1,0 +1,1 @@
+"""Our own transformer: the fast path for dense Llama-like models."""

@@ -1,0 +1,1 @@
+"""What a run leaves behind: results, frames and traces. None of it needs a model."""

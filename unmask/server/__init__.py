@@ -1,1 +1,0 @@
-"""Serving requests: limits, the GPU worker and the API's endpoints."""

@@ -1,0 +1,1 @@
+"""How to decode: the one definition, the presets, and how they become parts of the loop."""

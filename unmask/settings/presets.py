@@ -1,0 +1,110 @@
+"""Named settings. Each starts from the defaults in `Settings`, never from another preset."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from unmask.errors import SettingsError
+from unmask.settings.schema import checked
+
+
+class Preset(NamedTuple):
+    title: str
+    about: str
+    values: Mapping[str, Any]
+
+
+PRESETS = {
+    "guided": Preset(
+        "Guided",
+        "N-gram tables keep neighbouring tokens consistent, so few steps are enough.",
+        {
+            "steps": 32,
+            "choice": "viterbi",
+            "tables": "expanded",
+            "ngram_order": 3,
+            "pace": "round",
+            "ending_delay": 10,
+        },
+    ),
+    "fluent": Preset(
+        "Fluent",
+        "Guidance that also objects to unseen pairs and doubled tokens. Tuned on ModernBERT.",
+        {
+            "steps": 32,
+            "choice": "viterbi",
+            "tables": "expanded",
+            "ngram_order": 3,
+            "pair_score": "smoothed",
+            "trigram_weight": 1.5,
+            "repetition": "doubled",
+            "repetition_strength": 7,
+            "repetition_fade": False,
+            "order": "path_probability",
+            "left_bias": 0.03,
+            "pace": "round",
+            "ending_delay": 10,
+        },
+    ),
+    "fast": Preset(
+        "Fast",
+        "Commits every token that the model is sure of at once, with a cache where there is one.",
+        {"block_length": 32, "commit": "threshold", "cache": "dual"},
+    ),
+    "llada": Preset(
+        "Careful",
+        "LLaDA's official sampler: one token a step, the most confident first.",
+        {"block_length": 32},
+    ),
+    "revise": Preset(
+        "Second thoughts",
+        "Reopens the least confident token before each step.",
+        {"steps": 32, "pace": "ceil", "remask": 1},
+    ),
+    "autoregressive": Preset(
+        "Left to right", "One token after another, like an ordinary model.", {"block_length": 1}
+    ),
+    "space": Preset(
+        "Original Space",
+        "The defaults of the Space Ruurd/llada-8b-instruct.",
+        {
+            "length": 64,
+            "steps": 64,
+            "block_length": 64,
+            "choice": "viterbi",
+            "temperature": 1,
+            "top_k": 16,
+            "tables": "original",
+            "ngram_order": 2,
+            "pace": "round",
+            "ending_delay": 10,
+            "converge_stop": True,
+        },
+    ),
+    "pangu": Preset(
+        "Careful blocks",
+        "openPangu's sampler: windows of four, the lowest entropy first.",
+        {"block_length": 32, "small_block": 4, "order": "entropy"},
+    ),
+    "pangu-fast": Preset(
+        "Fast blocks",
+        "openPangu's threshold sampler: every sure token at once.",
+        {"block_length": 32, "commit": "threshold"},
+    ),
+    "pangu-code": Preset(
+        "Code",
+        "openPangu's sampler for code: left to right, sampled.",
+        {"block_length": 32, "small_block": 1, "order": "entropy", "temperature": 1, "top_p": 0.8},
+    ),
+}
+
+
+GUIDED = "guided", "fluent"
+SHORT_CANVAS = {"length": 32}  # encoders run on a CPU, and wander when asked for more
+
+
+def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The preset that a request names, and its other settings, checked."""
+    name = request.get("preset")
+    if name is not None and (not isinstance(name, str) or name not in PRESETS):
+        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
+    return name, checked({key: value for key, value in request.items() if key != "preset"})

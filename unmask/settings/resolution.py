@@ -1,0 +1,170 @@
+"""Fills the gaps in a request from its preset, the model and the tables; refuses conflicts."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from decoding.lattice import largest_top_k
+from decoding.schedule import Layout
+from decoding.types import Bools
+from unmask.errors import SettingsError, UnmaskError
+from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
+from unmask.settings.schema import LATTICE_ORDERS, Settings
+
+_LATTICE_TOP_K = 16
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the loaded model and tables allow."""
+
+    kind: str = "encoder"
+    vocab_size: int | None = None
+    context: int | None = None
+    table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
+    short_canvas: bool = False
+    caches: tuple[str, ...] = ()
+    default_preset: str = "guided"
+
+    @property
+    def causal(self) -> bool:
+        return self.kind in ("context-causal", "autoregressive")
+
+
+def layout_of(settings: Settings, abilities: Abilities) -> Layout:
+    block = settings.block_length
+    return Layout(block, settings.small_block or block, lead=abilities.causal)
+
+
+def resolve(
+    request: Mapping[str, Any], abilities: Abilities, used: int = 0, holes: Bools | None = None
+) -> Settings:
+    """Complete settings for an answer beside `used` other tokens. `holes` fixes its shape."""
+    name, given = split_preset(request)
+    name = name or abilities.default_preset
+    preset = dict(PRESETS[name].values)
+    if name in GUIDED and abilities.short_canvas:
+        preset |= SHORT_CANVAS
+    values = {**Settings().model_dump(), **preset, **given}
+
+    _fit_mode(values, given, abilities)
+    _fit_tables(values, given, preset, abilities)
+    if "top_k" not in preset | given and values["choice"] != "independent":
+        values["top_k"] = _LATTICE_TOP_K
+    values["top_k"] = min(values["top_k"], abilities.vocab_size or values["top_k"])
+    if holes is not None:
+        values["length"] = given["length"] = len(holes)
+    _fit_canvas(values, given, preset, abilities, used)
+    if values["seed"] is None:
+        values["seed"] = secrets.randbelow(2**31)
+
+    settings = Settings(**values)
+    holes = np.ones(settings.length, bool) if holes is None else holes
+    fewest = layout_of(settings, abilities).fewest_steps(holes)
+    if "steps" not in given:
+        settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
+    _refuse_conflicts(settings, abilities, fewest)
+    return settings
+
+
+def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abilities) -> None:
+    """What a preset says gives way to what the user said, and to what is loaded."""
+    fitted: dict[str, Any] = {}
+    if given.get("remask"):
+        fitted["commit"] = "schedule"
+    if given.get("commit", "schedule") != "schedule":
+        fitted["remask"] = 0
+    if given.get("order") in LATTICE_ORDERS:
+        fitted["choice"] = "viterbi"
+    if given.get("top_k") == 0 or not abilities.table_orders:
+        fitted["choice"] = "independent"
+    if values["cache"] not in abilities.caches:
+        fitted["cache"] = "none"
+    values |= {name: value for name, value in fitted.items() if name not in given}
+    if (
+        values["choice"] == "independent"
+        and "order" not in given
+        and values["order"] in LATTICE_ORDERS
+    ):
+        values["order"] = "confidence"
+        values["left_bias"] = given.get("left_bias", 0.0)  # it harms unguided decoding
+
+
+def _fit_tables(
+    values: dict[str, Any],
+    given: Mapping[str, Any],
+    preset: Mapping[str, Any],
+    abilities: Abilities,
+) -> None:
+    orders = abilities.table_orders
+    if given.get("tables") is None:
+        able = [name for name in orders if orders[name] >= given.get("ngram_order", 2)] or [*orders]
+        values["tables"] = (
+            preset["tables"] if preset.get("tables") in able else next(iter(able), None)
+        )
+    if "ngram_order" not in given:
+        values["ngram_order"] = min(preset.get("ngram_order", 3), orders.get(values["tables"], 2))
+
+
+def _fit_canvas(
+    values: dict[str, Any],
+    given: Mapping[str, Any],
+    preset: Mapping[str, Any],
+    abilities: Abilities,
+    used: int,
+) -> None:
+    if abilities.context is not None:
+        room = abilities.context - used
+        if room < given.get("length", 1):
+            raise UnmaskError(
+                f"The prompt is too long: its {used:,} tokens and a length of {values['length']:,} "
+                f"exceed the model's context of {abilities.context:,}."
+            )
+        values["length"] = min(values["length"], room)
+    length, stated = values["length"], {**preset, **given}
+    if abilities.kind == "autoregressive":
+        stated["block_length"] = given.get("block_length", 1)
+    values["block_length"] = min(stated.get("block_length", length), length)
+    values["steps"] = stated.get("steps", length)
+
+
+def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
+    s, orders = settings, abilities.table_orders
+    caches = "none", *abilities.caches
+    no_masks = abilities.kind == "autoregressive"
+    widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
+    conflicts = {
+        f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
+        f"order={s.order} needs choice=viterbi or sample.": (
+            s.order in LATTICE_ORDERS and not s.uses_lattice
+        ),
+        f"top_k must be 1 or more with choice={s.choice}.": s.uses_lattice and not s.top_k,
+        f"This model has no {s.cache} cache; use cache={' or '.join(caches)}.": (
+            s.cache not in caches
+        ),
+        "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
+        "cfg_scale needs a mask token, which an autoregressive model lacks.": (
+            no_masks and s.cfg_scale
+        ),
+        f"steps must be at least {fewest_steps}, one for each block or small block.": (
+            s.steps < fewest_steps
+        ),
+        f"choice={s.choice} needs n-gram tables and none are loaded; load a scorer, or set "
+        "ngram_weight=0.": s.uses_tables and not orders,
+        f"tables must be one of {', '.join(orders)}, not {s.tables!r:.60}.": (
+            s.uses_tables and s.tables not in orders
+        ),
+        f"ngram_order=3 needs triples, which the tables {s.tables!r:.60} lack.": (
+            s.uses_tables and s.ngram_order > orders.get(s.tables or "", 3)
+        ),
+        f"top_k={s.top_k} needs too much memory with block_length={s.block_length} and "
+        f"ngram_order={s.ngram_order}; the largest top_k that fits is {widest}.": (
+            s.uses_lattice and s.top_k > widest
+        ),
+    }
+    for message, conflict in conflicts.items():
+        if conflict:
+            raise SettingsError(message)

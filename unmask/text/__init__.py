@@ -1,0 +1,1 @@
+"""Between what users type or read and the ids of a canvas."""

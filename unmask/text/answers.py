@@ -1,0 +1,32 @@
+"""An answer's ids, as the text that a user reads."""
+
+from unmask.models.checkpoint import Checkpoint
+from unmask.text.framing import Framing
+
+
+def answer_and_reasoning(
+    ids: list[int], framing: Framing, checkpoint: Checkpoint
+) -> tuple[str, str]:
+    """Both stop before the first ending, and leave masks out."""
+    tokenizer, vocabulary = checkpoint.tokenizer, checkpoint.vocabulary
+    decode = tokenizer.decode_continuation if framing.continues else tokenizer.decode
+    ids = ids[: vocabulary.first_ending(ids)]
+
+    def text_of(span: list[int]) -> str:
+        return decode([token for token in span if token != vocabulary.mask_id])
+
+    if framing.template is not None:
+        # The given strings are used as typed: a tokenizer may not give them back exactly.
+        text = framing.given[0]
+        for (start, stop), after in zip(framing.holes, framing.given[1:], strict=True):
+            filled = text_of(ids[start:stop])
+            text += (filled.removeprefix(" ") if start in framing.word_starts else filled) + after
+        return text, ""
+
+    names = checkpoint.family.reasoning_tokens or ()
+    opening, closing = [tokenizer.codec.vocab.get(name, -1) for name in names] or (-1, -1)
+    if opening not in ids and closing not in ids:
+        return text_of(ids), ""
+    end = ids.index(closing) if closing in ids else len(ids)
+    thought = [token for token in ids[:end] if token != opening]
+    return text_of(ids[end + 1 :]).lstrip(), text_of(thought).strip()

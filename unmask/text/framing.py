@@ -1,0 +1,99 @@
+"""What a user typed, as the ids of a canvas."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from unmask.errors import UnmaskError
+from unmask.models.checkpoint import Checkpoint
+from unmask.text.messages import as_messages
+
+_HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")
+_MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Plain data. The answer goes between `before` and `after`."""
+
+    before: list[int]
+    after: list[int] = field(default_factory=list)
+    continues: bool = False  # the answer goes on from the text before it
+    # For infilling: the answer with masks in its holes, the texts around them, the holes' starts
+    # and stops, and the starts that follow a space.
+    template: list[int] | None = None
+    given: list[str] = field(default_factory=list)
+    holes: list[list[int]] = field(default_factory=list)
+    word_starts: list[int] = field(default_factory=list)
+
+
+def _check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
+    if len(text) > checkpoint.context * _MOST_CHARACTERS_A_TOKEN:
+        raise UnmaskError(
+            f"The {what} is too long: {len(text):,} characters, for a context of "
+            f"{checkpoint.context:,} tokens."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UnmaskError(f"The {what} is not valid Unicode text.") from None
+
+
+def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
+    messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
+    text = "\n\n".join(message["content"] for message in messages)
+    _check_text(text, "prompt", checkpoint)
+    if checkpoint.chats:
+        return Framing(tokenizer.encode_chat(messages, checkpoint.family.template_arguments))
+    # A word's token holds the space before it, so a trailing space would split the next word.
+    before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
+    return Framing(before, _closing(checkpoint), continues=True)
+
+
+def _closing(checkpoint: Checkpoint) -> list[int]:
+    return [*checkpoint.tokenizer.codec.suffix] if checkpoint.family.kind == "encoder" else []
+
+
+def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
+    """With a prompt, the text is the answer to it."""
+    if not isinstance(text, str):
+        raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
+    _check_text(text, "text to infill", checkpoint)
+    parts = _HOLE.split(text)
+    given, sizes = parts[::2], [_hole_size(size) for size in parts[1::2]]
+    if not sizes:
+        raise UnmaskError("The text to infill has no hole; mark one with [MASK] or [MASK*4].")
+    if sum(sizes) > checkpoint.context:
+        raise UnmaskError(f"The holes exceed the model's context of {checkpoint.context:,} tokens.")
+
+    tokenizer = checkpoint.tokenizer
+    template: list[int] = []
+    holes, word_starts = [], []
+    for before, size in zip(given, sizes, strict=False):
+        template += tokenizer.encode(before.removesuffix(" "))
+        if before.endswith(" "):  # the hole's first token brings that space
+            word_starts.append(len(template))
+        holes.append([len(template), len(template) + size])
+        template += [checkpoint.vocabulary.mask_id] * size
+    template += tokenizer.encode(given[-1])
+
+    if prompt is None:
+        around = Framing([*tokenizer.codec.prefix], _closing(checkpoint))
+    else:
+        around = for_answer(prompt, checkpoint)
+    if checkpoint.family.kind in ("context-causal", "autoregressive"):
+        if any(given[1:]):
+            raise UnmaskError(
+                f"A {checkpoint.family.kind} model cannot infill with text after a hole."
+            )
+        if not around.before and not holes[0][0]:
+            raise UnmaskError(f"A {checkpoint.family.kind} model needs text before the first hole.")
+    return Framing(around.before, around.after, True, template, given, holes, word_starts)
+
+
+def _hole_size(written: str | None) -> int:
+    if written is None:
+        return 1
+    if not written.strip().isdecimal() or int(written) < 1:
+        raise UnmaskError(f"The hole [MASK*{written}] needs a whole number of tokens, 1 or more.")
+    return int(written)

@@ -1,0 +1,1 @@
+"""The server: its limits, the GPU worker, the page and the API."""

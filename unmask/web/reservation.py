@@ -1,0 +1,45 @@
+"""How much GPU time to ask ZeroGPU for: it admits a visitor only if their quota covers it."""
+
+import math
+from collections.abc import Sequence
+
+from unmask.engine.engine import Engine, Request
+from unmask.web.limits import LIMITS
+
+# The original Space took about 32 ms a forward for LLaDA-8B on some 90 tokens. The rest are
+# estimates. A run that they misjudge ends early with its partial answer.
+_SECONDS_A_FORWARD = 0.03
+_SECONDS_A_TOKEN_AND_PARAMETER = 0.00012 / 8e9
+_SECONDS_A_LATTICE_CELL = {2: 2e-7, 3: 3e-8}  # by n-gram order
+_SAFETY = 1.5
+START_SECONDS = 4  # for a cold worker to fetch the weights, before our clock starts
+
+
+def reservation(engine: Engine, requests: Sequence[Request]) -> int:
+    work = sum(_estimate(engine, request) for request in requests)
+    return min(math.ceil(START_SECONDS + 2 + _SAFETY * work), LIMITS["gpu_seconds"])
+
+
+def _estimate(engine: Engine, request: Request) -> float:
+    settings, causal = request.settings, engine.abilities.causal
+    blocks = math.ceil(settings.length / settings.block_length)
+    # Without remasking every forward commits something.
+    forwards = settings.steps if settings.remask else min(settings.steps, settings.length)
+    forwards = min(forwards + blocks, max(forwards, settings.length)) if causal else forwards
+    whole = len(request.framing.before) + settings.length
+    later = {"none": whole, "prefix": settings.length, "dual": settings.block_length}[
+        settings.cache
+    ]
+    tokens = (
+        whole + forwards * settings.block_length
+        if causal
+        else blocks * whole + (forwards - blocks) * later
+    )
+    tokens *= 2 if settings.cfg_scale else 1
+
+    each = _SECONDS_A_FORWARD
+    if settings.uses_lattice:
+        order = settings.ngram_order
+        each += settings.block_length * settings.top_k**order * _SECONDS_A_LATTICE_CELL[order]
+    parameters = engine.checkpoint.shape.parameters
+    return forwards * each + tokens * parameters * _SECONDS_A_TOKEN_AND_PARAMETER
