@@ -37,7 +37,8 @@ class IndependentChoice:
             drawn, log_prob = distribution.draw(uniforms, self.temperature, self.top_k, self.top_p)
             ids, log_probs = np.hstack([ids, drawn]), np.hstack([log_probs, log_prob])
             picks = (ids == drawn).argmax(-1)
-        candidates = Candidates(ids, log_probs, np.zeros(ids.shape), np.zeros(ids.shape))
+        zeros = np.zeros(ids.shape)
+        candidates = Candidates(ids, log_probs, np.exp(log_probs), zeros, zeros, zeros)
         return Proposal(positions, candidates, picks, distribution.entropies, distribution.margins)
 
 
@@ -63,9 +64,12 @@ class LatticeChoice:
             with stopwatch:
                 return measure(path)[offers.open]
 
+        delays = bias * canvas.vocabulary.is_ending(ids)
+        own = np.exp(log_probs + delays - distribution.lifts()).astype(np.float64)
+        terms = ngram_terms[offers.open], penalties[offers.open]
         return Proposal(
             positions,
-            Candidates(ids, log_probs, ngram_terms[offers.open], penalties[offers.open]),
+            Candidates(ids, log_probs, own, delays, *terms),
             path[offers.open],
             distribution.entropies,
             distribution.margins,

@@ -1,15 +1,15 @@
 """How many of the ranked positions are committed in a step, and which are opened again."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from decoding.canvas import Canvas
-from decoding.types import Ints, Proposal, Tick
+from decoding.step_view import StepView
+from decoding.types import NONE, Bools, Ints, Proposal, Tick
 
 Pace = Callable[[int, int, int], int]  # (holes, steps, steps taken) -> holes filled by then
 
@@ -20,14 +20,21 @@ PACES: dict[str, Pace] = {
 }
 
 
+class Decision(NamedTuple):
+    """Both arrays index the proposal."""
+
+    chosen: Ints
+    unsure: Ints = NONE  # those that the rule would leave open; committing one forces it
+    threshold: float | None = None
+
+
 class Commitment(Protocol):
     def quota(self, canvas: Canvas, tick: Tick) -> int:
         """The fewest positions that this step commits."""
 
-    def threshold(self, tick: Tick) -> float | None: ...
-
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Ints:
-        """Those of `ranked` that are committed."""
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick
+    ) -> Decision: ...
 
 
 @dataclass(frozen=True)
@@ -38,50 +45,38 @@ class Paced:
         due = self.pace(tick.holes, tick.steps, tick.index + 1)
         return due - len(canvas.commitments(tick.window))
 
-    def threshold(self, tick: Tick) -> None:
-        return None
-
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Ints:
-        return ranked[: self.quota(canvas, tick)]
+    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
+        return Decision(ranked[: self.quota(canvas, tick)])
 
 
 @dataclass(frozen=True)
-class Thresholded:
-    level: Callable[[Tick], float]
+class Ruled:
+    """Commits what a rule is sure of, and enough more, by rank, to stay within the steps."""
+
+    rule: Callable[[StepView], Bools]
+    threshold: Callable[[StepView], float | None] = lambda step: None  # only reported
     hold_endings: bool = False
 
     def quota(self, canvas: Canvas, tick: Tick) -> int:
         return -(-tick.holes // tick.steps)
 
-    def threshold(self, tick: Tick) -> float:
-        return self.level(tick)
-
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Ints:
-        sure = proposal.confidence[ranked] >= self.level(tick)
-        endings = canvas.vocabulary.is_ending(proposal.tokens[ranked])
+    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
+        step = StepView(tick.index, tick.steps, canvas.rng, proposal, ranked)
+        sure = self.rule(step)[ranked]
+        unsure, endings = ranked[~sure], canvas.vocabulary.is_ending(proposal.tokens[ranked])
         if self.hold_endings and not (sure | endings).all():
             sure &= ~endings
         missing = max(0, self.quota(canvas, tick) - int(sure.sum()))
-        return np.concatenate([ranked[sure], ranked[~sure][:missing]])
-
-
-def apd_level(tick: Tick, aggressiveness: float) -> float:
-    """Holds at 0.9 for the first 15% of a window's steps, then falls along a cosine to 0.5."""
-    if tick.steps == 1:
-        return (1 - aggressiveness) * 0.5
-    progress = max(0.0, (tick.index / (tick.steps - 1) - 0.15) / 0.85)
-    return (1 - aggressiveness) * (0.7 + 0.2 * math.cos(math.pi * progress))
+        chosen = np.concatenate([ranked[sure], ranked[~sure][:missing]])
+        return Decision(chosen, unsure, self.threshold(step))
 
 
 @dataclass(frozen=True)
 class Remasking:
     count: int = 0
 
-    def weakest(self, canvas: Canvas, tick: Tick) -> Ints:
-        commitments = canvas.commitments(tick.window)
-        return commitments[np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]]
-
     def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
-        positions = self.weakest(canvas, tick)
-        canvas.answer[positions] = canvas.vocabulary.mask_id
-        return np.sort(positions)
+        """The positions to open again."""
+        commitments = canvas.commitments(tick.window)
+        weakest = np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]
+        return np.sort(commitments[weakest])

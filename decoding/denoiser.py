@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +12,28 @@ from torch import Tensor
 
 from decoding import DecodingError
 from decoding.types import Ints
+
+
+class Attention(Enum):
+    """What a token sees. Each of these writes its keys and values to the pass's store."""
+
+    FULL = auto()  # everything
+    CAUSAL = auto()  # itself and what comes before
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a model has to be read."""
+
+    context: Attention = Attention.FULL  # how text before the block attends
+    shift: int = 0  # position i is predicted by the output at i − shift
+    lead: bool = False  # a block's first token comes from the causal pass, and uses no step
+    knows_masks: bool = True  # an ordinary causal model does not
+
+    @property
+    def sees_ahead(self) -> bool:
+        """Whether a block sees the text after it."""
+        return self.context is Attention.FULL
 
 
 @dataclass(eq=False)
@@ -29,7 +53,7 @@ class Pass:
     start: int = 0  # the position of ids[0]
     store: Store | None = None  # takes these tokens' keys and values at their positions
     reach: int = 0  # the store's positions that are attended to
-    causal: bool = False
+    attention: Attention = Attention.FULL
 
 
 class Denoiser(Protocol):
@@ -40,32 +64,32 @@ class Denoiser(Protocol):
         """
 
 
-def padded(passes: Sequence[Pass], pad_id: int) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-    """For models that take a rectangle: ids and their mask [batch, n], wanted (rows, columns)."""
-    lengths = np.array([len(one.ids) for one in passes])
-    real = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.full(real.shape, pad_id, np.int64)
-    ids[real] = np.concatenate([one.ids for one in passes])
-    rows = np.repeat(np.arange(len(passes)), [len(one.wanted) for one in passes])
-    columns = np.concatenate([one.wanted for one in passes])
-    wanted = torch.from_numpy(rows), torch.from_numpy(columns)
-    return torch.from_numpy(ids), torch.from_numpy(real), wanted
-
-
 @dataclass(frozen=True)
 class FunctionDenoiser:
-    """A function from ids [batch, n] to logits [batch, n, V]. The passes have one length."""
+    """A function from ids [batch, n] to logits [batch, n, V]. It is never given padding."""
 
     logits_fn: Callable[[Tensor], Tensor]
     device: torch.device | str = "cpu"
+    name: str = "logits_fn"
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        ids, _, wanted = padded(passes, pad_id=0)
+        by_length = sorted(range(len(passes)), key=lambda i: len(passes[i].ids))
+        found: dict[int, Tensor] = {}
+        for _, group in groupby(by_length, lambda i: len(passes[i].ids)):
+            alike = [*group]
+            logits = self._logits(torch.from_numpy(np.stack([passes[i].ids for i in alike])))
+            found |= {i: row[passes[i].wanted] for i, row in zip(alike, logits, strict=True)}
+        return torch.cat([found[i] for i in range(len(passes))])
+
+    def _logits(self, ids: Tensor) -> Tensor:
         output = self.logits_fn(ids.to(self.device))
-        logits = torch.as_tensor(getattr(output, "logits", output))
-        if logits.ndim != 3 or logits.shape[:2] != ids.shape:
+        output = output[0] if isinstance(output, tuple) else output
+        output = output.get("logits") if isinstance(output, dict) else output
+        logits = getattr(output, "logits", output)
+        shape = [*getattr(logits, "shape", [])]
+        if len(shape) != 3 or shape[:2] != [*ids.shape]:
             raise DecodingError(
-                f"logits_fn must return [batch, n, vocabulary] for ids of shape {[*ids.shape]}, "
-                f"not {[*logits.shape]}."
+                f"{self.name} must return logits [batch, n, vocabulary] for ids of shape "
+                f"{[*ids.shape]}, not {shape or type(logits).__name__}."
             )
-        return logits[wanted]
+        return torch.as_tensor(logits)

@@ -16,11 +16,13 @@ class Distribution:
     def __init__(self, logits: Tensor, canvas: Canvas, positions: Ints, ending_bias: float = 0.0):
         vocabulary = canvas.vocabulary
         self.size = logits.shape[1]
+        endings = self._known(np.unique(vocabulary.ending_ids))
         if ending_bias:
-            logits[:, self._known(np.unique(vocabulary.ending_ids))] -= ending_bias
-        self._logits = logits  # [open, V]
+            logits[:, endings] -= ending_bias
+        self._logits, self._ending_bias = logits, ending_bias  # [open, V]
         # Banned ids count in the softmax and are struck out after it.
         self._log_probs = logits.log_softmax(-1)
+        self._ending_log_probs = self._log_probs[:, endings]
         banned = np.array([vocabulary.mask_id, *vocabulary.banned_ids])
         self._log_probs[:, self._known(banned)] = -torch.inf
         for row, position in enumerate(positions.tolist()):
@@ -33,11 +35,21 @@ class Distribution:
     def top(self, k: int) -> tuple[Ints, Floats]:
         """The k most probable ids that may be chosen and their log-probabilities, [open, k]."""
         ids, log_probs = self._to_host(_top_ids(self._log_probs, k))
-        if np.isnan(log_probs).any():
-            raise DecodingError("The model's logits hold NaN or infinity; check its weights.")
-        if np.isinf(log_probs[:, 0]).any():
-            raise DecodingError("The model's logits leave no token that may be chosen.")
-        return ids, log_probs
+        if np.isfinite(log_probs[:, 0]).all():
+            return ids, log_probs
+        if not (self._logits < torch.inf).all():
+            raise DecodingError(
+                "The model's logits hold NaN or infinity; check its weights, or try a wider dtype."
+            )
+        raise DecodingError("The model's logits leave no token that may be chosen.")
+
+    def lifts(self) -> Floats:
+        """[open, 1]: how far the ending bias has raised every other token's log-probability."""
+        if not self._ending_bias:
+            return np.zeros((len(self._logits), 1))
+        endings = self._ending_log_probs.cpu().numpy().astype(np.float64)
+        share = np.exp(endings).sum(-1, keepdims=True)
+        return np.log1p(share * np.expm1(self._ending_bias))
 
     def draw(
         self, uniforms: Floats, temperature: float, top_k: int, top_p: float
@@ -54,7 +66,8 @@ class Distribution:
         return self._to_host(ids.gather(1, _invert_cdf(weights, uniforms)))
 
     def entropies(self) -> Floats:
-        entropies = torch.special.entr(self._logits.softmax(-1)).sum(-1)
+        probs = self._logits.softmax(-1)
+        entropies = -torch.xlogy(probs, probs).sum(-1)
         return entropies.cpu().numpy().astype(np.float64)
 
     def margins(self) -> Floats:
@@ -83,10 +96,13 @@ def _top_ids(values: Tensor, k: int) -> Tensor:
 
 
 def _best(values: Tensor, ids: Tensor, k: int) -> Tensor:
-    # No value is above 0, so its bits without the sign order it; the id breaks ties.
-    keys = values.abs().view(torch.int32).long() * 2**32 + ids
-    best = keys.topk(k, largest=False).indices
-    return ids.gather(1, best)
+    """In floats alone: on MPS, topk cuts 64-bit keys to 32 bits. Ids below 2**24 are exact."""
+    last = values.topk(k).values[:, -1:]
+    claims = torch.where(values == last, -ids.float(), -torch.inf).masked_fill(values > last, 1)
+    columns = claims.topk(k).indices
+    columns = columns.gather(1, ids.gather(1, columns).float().argsort())
+    order = values.gather(1, columns).argsort(descending=True, stable=True)
+    return ids.gather(1, columns.gather(1, order))
 
 
 def _nucleus_bound(weights: Tensor, top_p: float) -> int:
@@ -99,7 +115,7 @@ def _nucleus_bound(weights: Tensor, top_p: float) -> int:
 
 def _invert_cdf(weights: Tensor, uniforms: Floats) -> Tensor:
     cdf = weights.cumsum(-1)
-    targets = torch.from_numpy(uniforms[:, None]).float().to(cdf.device) * cdf[:, -1:]
+    targets = torch.from_numpy(uniforms[:, None].astype(np.float32)).to(cdf.device) * cdf[:, -1:]
     columns = torch.searchsorted(cdf, targets, right=True).clamp(max=cdf.shape[1] - 1)
     # Rounding can land on a column with no weight.
     return torch.where(weights.gather(1, columns) > 0, columns, weights.argmax(-1, keepdim=True))

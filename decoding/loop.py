@@ -1,58 +1,52 @@
-"""The one decode loop: reopen, read, choose, rank, commit, stop, yield."""
+"""The one decode loop: reopen, read, choose, rank, commit, stop."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
+from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.choice import Choice
 from decoding.commitment import Commitment, Remasking
+from decoding.denoiser import Pass
 from decoding.ranking import Ranking
-from decoding.readers import Reader
-from decoding.schedule import Schedule
+from decoding.reading import Reader
+from decoding.schedule import BEFORE_THE_FIRST, Schedule
 from decoding.steps import Step, record
 from decoding.stopping import Stop
-from decoding.types import Ints, Tick
+from decoding.types import Tick
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Row:
-    """One sequence of a batch, and the parts that decode it."""
+    """One sequence, with all of its state and the parts that decode it."""
 
     canvas: Canvas
     schedule: Schedule
     reopen: Remasking
+    reader: Reader
     choose: Choice
     rank: Ranking
     commit: Commitment
     stops: tuple[Stop, ...]
+    _tick: Tick = BEFORE_THE_FIRST
 
-    def has_work(self, tick: Tick) -> bool:
-        reopened = len(self.reopen.weakest(self.canvas, tick))
-        return self.commit.quota(self.canvas, tick) + reopened > 0
+    def ask(self) -> list[Pass]:
+        """A step's first half, up to the forward."""
+        self._tick = self.schedule.after(self._tick, self.canvas, self._has_work)
+        self._reopened = self.reopen(self.canvas, self._tick)
+        self.canvas.reopen(self._reopened)
+        return self.reader.passes(self.canvas, self._tick)
 
-    def advance(self, tick: Tick, reopened: Ints, logits: torch.Tensor) -> Step:
-        proposal = self.choose(logits, self.canvas, tick)
-        ranked = self.rank(proposal, self.canvas, tick)
-        self.canvas.commit(proposal, self.commit(ranked, proposal, self.canvas, tick))
+    def advance(self, outputs: Tensor) -> Step:
+        """Its second half."""
+        canvas, tick = self.canvas, self._tick
+        proposal = self.choose(self.reader.logits(outputs), canvas, tick)
+        decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
+        canvas.commit(proposal, decision.chosen)
         for stop in self.stops:
-            stop(proposal, self.canvas, tick)
-        return record(self.canvas, proposal, reopened, self.commit.threshold(tick))
+            accepted, canvas.stopped = stop(proposal, canvas, tick)
+            canvas.commit(proposal, accepted)
+        return record(canvas, proposal, decision, self._reopened, self.reader.forwards)
 
-
-def decode(reader: Reader, rows: Sequence[Row]) -> Iterator[dict[int, Step]]:
-    """Yields, after each forward, the step of every row that took part, by row number.
-
-    Rows share the forward and nothing else: each has its own ticks and leaves when it is done.
-    """
-    schedules = [row.schedule.ticks(row.canvas, row.has_work) for row in rows]
-    while ticks := {i: tick for i, rest in enumerate(schedules) if (tick := next(rest, None))}:
-        with torch.inference_mode():  # never held across the yield, where the caller's code runs
-            reopened = {i: rows[i].reopen(rows[i].canvas, tick) for i, tick in ticks.items()}
-            logits = reader.read([rows[i].canvas for i in ticks], [*ticks.values()])
-            steps = {
-                i: rows[i].advance(ticks[i], reopened[i], row_logits)
-                for i, row_logits in zip(ticks, logits, strict=True)
-            }
-        yield steps
+    def _has_work(self, tick: Tick) -> bool:
+        return self.commit.quota(self.canvas, tick) + len(self.reopen(self.canvas, tick)) > 0

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from decoding.canvas import Canvas
 from decoding.types import Bools, Tick
 
+BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
+
 
 def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
     cuts = (slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size))
@@ -37,31 +39,31 @@ class Layout:
         return sum(len(windows) for _, windows in self.blocks(holes))
 
 
-@dataclass(frozen=True)
 class Schedule:
-    layout: Layout
-    steps: int
+    """A row's ticks. It looks at the canvas as that fills."""
 
-    def ticks(self, canvas: Canvas, has_work: Callable[[Tick], bool]) -> Iterator[Tick]:
-        """Looks at the canvas as it fills. Within a window, `has_work` must not fall with t."""
-        for first in self._first_ticks(~canvas.given):
-            index = 0
-            while not canvas.done and len(canvas.open_positions(first.window)):
-                tick = _next_with_work(replace(first, index=index), has_work)
-                yield tick
-                index = tick.index + 1
+    def __init__(self, layout: Layout, steps: int, holes: Bools) -> None:
+        self._windows = _first_ticks(layout, steps, holes)
 
-    def _first_ticks(self, holes: Bools) -> Iterator[Tick]:
-        blocks = self.layout.blocks(holes)
-        shares = iter(_block_shares(self.steps, [len(windows) for _, windows in blocks if windows]))
-        for block, windows in blocks:
-            if self.layout.lead:
-                lead = slice(block.start, block.start + 1)
-                yield Tick(lead, lead, holes=1, steps=1, index=0)
-            block_steps = next(shares) if windows else 0
-            for number, window in enumerate(windows):
-                steps = _share(block_steps, len(windows), number)
-                yield Tick(block, window, int(holes[window].sum()), steps, index=0)
+    def after(self, tick: Tick, canvas: Canvas, has_work: Callable[[Tick], bool]) -> Tick:
+        """Within a window, `has_work` must not fall with t."""
+        tick = replace(tick, index=tick.index + 1)
+        while not canvas.open[tick.window].any():
+            tick = next(self._windows)
+        return _next_with_work(tick, has_work)
+
+
+def _first_ticks(layout: Layout, steps: int, holes: Bools) -> Iterator[Tick]:
+    blocks = layout.blocks(holes)
+    shares = iter(_block_shares(steps, [len(windows) for _, windows in blocks if windows]))
+    for block, windows in blocks:
+        if layout.lead:
+            lead = slice(block.start, block.start + 1)
+            yield Tick(lead, lead, holes=1, steps=1, index=0)
+        block_steps = next(shares) if windows else 0
+        for number, window in enumerate(windows):
+            share = _share(block_steps, len(windows), number)
+            yield Tick(block, window, int(holes[window].sum()), share, index=0)
 
 
 def _next_with_work(tick: Tick, has_work: Callable[[Tick], bool]) -> Tick:

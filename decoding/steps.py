@@ -6,6 +6,7 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choice import LEADING
+from decoding.commitment import Decision
 from decoding.types import Ints, Proposal
 
 
@@ -14,9 +15,9 @@ class Candidate:
     """A token on offer. Its terms hold with every other position at its chosen token."""
 
     token_id: int
-    probability: float
+    probability: float  # the model's own
     ngram_term: float
-    penalty: float
+    penalty: float  # for repetition, and the ending delay
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class Prediction:
     candidates: list[Candidate]  # the most probable few, and the chosen one
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Step:
     """The answer after one forward. Positions count from the start of the answer."""
 
@@ -38,23 +39,32 @@ class Step:
     forwards: int
     committed: list[int]
     reopened: list[int]
-    forced: list[int]  # committed below the threshold, to stay within the steps
+    forced: list[int]  # committed though the rule was not sure, to stay within the steps
     threshold: float | None
     predictions: list[Prediction]
     guidance_seconds: float
     done: bool
 
+    def __repr__(self) -> str:
+        return f"<Step {self._summary()}: {self.token_ids!s:.400}>"
 
-def record(canvas: Canvas, proposal: Proposal, reopened: Ints, threshold: float | None) -> Step:
-    committed = canvas.answer[proposal.positions] != canvas.vocabulary.mask_id
-    forced = committed & (proposal.confidence < (threshold or 0))
+    def _summary(self) -> str:
+        reopened = f", {len(self.reopened)} reopened" * bool(self.reopened)
+        return f"after {self.forwards} forwards, {len(self.committed)} committed{reopened}"
+
+
+def record(
+    canvas: Canvas, proposal: Proposal, decision: Decision, reopened: Ints, forwards: int
+) -> Step:
+    committed = ~canvas.open[proposal.positions]
+    forced = np.sort(decision.unsure[committed[decision.unsure]])
     return Step(
         token_ids=canvas.answer.tolist(),
-        forwards=canvas.forwards,
+        forwards=forwards,
         committed=proposal.positions[committed].tolist(),
         reopened=reopened.tolist(),
         forced=proposal.positions[forced].tolist(),
-        threshold=threshold,
+        threshold=decision.threshold,
         predictions=_predictions(proposal),
         guidance_seconds=proposal.guidance_time.seconds,
         done=canvas.done,
@@ -70,7 +80,12 @@ def _predictions(proposal: Proposal) -> list[Prediction]:
     shown = np.isfinite(offered.log_probs)
     shown[:, LEADING:] = False
     shown[rows, picks] = True
-    columns = offered.ids, np.exp(offered.log_probs), offered.ngram_terms, offered.penalties
+    columns = (
+        offered.ids,
+        offered.own_probs,
+        offered.ngram_terms,
+        offered.penalties + offered.delays,
+    )
     flat = list(map(Candidate, *(column[shown].tolist() for column in columns)))
     ends = shown.sum(-1).cumsum().tolist()
     candidates = [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -3,13 +3,18 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from decoding import DecodingError
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+
+NONE: Ints = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Candidates:
 
     ids: Ints
     log_probs: Floats  # -inf where a position has fewer than k tokens to offer
+    own_probs: Floats  # the model's, without the ending delay
+    delays: Floats  # what that took off each logit
     ngram_terms: Floats
     penalties: Floats
 
@@ -60,7 +67,7 @@ class Stopwatch:
 
 
 def _needs_a_lattice() -> Floats:
-    raise AssertionError("this order needs a lattice")
+    raise DecodingError("a path's figures need choice=viterbi or sample")
 
 
 @dataclass(frozen=True)
@@ -77,11 +84,11 @@ class Proposal:
     path_probabilities: Callable[[], Floats] = _needs_a_lattice
     guidance_time: Stopwatch = field(default_factory=Stopwatch)
 
-    @property
+    @cached_property
     def tokens(self) -> Ints:
         return self.candidates.ids[np.arange(len(self.picks)), self.picks]
 
-    @property
+    @cached_property
     def confidence(self) -> Floats:
         log_probs = self.candidates.log_probs[np.arange(len(self.picks)), self.picks]
         return np.exp(log_probs).astype(np.float32).astype(np.float64)

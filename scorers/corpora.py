@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scorers import TableError
-from scorers.rows import Row, RowFile
+from scorers.rows import Fields, RowFile
 
 _TRUNCATED = "answer_truncated"  # a column that marks texts which get no EOS
 
@@ -70,7 +70,7 @@ class Documents:
                     truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
                     yield Document(content, not truncated, name)
 
-    def _content(self, file: RowFile, line: int, row: Row) -> str | list[int]:
+    def _content(self, file: RowFile, line: int, row: Fields) -> str | list[int]:
         column = next((name for name in file.columns if name in row), None)
         if column is None:
             present = ", ".join(map(ascii, row))[:200] or "none"

@@ -38,6 +38,17 @@ def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
 
 
 @contextmanager
+def naming(path: Path, *stand_ins: Path) -> Iterator[None]:
+    """A full disk's error names no file, and a draft's name would mean nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename in (None, *map(str, stand_ins)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def written_whole(path: Path) -> Iterator[IO[bytes]]:
     with drafted(path) as draft, draft.open("wb") as file:
         yield file

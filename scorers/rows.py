@@ -11,8 +11,8 @@ from typing import Any
 from scorers import TableError
 from scorers.files import as_text
 
-Row = dict[str, Any]  # its names are stripped and in lower case
-Rows = Iterator[tuple[int, Row | TableError]]  # a bad row comes as its error, so the rest go on
+Fields = dict[str, Any]  # its names are stripped and in lower case
+Rows = Iterator[tuple[int, Fields | TableError]]  # a bad row comes as its error, so the rest go on
 
 _FORMATS = {
     **dict.fromkeys((".txt", ".text", ".md"), "text"),

@@ -15,8 +15,8 @@ import numpy as np
 import random_llada
 from measuring import in_new_process, peak_bytes, timed
 
-from unmask.engine.engine import Request
 from unmask.engine.loading import load_engine
+from unmask.engine.requests import Request
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.gguf.convert import convert
 from unmask.settings.schema import Settings

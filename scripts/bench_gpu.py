@@ -2,14 +2,20 @@
 
 python scripts/bench_gpu.py
 
-It needs 40 GB on the GPU and 17 GB of temporary disk. `--device cpu --small` tries the script out.
+It needs 40 GB on the GPU and 17 GB of temporary disk, and no install: a checkout, with torch,
+transformers, Numba, Pydantic, psutil and SentencePiece.
+`--device cpu --small` tries the script out.
 """
 
 import argparse
 import json
 import sys
 import tempfile
+import time
+import warnings
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import random_llada
 import torch
@@ -19,11 +25,11 @@ from measuring import REFERENCE, timed
 import unmask
 
 
-def cases_that_differ(device: str) -> list[str]:
+def cases_that_differ(device: str, most: int | None) -> list[str]:
     """Every recorded case's settings, in float32 on the device and on the CPU."""
     differing = []
     for path in sorted((REFERENCE / "cases").glob("*.jsonl")):
-        cases = [json.loads(line) for line in path.read_text().splitlines()]
+        cases = [json.loads(line) for line in path.read_text().splitlines()[:most]]
         model = REFERENCE / ("tiny-pangu" if path.stem == "pangu" else "tiny-llada")
         scorer = None if path.stem == "pangu" else REFERENCE / "tables"
         pipes = [unmask.load(model, scorer, where, "float32") for where in ("cpu", device)]
@@ -37,7 +43,7 @@ def cases_that_differ(device: str) -> list[str]:
 
 def bytes_a_second(device: str) -> float:
     """Of reading, which is what a step does with the weights."""
-    data = torch.ones(2**29, device=device)
+    data = torch.ones(2**24 if device == "cpu" else 2**29, device=device)
     return data.nbytes / min(timed(lambda: data.sum().item()) for _ in range(10))
 
 
@@ -45,11 +51,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--small", action="store_true")
-    args = parser.parse_args()
+    args, started = parser.parse_args(), time.monotonic()
+    warnings.filterwarnings("ignore", "No effect")  # the cases state every setting
     if args.device.startswith("cuda") and not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device.")
     print(torch.cuda.get_device_name(args.device) if "cuda" in args.device else args.device)
-    differing = cases_that_differ(args.device)
+    differing = cases_that_differ(args.device, 1 if args.small else None)
     print(f"Cases that differ from the CPU: {', '.join(differing) or 'none'}")
 
     small = {"width": 128, "layers": 2, "vocabulary": 512}
@@ -63,6 +70,7 @@ def main() -> None:
     print(f"Memory-bandwidth floor: {1000 * floor:.2f} ms a step")
     for name, seconds in steps.items():
         print(f"{name:9} {1000 * seconds:7.2f} ms a step, {seconds / floor:.2f} times the floor")
+    print(f"All this took {time.monotonic() - started:.0f} s.")
     sys.exit(bool(differing))
 
 

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import torch
 import transformers
 from browser import chromium
-from measuring import timed
+from measuring import timed, with_our_products
 
 import unmask
 from decoding.denoiser import Pass
@@ -71,6 +71,7 @@ def the_page(pipe: unmask.Pipeline, threads: int) -> None:
 def autoregression() -> None:
     pipe, question = unmask.load(SMOLLM, None, "cpu"), "Write a long story about a lighthouse."
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    with_our_products(model)
     ids = torch.tensor([pipe._engine.prepare(question, {}).framing.before])
     ratios = []
     for _ in range(5):

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import random_llada
 import torch
-from measuring import in_turns
+from measuring import in_turns, with_our_products
 
-from unmask.engine.engine import Request
 from unmask.engine.loading import load_engine
+from unmask.engine.requests import Request
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing
 
@@ -27,7 +27,7 @@ def compare(
 ) -> dict[str, float]:
     """Prints each reader's speed, and returns its seconds a step."""
     engine = load_engine(folder, None, device, dtype)
-    llama = random_llada.as_llama(folder, device, dtype)
+    llama = with_our_products(random_llada.as_llama(folder, device, dtype))
     prompt = np.random.default_rng(0).integers(0, 490, prompt_tokens).tolist()
     vocabulary = engine.checkpoint.vocabulary
 

@@ -13,6 +13,7 @@ from support import LLADA, PANGU, TABLES, free_port, unavailable
 
 import unmask
 from unmask.cli import main
+from unmask.settings import parts
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 settings.register_profile(
@@ -28,6 +29,15 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["UNMASK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _own_parts(monkeypatch):
+    """What one test registers, no other sees."""
+    for setting, known in parts.PARTS.items():
+        monkeypatch.setitem(parts.PARTS, setting, dict(known))
+    yield
+    parts.PLUGINS.clear()
 
 
 @pytest.fixture(scope="session")

@@ -14,13 +14,15 @@ class HubServer(LoopbackServer):
     def __init__(self):
         super().__init__()
         self.repos = {}  # "owner/name", "datasets/owner/name" or "spaces/owner/name" -> files
-        self.downloads, self.posts = [], {}
+        self.downloads, self.posts, self.variables = [], {}, {}
         self.cut_short = set()  # names of files whose transfer breaks off
+        self.failing = {}  # a file's name -> the status that it gets
 
     def answer(self, method, path, query, body):
         if found := re.fullmatch(r"/(.+)/resolve/([^/]+)/(.+)", path):
             return self._file(method, *found.groups())
-        self.posts[path] = body
+        if method == "POST":
+            self.posts[path] = body
         if path == "/api/repos/create":
             asked = json.loads(body)
             kind = f"{asked['type']}s/" if asked.get("type", "model") != "model" else ""
@@ -50,18 +52,28 @@ class HubServer(LoopbackServer):
             return 200, [
                 {"type": "file", "path": n, "size": len(files[n]), "oid": COMMIT} for n in files
             ]
+        if action == "variables":
+            if body:
+                asked = json.loads(body)
+                self.variables[asked["key"]] = {"value": asked["value"]}
+            return 200, self.variables
         if action == "hardware":
             return 200, {"stage": "BUILDING", "hardware": {}}
-        return 200, {"id": name, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
+        runtime = {"stage": "RUNNING", "hardware": {"current": "cpu-basic"}}
+        siblings = [{"rfilename": n} for n in files]
+        return 200, {"id": name, "sha": COMMIT, "siblings": siblings, "runtime": runtime}
 
     def _file(self, method, repo, revision, name):
+        commit = revision if len(revision) == 40 else COMMIT
+        if name in self.failing:
+            return self.failing[name], {}
         if repo not in self.repos:
             return 404, {}, {"X-Error-Code": "RepoNotFound"}
         if name not in self.repos[repo]:
-            return 404, {}, {"X-Error-Code": "EntryNotFound"}
+            return 404, {}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
         content = self.repos[repo][name]
         headers = {
-            "X-Repo-Commit": revision if len(revision) == 40 else COMMIT,
+            "X-Repo-Commit": commit,
             "ETag": hashlib.sha256(content).hexdigest(),
             "Content-Length": len(content),
         }

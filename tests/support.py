@@ -95,6 +95,20 @@ def twin(folder, model_type, **sizes):
     return model
 
 
+def encoder_twin(folder):
+    """Saves a random masked language model, with tiny-llada's tokens."""
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=512, num_hidden_layers=1, pad_token_id=EOS, **sizes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = transformers.BertForMaskedLM(config).eval()
+    model.save_pretrained(folder)
+    edit_json(folder / "config.json", mask_token_id=MASK)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(LLADA / name, folder)
+    return model
+
+
 class LoopbackServer(ThreadingHTTPServer):
     """`answer` gives a status, bytes or a JSON value, and perhaps headers."""
 
@@ -159,7 +173,7 @@ def server_process(*arguments, cwd=ROOT, **environment):
         )
         said = Path(log.name).read_text
         try:
-            until(lambda: process.poll() is not None or "Serving on" in said(), seconds=240)
+            until(lambda: process.poll() is not None or "Serving on" in said(), seconds=120)
             assert process.poll() is None, said()
             yield f"http://127.0.0.1:{port}"
         finally:

@@ -99,6 +99,7 @@ def test_a_version_1_trace_opens_whole():
     (stored,) = json.loads((FORMATS / "trace-v1.json").read_text())["runs"]
     (run,) = json.loads(json.dumps(traces.read(FORMATS / "trace-v1.json")))
     assert run.pop("settings").items() >= stored.pop("settings").items()
+    assert run["result"].pop("notices") == []
     assert run == stored
 
 
@@ -113,7 +114,7 @@ def test_check_passes_a_working_model_and_fails_noise(cli, tmp_path, monkeypatch
     from support import twin
 
     known = [(PROMPTS[2], "", "5"), (PROMPTS[4], "", "owl"), (PROMPTS[1], "", "cat")]
-    monkeypatch.setattr(sys.modules["unmask.cli.check"], "_QUESTIONS", known)
+    monkeypatch.setattr("unmask.engine.proving.QUESTIONS", known)
     report = cli("check", *MODEL).out
     assert "12 of 12 modes pass" in report
     assert all(word in report for word in ("torch 2.", "Hardware: ", "cache=dual", "ms each"))
@@ -146,7 +147,7 @@ def test_a_bad_row_is_reported_and_the_rest_go_on(job, guided):
 
 
 def test_a_stopped_job_goes_on(job, monkeypatch, tmp_path):
-    finish, asked = Engine.finish, []
+    finish, asked = Engine.run, []
 
     def interrupted(engine, requests):
         asked.append(len(requests))
@@ -154,7 +155,7 @@ def test_a_stopped_job_goes_on(job, monkeypatch, tmp_path):
             raise KeyboardInterrupt
         return finish(engine, requests)
 
-    monkeypatch.setattr(Engine, "finish", interrupted)
+    monkeypatch.setattr(Engine, "run", interrupted)
     _, before = job("".join(LINES), "--batch-size", 2, status=130)
     with (tmp_path / "answers.jsonl").open("a") as log:
         log.write('{"version": 1, "jo')

@@ -2,20 +2,18 @@
 
 import importlib.metadata
 import json
-import runpy
+import re
 import shutil
 import site
-import subprocess
-import sys
 import tomllib
 
+import deploy_space
 import pytest
 import yaml
 from gradio_client import Client
 from packaging.requirements import Requirement
 from support import PROMPTS, ROOT, server_process
 
-SCRIPT = ROOT / "scripts/deploy_space.py"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 NEEDS = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"])}
 
@@ -45,13 +43,39 @@ def test_the_front_matter():
 
 @pytest.fixture(scope="module")
 def listed():
-    command = [sys.executable, SCRIPT, "me/space", "--dry-run"]
-    return subprocess.check_output(command, text=True).splitlines()
+    return deploy_space.space_files()
+
+
+def test_a_dry_run_says_what_would_change_and_changes_nothing(hub, listed, capsys):
+    deploy_space.main(["me/space", "--dry-run"])
+    said = capsys.readouterr()
+    assert said.out.splitlines() == listed
+    assert all(words in said.err for words in ("new public Space", "LLaDA-8B", "zero-a10g"))
+    hub.repos["spaces/me/space"] = dict.fromkeys(["unmask/gone.py", "app.py", "notes.txt"], b"")
+    deploy_space.main(["me/space", "--dry-run", "--model", "a/b", "--hardware", "l4x1"])
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "Model: a/b.",
+        "Tables: pinned for LLaDA (1.5 GB), else starter.",
+        "Hardware: l4x1, in place of cpu-basic, which is billed by the hour.",
+        "Replaces 1 remote files: app.py.",
+        "Deletes 1 remote files: unmask/gone.py.",
+    ]
+    assert not hub.posts
+
+
+def test_the_uploaded_pages_have_no_dead_links(listed):
+    for page in (ROOT / name for name in listed if name.endswith(".md")):
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).resolve().relative_to(ROOT).as_posix() in listed
 
 
 def test_deploying_uploads_the_listed_files_and_asks_for_zerogpu(hub, listed):
     hub.repos["spaces/me/space"] = {"unmask/gone.py": b""}
-    runpy.run_path(str(SCRIPT))["deploy"]("me/space")
+    deploy_space.main(["me/space", "--model", "a/b", "--scorer", "starter", "--scorer", "c/d"])
+    assert hub.variables == {
+        "UNMASK_MODEL": {"value": "a/b"},
+        "UNMASK_SCORER": {"value": "starter,c/d"},
+    }
     assert hub.repos["spaces/me/space"] == {name: (ROOT / name).read_bytes() for name in listed}
     assert not any(name.startswith(("tests", "scripts", ".")) for name in listed)
     assert json.loads(hub.posts["/api/spaces/me/space/hardware"])["flavor"] == "zero-a10g"

@@ -8,9 +8,10 @@ import pytest
 import torch
 from support import LLADA, PROMPTS, TABLES, read_lines, twin, unavailable
 
-from unmask.batch.jobs import PromptRow, Task
+from unmask.batch.answering import Task
 from unmask.batch.judge import Judge
-from unmask.batch.measures import matches, measure
+from unmask.batch.measures import contains, matches, measure
+from unmask.batch.prompts import Entry
 from unmask.batch.statistics import estimate, summarise
 from unmask.engine.engine import Engine
 from unmask.models.hardware import Placement
@@ -52,13 +53,27 @@ def test_matching(text, expected, right):
     assert matches(text, expected) == right
 
 
+@pytest.mark.parametrize(
+    ("text", "expected", "right"),
+    [
+        ("It is in New  york, I think.", "New York", True),
+        ("A comparison", "Paris", False),
+        ("17 or 1,250.0 or 3", "1250", True),
+        ("17 or 7.5", "7", False),
+        ("首都是北京。", "北京", True),
+    ],
+)
+def test_containing(text, expected, right):
+    assert contains(text, expected) == right
+
+
 def test_repetition_and_token_accuracy(plain):
     checkpoint = plain._engine.checkpoint
 
     def measured(text, **fields):
         ids = [*checkpoint.tokenizer.encode(text), 492, 492]
         result = {"text": text, "token_ids": ids, "forwards": 1, "seconds": 1}
-        return measure(PromptRow("", 1, "", fields), result, checkpoint, None)
+        return measure(Entry("", 1, "", fields), result, checkpoint, None)
 
     found = measured(" the the fox the fox")
     assert (found["doubled"], found["distinct_bigrams"], found["length"]) == (0.25, 0.75, 5)
@@ -80,7 +95,7 @@ def test_differences_are_paired_by_prompt_and_seeds_are_averaged():
     for prompt in range(10):
         for name, losses in (("a", [0, 0]), ("b", [-2, 0])):
             for seed, loss in enumerate(losses):
-                key, row = f"{prompt}{name}{seed}", PromptRow("", prompt, str(prompt))
+                key, row = f"{prompt}{name}{seed}", Entry("", prompt, str(prompt))
                 tasks.append(Task(row, key, {}, {"name": name, "budget": 4}))
                 answered[key] = {"measures": {"judge_loss": 100 * prompt + loss}}
     first, second = summarise(tasks, answered, "a", None)
@@ -108,7 +123,7 @@ def test_eval_writes_answers_tables_and_a_plot_and_resumes(
     assert [(c["name"], c["budget"]) for c in cells][1:3] == [("alone", 8), ("guided", 1)]
     assert cells[3]["measures"]["match"] == {"mean": 1, "interval": None, "prompts": 1}
 
-    monkeypatch.setattr(Engine, "finish", lambda *_: pytest.fail("answered again"))
+    monkeypatch.setattr(Engine, "run", lambda *_: pytest.fail("answered again"))
     again = cli(*common, "--compare", "renamed@1: preset=guided", "--against", "alone@8").out
     assert "| renamed  | 1      | alone at 8 |" in again
 

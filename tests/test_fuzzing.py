@@ -16,7 +16,8 @@ from support import LLADA, PANGU, ROOT, TABLES
 
 import unmask
 from scorers.tables import Scorer
-from unmask.batch import jobs
+from unmask.batch.answering import Answerer, Task
+from unmask.batch.prompts import read_prompts
 from unmask.errors import explained
 from unmask.runs import traces
 from unmask.settings.saved import read_settings
@@ -31,14 +32,20 @@ ODD_VALUES += [float("nan"), {"a": None}, "../x", [None]]
 
 
 def survives(read, inputs):
-    """Some inputs must be refused, or the fuzzing has reached nothing."""
+    """Some inputs must be refused and some accepted, or the fuzzing has not reached the reader."""
     accepted = tried = 0
     for one in inputs:
         tried += 1
         with contextlib.suppress(unmask.UnmaskError), explained():
             read(one)
             accepted += 1
-    assert accepted < tried
+    assert 0 < accepted < tried
+
+
+def test_the_helper_fails_a_reader_that_refuses_everything_or_nothing():
+    for read in (lambda _: unmask.load(""), lambda _: None):
+        with pytest.raises(AssertionError):
+            survives(read, range(3))
 
 
 def damaged_bytes(whole, path):
@@ -120,10 +127,8 @@ def test_settings_prompts_and_recipes(tmp_path, guided):
     )
 
     def answer(path):
-        tasks = [
-            jobs.Task(row, "", {"length": 2, **row.settings}) for row in jobs.read_prompts(path)
-        ]
-        for _, outcome in jobs.answers(guided._engine, tasks, 1):
+        tasks = [Task(row, "", {"length": 2, **row.settings}) for row in read_prompts(path)]
+        for _, outcome in Answerer(guided._engine).answers(tasks, 1):
             if "error" in outcome:
                 raise unmask.UnmaskError(outcome["error"])
 

@@ -12,6 +12,7 @@ from support import EOS, EOT, LLADA, MASK, edit_json, twin
 
 import unmask
 from decoding.denoiser import Pass
+from unmask.engine import proving
 from unmask.models import choosing, hardware
 from unmask.models.checkpoint import Checkpoint
 
@@ -89,10 +90,12 @@ def test_real_modernbert_writes_with_the_starter_tables(modernbert):
 
 
 def test_modernbert_passes_the_self_test_and_noise_fails_it(modernbert, tmp_path):
-    choosing.self_test(modernbert._engine.model)
+    proving.self_test(modernbert._engine)
+    assert proving.copies_a_word(modernbert._engine)
     twin(tmp_path, "a2d-qwen3")
     with pytest.raises(unmask.UnmaskError, match="self-test"):
-        choosing.self_test(unmask.load(tmp_path, scorer=None)._engine.model)
+        proving.self_test(noise := unmask.load(tmp_path, scorer=None)._engine)
+    assert not proving.copies_a_word(noise)
 
 
 def test_llada_endings_and_banned_ids():
@@ -184,7 +187,9 @@ def test_a_cpu_gets_float32_then_bf16_then_a_refusal_before_the_weights(llada_co
 @pytest.mark.parametrize(("device", "free", "first"), [("cuda", 48e9, 0), ("mps", 8e9, 1)])
 def test_auto_takes_llada_only_where_it_fits(monkeypatch, device, free, first):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
-    names = [one.name for one in choosing.candidates("auto", torch.device(device))]
+    names = [
+        one.name for one in choosing.picks(hardware.Wish(torch.device(device), False, None, None))
+    ]
     assert names == [choosing.LLADA, choosing.SMALL_CHAT, choosing.MODERNBERT][first:]
 
 

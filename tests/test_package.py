@@ -12,7 +12,7 @@ import zipfile
 import pytest
 import write_settings_doc
 from gradio_client import Client
-from support import LLADA, PROMPTS, ROOT, server_process
+from support import PROMPTS, ROOT, server_process
 
 from unmask.web.limits import LIMITS
 
@@ -51,18 +51,6 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
         result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
         assert "class Viewer" in json.dumps(client.config)
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
-
-
-def test_a_cached_model_loads_offline(hub, monkeypatch):
-    import unmask
-
-    hub.repos["me/model"] = {path.name: path.read_bytes() for path in LLADA.iterdir()}
-    expected = unmask.load("me/model").generate(PROMPTS[2], length=24).text
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(hub, "answer", lambda *_: pytest.fail("it went online"))
-    assert unmask.load("me/model").generate(PROMPTS[2], length=24).text == expected
-    with pytest.raises(unmask.UnmaskError, match="not cached"):
-        unmask.load("me/other")
 
 
 def test_the_settings_page_is_current():

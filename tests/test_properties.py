@@ -58,7 +58,7 @@ def combinations(draw, pipe):
 @given(data=st.data())
 def test_a_run(pipe, data):
     chosen, prompt = data.draw(combinations(pipe)), data.draw(st.sampled_from(PROMPTS))
-    vocabulary, causal = pipe._engine.checkpoint.vocabulary, pipe._engine.abilities.causal
+    vocabulary, causal = pipe._engine.checkpoint.vocabulary, pipe._engine.abilities.traits.lead
     frames = [*pipe.stream(prompt, **chosen)]
     result = frames[-1].result
     assert not any(frame.result or frame.done for frame in frames[:-1])

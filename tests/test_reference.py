@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import REFERENCE, TABLES, cases
 
-from decoding.denoiser import Pass
+from decoding.denoiser import Attention, Pass
 from decoding.guidance import Guidance
 from scorers.tables import Scorer
 
@@ -56,7 +56,11 @@ def test_prompt_ids_and_logits(request, fixture, model):
     engine = request.getfixturevalue(fixture)._engine
     assert engine.prepare(recorded["prompt"], {}).framing.before == recorded["prompt_ids"]
     ids = np.array(recorded["input_ids"])
-    one = Pass(ids, np.arange(len(ids))[-4:], causal=model == "tiny-pangu")
+    one = Pass(
+        ids,
+        np.arange(len(ids))[-4:],
+        attention=Attention.CAUSAL if model == "tiny-pangu" else Attention.FULL,
+    )
     expected = torch.tensor(recorded["last_4_logits"])
     torch.testing.assert_close(engine.model.denoiser([one]), expected, atol=1e-4, rtol=0)
 

@@ -138,4 +138,5 @@ def test_an_eval_folder_goes_on_and_gives_the_same_figures(cli, tmp_path):
     flags += "--compare", "alone: choice=independent", "--compare", "guided"
     assert "already holds 16" in cli("eval", V1 / "prompts.jsonl", "--out", out, *MODEL, *flags).err
     assert read_lines(out / "answers.jsonl") == read_lines(V1 / "eval/answers.jsonl")
-    assert holds(*(json.loads((f / "summary.json").read_text()) for f in (V1 / "eval", out)))
+    stored, written = (json.loads((f / "summary.json").read_text()) for f in (V1 / "eval", out))
+    assert holds(stored | {"version": 2}, written)

@@ -142,6 +142,9 @@ def test_the_ending_bias_falls_to_nothing():
     first, last = run(constant({3: 0.9}, {END: 0.75}), **settings)
     assert first.predictions[1].confidence == pytest.approx(0.25 / 0.5)
     assert last.predictions[0].confidence == pytest.approx(0.75)
+    ending, other, *_ = first.predictions[1].candidates  # the model's own, and the delay apart
+    assert (ending.probability, ending.penalty) == pytest.approx((0.75, math.log(3)))
+    assert (other.probability, other.penalty) == pytest.approx((0.25 / 15, 0))
 
 
 def test_the_stops():

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 import pytest
+from support import PANGU, PROMPTS, encoder_twin, twin
 
 import unmask
+from decoding.denoiser import Traits
 from unmask.settings.presets import PRESETS
 from unmask.settings.resolution import Abilities, resolve
 
-BOTH = Abilities(
-    "bidirectional", 500, 4096, {"original": 2, "expanded": 3}, caches=("prefix", "dual")
-)
+BOTH = Abilities(Traits(), 500, 4096, {"original": 2, "expanded": 3}, caches=("prefix", "dual"))
 
 
 def resolved(abilities=BOTH, **request):
@@ -22,7 +22,12 @@ def resolved(abilities=BOTH, **request):
     ("request_", "expected"),
     [
         ({}, {"steps": 32, "choice": "viterbi", "tables": "expanded", "ngram_order": 3}),
-        ({}, {"length": 128, "block_length": 128, "top_k": 16, "pace": "round"}),
+        ({}, {"length": 128, "block_length": 32, "top_k": 16, "pace": "round"}),
+        ({"preset": "fluent", "length": 256}, {"block_length": 32, "steps": 32}),
+        ({"steps": 3}, {"block_length": 43, "steps": 3}),
+        ({"temperature": 0.7}, {"choice": "sample"}),
+        ({"temperature": 0.7, "preset": "guided"}, {"choice": "viterbi"}),
+        ({"temperature": 0.7, "choice": "viterbi"}, {"choice": "viterbi"}),
         ({"preset": "space"}, {"length": 64, "tables": "original", "converge_stop": True}),
         ({"preset": "llada"}, {"steps": 128, "choice": "independent", "top_k": 0, "pace": "front"}),
         ({"preset": "fast"}, {"commit": "threshold", "threshold": 0.9, "cache": "dual"}),
@@ -40,20 +45,45 @@ def test_what_is_left_out_is_filled(request_, expected):
     assert resolved(**request_).items() >= expected.items()
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("kind", ["encoder", "bidirectional", "context-causal", "autoregressive"])
-@pytest.mark.parametrize("tables", [{}, {"mine": 2}, {"mine": 3}])
-def test_every_preset_runs_everywhere_and_replays(preset, kind, tables):
-    abilities = Abilities(kind, 500, 100, tables)
-    complete = resolved(abilities, preset=preset)
-    assert resolved(abilities, **complete) == complete
-    assert tables or complete["choice"] == "independent"
+@pytest.fixture(scope="module", params=["encoder", "Dream", "pangu", "llama"])
+def each_kind(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param != "pangu":
+        encoder_twin(folder) if request.param == "encoder" else twin(folder, request.param)
+    return PANGU if request.param == "pangu" else folder
+
+
+@pytest.mark.parametrize("order", [None, 2, 3])
+def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_path):
+    scorer = order and tmp_path / "mine.safetensors"
+    if order:
+        (tmp_path / "corpus.txt").write_text("The old fox runs.")
+        flags = "--min-trigram-count", 1 if order == 3 else 9, "--out", scorer
+        cli("scorer", "build", tmp_path / "corpus.txt", "-m", each_kind, *flags)
+    pipe = unmask.load(each_kind, scorer=scorer, device="cpu")
+    mask_id = pipe._engine.checkpoint.vocabulary.mask_id
+    for preset in PRESETS:
+        result = pipe.generate("Name a city.", preset=preset, length=6)
+        assert result.token_ids
+        assert mask_id not in result.token_ids
+        again = pipe.generate("Name a city.", **result.settings)
+        assert (again.token_ids, again.settings) == (result.token_ids, result.settings)
+        guided = order and preset in ("guided", "fluent", "space")
+        assert result.settings["choice"] == ("viterbi" if guided else "independent")
+        if preset == "guided" and order:
+            assert result.settings["ngram_order"] == order
 
 
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
         ({"step": 4}, "no setting 'step'; did you mean steps"),
+        ({"max_new_tokens": 4}, "here it is length"),
+        ({"gen_length": 4}, "here it is length"),
+        ({"remasking": "low_confidence"}, "here it is order"),
+        ({"scorer": "starter"}, "here it is tables"),
+        ({"order": "leftmost"}, "order must be one of confidence"),
+        ({"options": {"level": 1}}, "no option of order=confidence"),
         ({"preset": "quick"}, "preset must be one of"),
         ({"length": 0}, "length"),
         ({"length": "8"}, "length"),
@@ -78,6 +108,44 @@ def test_a_bad_setting_is_named_in_one_line(guided, settings, named):
         guided.stream("Name a city.", **settings)
     assert isinstance(refusal.value, unmask.SettingsError)
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "notice"),
+    [
+        ({"preset": "guided", "temperature": 1}, "No effect with choice=viterbi: temperature."),
+        ({"threshold": 0.9}, "No effect with commit=schedule: threshold."),
+        ({"preset": "llada", "top_p": 0.5}, "temperature=0: top_p."),
+        ({"ngram_weight": 0, "pmi_clip": 1}, "with ngram_weight=0: pmi_clip."),
+        ({"preset": "autoregressive", "order": "random"}, "left to right: order."),
+        ({"small_block": 8}, "block_length=4: small_block."),
+    ],
+)
+def test_a_setting_with_no_effect_is_reported(guided, cli, served, settings, notice):
+    from gradio_client import Client
+    from support import LLADA, TABLES
+
+    settings |= {"length": 4}
+    with pytest.warns(UserWarning, match="No effect") as caught:
+        (reported,) = guided.generate("Hi", **settings).notices
+    assert reported.endswith(notice)
+    assert (str(caught[0].message), caught[0].filename) == (reported, __file__)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    assert reported in cli("generate", "Hi", "-m", LLADA, "--scorer", TABLES, *flags).err
+    client = Client(served, verbose=False, analytics_enabled=False)
+    assert client.predict("Hi", settings, api_name="/answer")["notices"] == [reported]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_replay_and_settings_that_act_are_told_nothing(guided):
+    result = guided.generate("Hi", length=4, steps=2, temperature=1, top_k=4, remask=0, seed=1)
+    assert result.notices == guided.generate("Hi", **result.settings).notices == []
+    assert "infill" in guided._engine.prepare(None, {"length": 99}, "The[MASK]").notices[0]
+
+
+def test_a_temperature_alone_samples(guided):
+    texts = {guided.generate(PROMPTS[1], length=32, temperature=1, seed=s).text for s in range(6)}
+    assert len(texts) >= 5
 
 
 def test_what_the_model_or_the_tables_lack_is_refused(plain, pangu):
@@ -116,10 +184,11 @@ def test_a_bad_template_is_named(plain, text):
 
 def test_the_public_api():
     public = {"load", "decode_ids", "Pipeline", "Result", "Frame", "Step"}
+    public |= {"evaluate", "order", "commit_rule", "Report", "Run", "StepView"}
     assert set(unmask.__all__) == public | {"UnmaskError", "SettingsError"}
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
-    assert methods == {"generate", "stream", "infill", "generate_batch"} | {
+    assert methods == {"generate", "stream", "infill", "generate_batch", "trace", "serve"} | {
         "model_name",
         "table_names",
         "notices",

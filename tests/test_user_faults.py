@@ -7,6 +7,7 @@ data across the fork, a small reservation).
 import math
 
 import pytest
+import torch
 from support import EOS, EOT, LLADA, MASK, PROMPTS, edit_json, scripted
 
 import unmask
@@ -104,3 +105,39 @@ def test_text_stops_before_either_ending():
     assert result.text == "2, 3, 4, 5, 6, 7."
     assert {EOS, EOT} <= set(result.token_ids)
     assert result.finish_reason == "ending"
+
+
+def test_the_defaults_give_an_answer_and_its_endings_cost_one_forward(guided):
+    assert guided.generate("Name a city.").text.strip()
+    result = guided.generate("Name a city.", length=32)
+    slow = guided.generate("Name a city.", length=32, join_endings=False)
+    assert (result.text, slow.forwards) == (slow.text, 32)
+    assert result.forwards <= result.tokens + 2 <= 10
+
+
+@pytest.mark.parametrize("begun", ["1, 2,", "1, 2, "])
+def test_a_last_message_of_the_assistants_is_continued(guided, begun):
+    chat = [
+        {"role": "user", "content": "Count from 1 to 4."},
+        {"role": "assistant", "content": begun},
+    ]
+    assert guided.generate(chat, length=16).text == " 3, 4."
+
+
+@pytest.mark.parametrize("choice", ["independent", "viterbi"])
+def test_nan_is_named_however_many_ids_are_banned(choice):
+    nan = torch.full((1, 3, 4000), math.nan)
+    settings = {"banned_ids": range(40), "length": 2, "choice": choice, "ngram_weight": 0}
+    with pytest.raises(unmask.UnmaskError, match="NaN"):
+        next(unmask.decode_ids(lambda ids: nan.clone(), [50], **settings))
+
+
+def test_what_a_model_pads_its_answers_with_is_an_ending(llada_copy, plain):
+    """As in the Qwen3 MDLM: the turn's end is its EOS, and padding is its BOS too."""
+    edit_json(llada_copy / "config.json", eos_token_id=EOT, pad_token_id=EOS, bos_token_id=EOS)
+    edit_json(llada_copy / "tokenizer_config.json", eos_token="<|eot_id|>")
+    found, expected = (
+        [one.text for one in pipe.generate_batch(PROMPTS, length=32, steps=8)]
+        for pipe in (unmask.load(llada_copy, scorer=None), plain)
+    )
+    assert found == expected

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import uuid
 from types import SimpleNamespace
@@ -12,8 +13,21 @@ import httpx
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
-from support import LLADA, MASK, PROMPTS, ROOT, TABLES, LoopbackServer, server_process, until
+from support import (
+    LLADA,
+    MASK,
+    PANGU,
+    PROMPTS,
+    ROOT,
+    TABLES,
+    LoopbackServer,
+    encoder_twin,
+    server_process,
+    twin,
+    until,
+)
 
+import unmask
 from unmask.engine.plain import plain_frames
 from unmask.web.limits import LIMITS, admit
 from unmask.web.reservation import reservation
@@ -59,6 +73,8 @@ def running(tmp_path_factory):
             SPACES_ZERO_GPU="true",
             SPACES_ZERO_DEVICE_API_URL=scheduler.url,
             PAUSE_FILE=home / "pause",
+            UNMASK_DEVICE="auto",
+            UNMASK_DTYPE="float32",
             UNMASK_MODEL=model,
             UNMASK_SCORER=tables,
         ) as url,
@@ -90,6 +106,51 @@ def test_cold_and_warm_workers_run_the_compiled_lattice(space, guided):
         assert ask(space, **settings)["token_ids"] == expected
         assert len(space.scheduler.pids) == workers + (not space.scheduler.warm)
     assert space.scheduler.started
+
+
+def test_the_weights_were_packed_for_the_gpu(space):
+    assert space.client.predict(api_name="/describe")["model"]["placement"] == "cuda in float32"
+    (pack,) = space.pause.parent.rglob("tensors/*")
+    assert pack.stat().st_size > sum(path.stat().st_size for path in LLADA.glob("*.safetensors"))
+
+
+def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
+    base = {"length": 4, "steps": 4, "block_length": 2, "seed": 0, "early_stop": False}
+    choices = [
+        {"choice": "independent", "order": "entropy"},
+        {"choice": "independent", "temperature": 1, "order": "margin"},
+        {"choice": "independent", "temperature": 1, "top_p": 0.8, "top_k": 3},
+        {"choice": "independent", "temperature": 1, "top_p": 0.8, "commit": "apd"},
+        {"choice": "viterbi", "preset": "fluent", "cfg_scale": 1},
+        {"choice": "sample", "temperature": 1, "repetition": "risk", "remask": 1},
+    ]
+    caches = [{"cache": cache} for cache in ("none", "prefix", "dual")]
+    twin(tmp_path / "shifted", "Dream", vocab_size=4096)  # wide enough for the two-stage top-k
+    encoder_twin(tmp_path / "encoder")
+    asked = [
+        (str(LLADA), str(TABLES), [base | one for one in choices + caches]),
+        (str(tmp_path / "shifted"), None, [base | one for one in choices[:4] + caches]),
+        (str(PANGU), None, [base | one for one in choices[:2]]),
+        (str(tmp_path / "encoder"), str(TABLES), [base | one for one in choices[4:]]),
+    ]
+    emulated = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": "http://127.0.0.1:1"}
+    printed = subprocess.check_output(
+        [sys.executable, ROOT / "tests/emulation.py"],
+        input=json.dumps(asked).encode(),
+        env=os.environ | emulated | {"HOME": str(tmp_path)},
+    )
+    found, planted = json.loads(printed)
+    for (model, scorer, modes), answers in zip(asked, found, strict=True):
+        pipe = unmask.load(model, scorer, "cpu")
+        assert answers == [pipe.generate("Name a city.", **one).token_ids for one in modes]
+    assert "Expected all tensors to be on the same device" in planted
+
+
+def test_a_cold_first_forward_does_not_end_the_run(guided, monkeypatch):
+    clock = iter([0, 6, 6, *[7] * 99])  # the first forward takes 6 of 10 s
+    monkeypatch.setattr("unmask.engine.running.time", SimpleNamespace(monotonic=clock.__next__))
+    *_, last = guided._engine.frames(guided._engine.prepare(PROMPTS[1], SHORT), deadline=10)
+    assert last.result.finish_reason != "time"
 
 
 def test_unseeded_visitors_get_different_samples(space):

@@ -8,23 +8,10 @@ import runpy
 import time
 from pathlib import Path
 
-import torch
+import emulation  # noqa: F401
 
+from unmask.models.transformer.forward import Transformer
 
-def not_a_bad_fork():
-    return False
-
-
-torch.version.cuda = "12.8"
-torch._C._cuda_init = lambda: None
-torch.cuda._is_in_bad_fork = not_a_bad_fork
-
-import spaces.zero.torch  # noqa: E402
-
-from unmask.models.transformer.forward import Transformer  # noqa: E402
-
-spaces.zero.torch.init = lambda uuid: None
-spaces.zero.torch.move = lambda callback=None: None
 forward, pause = Transformer.__call__, Path(os.environ["PAUSE_FILE"])
 
 

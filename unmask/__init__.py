@@ -7,30 +7,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from unmask.errors import SettingsError, UnmaskError
+from unmask.settings.parts import commit_rule, order
 
 if TYPE_CHECKING:
+    from decoding.step_view import StepView
     from decoding.steps import Step
-    from unmask.pipeline import Pipeline, decode_ids, load
+    from unmask.batch.report import Report
+    from unmask.pipeline import Pipeline, decode_ids, evaluate, load
     from unmask.runs.results import Frame, Result
+    from unmask.runs.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Frame",
     "Pipeline",
+    "Report",
     "Result",
+    "Run",
     "SettingsError",
     "Step",
+    "StepView",
     "UnmaskError",
+    "commit_rule",
     "decode_ids",
+    "evaluate",
     "load",
+    "order",
 ]
+_HOMES = {"StepView": "decoding.step_view", "Report": "unmask.batch.report"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports torch only when it is needed, so that `unmask --help` answers at once."""
     if name not in __all__:
         raise AttributeError(f"module 'unmask' has no attribute {name!r}")
-    return getattr(import_module("unmask.pipeline"), name)
+    return getattr(import_module(_HOMES.get(name, "unmask.pipeline")), name)
 
 
 def __dir__() -> list[str]:

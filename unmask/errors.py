@@ -1,7 +1,9 @@
 """Errors that are the user's to fix. Each is one sentence that names the cause."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from decoding import DecodingError
 from scorers import TableError
@@ -18,6 +20,17 @@ class SettingsError(UnmaskError):
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".: ") if lines else type(error).__name__
+
+
+def failure_in(error: BaseException) -> str:
+    """Of a user's own code: "raised …", with the first line of theirs on the way there."""
+    ours = "decoding.", "unmask.", "runpy", "torch.nn.modules.module"
+    theirs = (
+        f" at {Path(frame.f_code.co_filename).name}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not str(frame.f_globals.get("__name__")).startswith(ours)
+    )
+    return f"raised {type(error).__name__}{next(theirs, '')}: {first_line(error)}"
 
 
 @contextmanager

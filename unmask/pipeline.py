@@ -2,24 +2,37 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 
+from decoding.batch import Batch
 from decoding.canvas import Canvas
 from decoding.denoiser import FunctionDenoiser
-from decoding.loop import decode
 from decoding.steps import Step
 from decoding.types import Vocabulary
 from unmask.engine.engine import Engine
 from unmask.engine.loading import load_engine
+from unmask.engine.plain import plain_frame, run_header
+from unmask.engine.requests import Request
 from unmask.errors import UnmaskError, explained
 from unmask.runs.results import Frame, Result
+from unmask.runs.run import Run
+from unmask.runs.traces import Recorder
 from unmask.settings import plan
+from unmask.settings.idle import idle_notices
 from unmask.settings.resolution import Abilities, resolve
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
+
+if TYPE_CHECKING:
+    import gradio
+
+    from unmask.batch.report import Report
 
 
 class Pipeline:
@@ -47,15 +60,26 @@ class Pipeline:
 
     def generate(self, prompt: Prompt, **settings: Any) -> Result:
         """Answers text or chat messages. A model without a chat template continues them."""
-        return self._engine.finish([self._engine.prepare(prompt, settings)])[0]
+        return self._engine.finish([self._request(prompt, settings)])[0]
 
     def stream(self, prompt: Prompt, **settings: Any) -> Iterator[Frame]:
         """One frame a forward; the last holds the result. Bad input raises at the call."""
-        return self._engine.frames(self._engine.prepare(prompt, settings))
+        return self._engine.frames(self._request(prompt, settings))
 
     def infill(self, text: str, *, prompt: Prompt | None = None, **settings: Any) -> Result:
         """Fills each [MASK] or [MASK*n] in the text, which with a prompt is the answer to it."""
-        return self._engine.finish([self._engine.prepare(prompt, settings, infill=text or "")])[0]
+        return self._engine.finish([self._request(prompt, settings, text or "")])[0]
+
+    def trace(
+        self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
+    ) -> Run:
+        """Like `generate`, or like `infill` if that is given, and keeps every frame."""
+        engine, request = self._engine, self._request(prompt, settings, infill)
+        frames = [*engine.frames(request)]
+        recorder = Recorder(run_header(engine, request, prompt, infill, label=""))
+        for frame in frames:
+            recorder.add(plain_frame(engine, request, frame))
+        return Run(frames, recorder.run)
 
     def generate_batch(
         self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any
@@ -63,34 +87,105 @@ class Pipeline:
         """Each result is what `generate` gives for that prompt, up to rounding."""
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UnmaskError("prompts must be a list of prompts.")
-        if type(batch_size) is not int or batch_size < 1:
-            raise UnmaskError(f"batch_size must be 1 or more, not {batch_size!r:.60}.")
+        _check_batch_size(batch_size)
         requests = []
         for index, prompt in enumerate(prompts):
             try:
                 requests.append(self._engine.prepare(prompt, settings))
             except UnmaskError as error:
                 raise type(error)(f"prompts[{index}]: {error}") from None
+        _warn({notice for request in requests for notice in request.notices}, depth=1)
         batches = (requests[i : i + batch_size] for i in range(0, len(requests), batch_size))
         return [result for batch in batches for result in self._engine.finish(batch)]
 
+    def serve(
+        self,
+        port: int | None = None,
+        *,
+        host: str = "127.0.0.1",
+        share: bool = False,
+        auth: tuple[str, str] | None = None,
+        block: bool | None = None,
+    ) -> "gradio.Blocks":
+        """Serves the page and the API. Unless `block` says otherwise, a script waits here until
+        Ctrl-C and a notebook goes on. The result has `local_url` and `close()`.
+        """
+        from unmask.web.app import launch
+
+        app = launch(self._engine, host, port, share=share, auth=auth)
+        print(f"Serving on {app.share_url or app.local_url}", file=sys.stderr, flush=True)
+        interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
+        if not interactive if block is None else block:
+            app.block_thread()
+        return app
+
+    def _request(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
+        request = self._engine.prepare(prompt, settings, infill)
+        _warn(request.notices, depth=2)
+        return request
+
 
 def load(
-    model: str | os.PathLike[str] = "auto",
+    model: str | os.PathLike[str] | torch.nn.Module = "auto",
     scorer: ScorerName | Sequence[ScorerName] | None = "auto",
     device: str | torch.device = "auto",
     dtype: str | torch.dtype = "auto",
     *,
-    tokenizer: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
     threads: int | None = None,
+    mask_id: int | None = None,
+    shift: int | None = None,
 ) -> Pipeline:
-    """`model` is a Hub id, `id@revision`, a folder, `file.gguf` or `owner/repo/file.gguf`.
+    """`model` is a Hub id, `id@revision`, a folder, `file.gguf`, `owner/repo/file.gguf`, or a torch
+    module from ids [batch, n] to logits [batch, n, V].
 
     `scorer` is a table file, a folder of `.pt` tables, a pinned name, `repo@revision`, a list of
-    these, or None for no tables. `tokenizer` names a model whose tokenizer replaces this one's.
-    `threads` is for the CPU, and sets torch's number for the whole process.
+    these, or None for no tables. `tokenizer` is an object, or names a model whose tokenizer is
+    used. `threads` is for the CPU, and sets torch's number for the whole process.
+
+    A module needs `tokenizer`, and `mask_id` unless that names a mask. With `shift=1`, position i
+    is predicted by its output at i − 1.
     """
-    return Pipeline(load_engine(model, scorer, device, dtype, tokenizer, threads))
+    return Pipeline(load_engine(model, scorer, device, dtype, tokenizer, threads, mask_id, shift))
+
+
+def evaluate(
+    pipe: Pipeline,
+    prompts: Iterable[Prompt | Mapping[str, Any]] | str | os.PathLike[str],
+    compare: Mapping[str, Mapping[str, Any]] | None = None,
+    metrics: Mapping[str, Callable[..., Any]] | None = None,
+    *,
+    forwards: Iterable[int] | int | None = None,
+    seeds: Iterable[int] | int = 0,
+    against: str | None = None,
+    judge: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    batch_size: int = 8,
+    **settings: Any,
+) -> "Report":
+    """Answers the prompts under each of `compare`'s named settings, and compares them in pairs.
+
+    `prompts` is a list, a file or a shipped set. A metric takes a `Result`, and perhaps the
+    prompt's fields, and gives a number or None. `forwards` are budgets of steps, and `judge` names
+    a causal model. `out` is a folder for the answers, from which a stopped study goes on.
+    """
+    from unmask.batch import evaluation
+    from unmask.batch.study import Study
+
+    if not isinstance(pipe, Pipeline) or not isinstance(metrics, Mapping | None):
+        raise UnmaskError("evaluate takes what unmask.load gave, and metrics by their names.")
+    _check_batch_size(batch_size)
+    study = Study(
+        evaluation.entries_of(prompts),
+        evaluation.contenders_of(compare, settings, forwards),
+        evaluation.numbers(seeds, "seeds", least=0),
+        against,
+        metrics or {},
+    )
+    folder = None if out is None else Path(out).expanduser()
+    with explained():
+        return evaluation.run(pipe._engine, study, judge, folder, overwrite, batch_size)
 
 
 def decode_ids(
@@ -110,21 +205,33 @@ def decode_ids(
     vocabulary = Vocabulary(mask, _ids("ending_ids", ending_ids), _ids("banned_ids", banned_ids))
     if mask in prompt:
         raise UnmaskError(f"prompt_ids holds the mask id, {mask}.")
-    abilities = Abilities()
+    abilities = Abilities(has_endings=bool(vocabulary.ending_ids))
     resolved = resolve(settings, abilities)
+    _warn(idle_notices(settings, resolved, abilities), depth=1)
     canvas = Canvas(vocabulary, prompt, [mask] * resolved.length, seed=resolved.seed or 0)
-    denoiser = FunctionDenoiser(logits_fn, getattr(prompt_ids, "device", "cpu"))
-    reader, row = (
-        plan.reader(denoiser, resolved, abilities),
-        plan.row(canvas, resolved, abilities, {}),
-    )
+    batch = Batch(FunctionDenoiser(logits_fn, getattr(prompt_ids, "device", "cpu")))
+    batch.add(plan.row(canvas, resolved, abilities, {}))
 
     def steps() -> Iterator[Step]:
-        with explained():
-            for outcome in decode(reader, [row]):
-                yield outcome[0]
+        while batch.rows:
+            (step,) = batch.step().values()
+            if isinstance(step, Exception):
+                with explained():
+                    raise step
+            yield step
 
     return steps()
+
+
+def _warn(notices: Iterable[str], depth: int) -> None:
+    """At the user's own line, `depth` calls above this one's caller."""
+    for notice in notices:
+        warnings.warn(notice, stacklevel=depth + 2)
+
+
+def _check_batch_size(batch_size: Any) -> None:
+    if type(batch_size) is not int or batch_size < 1:
+        raise UnmaskError(f"batch_size must be 1 or more, not {batch_size!r:.60}.")
 
 
 def _ids(name: str, values: Iterable[int]) -> tuple[int, ...]:

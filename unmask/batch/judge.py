@@ -7,9 +7,9 @@ import transformers
 
 from unmask.errors import UnmaskError
 from unmask.models.codecs import fetch_tokenizer_files
-from unmask.models.encoder import is_masked_lm, pretrained, reading
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
+from unmask.models.pretrained import is_masked_lm, pretrained, reading
 
 
 class Judge:

@@ -1,13 +1,15 @@
 """What is measured of one answer."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
-from unmask.batch.jobs import PromptRow
 from unmask.batch.judge import Judge
+from unmask.batch.prompts import Entry
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.framing import Framing, for_infill
@@ -17,6 +19,7 @@ TITLES = {
     "doubled": "Doubled tokens",
     "distinct_bigrams": "Distinct bigrams",
     "match": "Match",
+    "contains": "Contains",
     "token_accuracy": "Token accuracy",
     "length": "Length",
     "forwards": "Forwards",
@@ -26,25 +29,25 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)
 
 
 def measure(
-    row: PromptRow, result: Mapping[str, Any], checkpoint: Checkpoint, judge: Judge | None
+    entry: Entry, result: Mapping[str, Any], checkpoint: Checkpoint, judge: Judge | None
 ) -> dict[str, float | None]:
     """None where a measure does not apply."""
     ids = result["token_ids"][: checkpoint.vocabulary.first_ending(result["token_ids"])]
-    expected, infill = row.fields.get("answer"), row.fields.get("infill")
-    expected = None if expected in (None, "") else str(expected)
+    infill = entry.fields.get("infill")
     spans, accuracy = [ids], None
-    before = "\n\n".join(message["content"] for message in row.messages or [])
+    before = "\n\n".join(message["content"] for message in entry.messages or [])
     if infill:
-        framing = for_infill(infill, row.messages, checkpoint)
+        framing = for_infill(infill, entry.messages, checkpoint)
         spans = [ids[start:stop] for start, stop in framing.holes]
-        accuracy = _token_accuracy(spans, framing, expected, checkpoint) if expected else None
+        accuracies = [_token_accuracy(spans, framing, one, checkpoint) for one in accepted(entry)]
+        accuracy = max(accuracies, default=None)
     before = before.rstrip(" ") + "\n\n" * bool(before and (checkpoint.chats or infill))
     pairs = [pair for span in spans for pair in pairwise(span)]
     return {
         "judge_loss": judge.loss(before, result["text"]) if judge else None,
         "doubled": sum(a == b for a, b in pairs) / len(pairs) if pairs else None,
         "distinct_bigrams": len(set(pairs)) / len(pairs) if pairs else None,
-        "match": None if expected is None else float(matches(result["text"], expected)),
+        **text_measures(entry, result["text"]),
         "token_accuracy": accuracy,
         "length": sum(map(len, spans)),
         "forwards": result["forwards"],
@@ -52,11 +55,40 @@ def measure(
     }
 
 
+def accepted(entry: Entry) -> list[str]:
+    """An entry's `answer` is one right answer, or a list of them."""
+    answer = entry.fields.get("answer")
+    listed = [*answer] if isinstance(answer, list | tuple) else [answer]
+    if isinstance(answer, str) and answer.startswith('["'):  # a list in a spreadsheet's cell
+        with suppress(ValueError, RecursionError):
+            listed += json.loads(answer)
+    return [str(one) for one in listed if one is not None and str(one).strip()]
+
+
+def text_measures(entry: Entry, text: str) -> dict[str, float | None]:
+    answers = accepted(entry)
+    return {
+        name: float(any(test(text, one) for one in answers)) if answers else None
+        for name, test in (("match", matches), ("contains", contains))
+    }
+
+
+def contains(text: str, expected: str) -> bool:
+    """Anywhere and in any case, but not as part of a longer word or number."""
+    if _NUMBER.fullmatch(expected.strip()):
+        return _numbers(expected)[0] in _numbers(text)
+    words = r"\s+".join(map(re.escape, expected.casefold().split()))
+    return bool(re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", text.casefold()))
+
+
+def _numbers(text: str) -> list[Decimal]:
+    return [Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)]
+
+
 def matches(text: str, expected: str) -> bool:
     """A number must be the text's last number. Words must be all of it, in any case."""
     if _NUMBER.fullmatch(expected.strip()):
-        numbers = [Decimal(n.replace(",", "")) for n in _NUMBER.findall(f"{text} {expected}")]
-        return len(numbers) > 1 and numbers[-2] == numbers[-1]
+        return _numbers(text)[-1:] == _numbers(expected)
     return text.casefold().rstrip(". \n").split() == expected.casefold().rstrip(". \n").split()
 
 

@@ -3,41 +3,93 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any
 
 from scorers.files import written_whole
 from unmask.batch.measures import TITLES
 
-FORMAT, VERSION = "unmask-eval", 1
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT, VERSION = "unmask-eval", 2
 Summary = Sequence[Mapping[str, Any]]
 
-_SHARES = "doubled", "distinct_bigrams", "match", "token_accuracy"
-_QUALITIES = "judge_loss", *_SHARES
+_SHARES = "doubled", "distinct_bigrams", "match", "contains", "token_accuracy"
+_COSTS = "length", "forwards", "seconds"
+_FEW_PROMPTS = 20
 _COLOURS = "#555555", "#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9"
 
 
-def write(folder: Path, summary: Summary, about: Mapping[str, Any]) -> str:
-    """Returns the tables, as Markdown."""
-    text = tables(summary)
+class Report:
+    """A comparison of settings. It prints as tables. Make one with `unmask.evaluate`."""
+
+    def __init__(self, summary: Summary, answers: list[dict[str, Any]]) -> None:
+        self._summary = summary
+        self.answers = answers  # each with its name, prompt, result and measures
+
+    def __repr__(self) -> str:
+        return tables(self._summary)
+
+    def _repr_markdown_(self) -> str:
+        return repr(self)
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One for each name and budget. A measure `m` gives `m`, `m_low` and `m_high` and, against
+        the baseline, `m_difference`, `m_difference_low` and `m_difference_high`.
+        """
+        records = []
+        for cell in self._summary:
+            record = {"name": cell["name"], "budget": cell["budget"], "prompts": _prompts(cell)}
+            record["against"] = cell["against"] and cell["against"]["name"]
+            differences = {f"{m}_difference": found for m, found in cell["differences"].items()}
+            for name, found in (cell["measures"] | differences).items():
+                low, high = found["interval"] or (None, None)
+                record |= {name: found["mean"], f"{name}_low": low, f"{name}_high": high}
+            records.append(record)
+        return records
+
+    def plot(self) -> "Figure":
+        """Each measure against forwards, with its intervals."""
+        return plot(self._summary)
+
+
+def write(folder: Path, summary: Summary, about: Mapping[str, Any]) -> None:
     stored = {"format": FORMAT, "version": VERSION, **about, "cells": summary}
-    for name, content in (("table.md", text), ("summary.json", json.dumps(stored, indent=1))):
+    contents = {
+        "table.md": tables(summary),
+        "summary.json": json.dumps(stored, indent=1, default=str),
+    }
+    for name, content in contents.items():
         with written_whole(folder / name) as file:
             file.write(content.encode())
     with written_whole(folder / "plot.png") as file:
         plot(summary).savefig(file, format="png", dpi=110)
-    return text
 
 
 def _shown(measure: str, value: float, sign: str = "") -> str:
     if measure in _SHARES:
         return f"{100 * value:{sign}.1f}%"
+    if measure not in TITLES:
+        return f"{value:{sign}.4g}"
     return f"{value:{sign}.{1 if measure in ('length', 'forwards') else 2}f}"
 
 
-def _present(summary: Summary, among: Sequence[str]) -> list[str]:
-    return [m for m in among if any(m in cell["measures"] for cell in summary)]
+def _qualities(summary: Summary) -> list[str]:
+    """Ours that apply, then the user's."""
+    found = {m: None for cell in summary for m in cell["measures"] if m not in _COSTS}
+    return [m for m in TITLES if m in found] + [m for m in found if m not in TITLES]
+
+
+def _title(measure: str) -> str:
+    return TITLES.get(measure, measure)
+
+
+def _prompts(cell: Mapping[str, Any]) -> int:
+    return int(cell["measures"]["length"]["prompts"])
+
+
+def _named(cell: Mapping[str, Any]) -> str:
+    return f"{cell['name']} at {cell['budget']}" if cell["budget"] else str(cell["name"])
 
 
 def tables(summary: Summary) -> str:
@@ -45,7 +97,7 @@ def tables(summary: Summary) -> str:
         found = cell["measures"].get(measure)
         if not found:
             return ""
-        fewer = found["prompts"] < cell["measures"]["length"]["prompts"]
+        fewer = found["prompts"] < _prompts(cell)
         return _shown(measure, found["mean"]) + f" (of {found['prompts']})" * fewer
 
     def difference(measure: str, cell: Mapping[str, Any]) -> str:
@@ -55,30 +107,30 @@ def tables(summary: Summary) -> str:
         ends = ", ".join(_shown(measure, end, "+") for end in found["interval"] or [])
         return _shown(measure, found["mean"], "+") + f" [{ends}]" * bool(ends)
 
-    measures, qualities = _present(summary, [*TITLES]), _present(summary, _QUALITIES)
+    qualities = _qualities(summary)
+    measures = [*qualities, *_COSTS]
     means = [
-        [
-            c["name"],
-            c["budget"],
-            c["measures"]["length"]["prompts"],
-            *(mean(m, c) for m in measures),
-        ]
+        [c["name"], c["budget"] or "", _prompts(c), *(mean(m, c) for m in measures)]
         for c in summary
     ]
-    text = _table(["Settings", "Budget", "Prompts", *map(TITLES.get, measures)], means)
+    text = _table(["Settings", "Budget", "Prompts", *map(_title, measures)], means)
+    compared = [*qualities, "forwards"]
     differences = [
-        [c["name"], c["budget"], "{name} at {budget}".format_map(c["against"])]
-        + [difference(m, c) for m in qualities]
+        [c["name"], c["budget"] or "", _named(c["against"]), *(difference(m, c) for m in compared)]
         for c in summary
         if c["against"]
     ]
     if differences:
         text += "\nPaired differences, with 95% bootstrap intervals over the prompts:\n\n"
-        text += _table(["Settings", "Budget", "Against", *map(TITLES.get, qualities)], differences)
+        text += _table(["Settings", "Budget", "Against", *map(_title, compared)], differences)
+        if max(map(_prompts, summary)) < _FEW_PROMPTS:
+            text += f"\nWith fewer than {_FEW_PROMPTS} prompts, such intervals are too narrow.\n"
     return text
 
 
 def _table(headings: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
+    filled = [i for i in range(len(headings)) if any(row[i] != "" for row in rows)]
+    headings, *rows = ([line[i] for i in filled] for line in (headings, *rows))
     widths = [
         max(len(str(cell)) for cell in column) for column in zip(headings, *rows, strict=True)
     ]
@@ -88,10 +140,13 @@ def _table(headings: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
     )
 
 
-def plot(summary: Summary) -> Figure:
-    measures = _present(summary, _QUALITIES) or ["length"]
+def plot(summary: Summary) -> "Figure":
+    from matplotlib.figure import Figure
+
+    measures = _qualities(summary) or ["length"]
     figure = Figure((max(6, 3.6 * len(measures)), 3.8), layout="constrained")
-    names, budgets = [*{c["name"]: 0 for c in summary}], sorted({c["budget"] for c in summary})
+    names = [*{c["name"]: 0 for c in summary}]
+    budgets = sorted({c["budget"] or round(c["measures"]["forwards"]["mean"]) for c in summary})
     for axes, measure in zip(
         figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True
     ):
@@ -107,7 +162,8 @@ def plot(summary: Summary) -> Figure:
             lows, highs = [band[0] for band in bands], [band[1] for band in bands]
             axes.fill_between(forwards, lows, highs, color=colour, alpha=0.12, linewidth=0)
         better = "lower" if measure in ("judge_loss", "doubled") else "higher"
-        axes.set(xscale="log", xlabel="Forwards", title=f"{TITLES[measure]} ({better} is better)")
+        title = _title(measure) + f" ({better} is better)" * (measure in TITLES)
+        axes.set(xscale="log", xlabel="Forwards", title=title)
         axes.set_xticks(budgets, [*map(str, budgets)])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from unmask.batch.jobs import Outcome, Task
-from unmask.batch.measures import TITLES
+from unmask.batch.answering import Answer, Task
 
-Cell = tuple[str, int]  # a contender's name, and a budget
+Cell = tuple[str, int | None]  # a contender's name, and a budget
 ByPrompt = Mapping[str, float]
 
 _RESAMPLES = 10_000
@@ -28,13 +27,14 @@ def estimate(values: Sequence[float]) -> dict[str, Any]:
 
 
 def summarise(
-    tasks: Iterable[Task], answered: Mapping[str, Outcome], against: str, budget: int | None
+    tasks: Iterable[Task], answered: Mapping[str, Answer], against: str, budget: int | None
 ) -> list[dict[str, Any]]:
     """Each cell's measures, and their differences from `against` at `budget` or at its own."""
     cells = _by_prompt(tasks, answered)
-    summary = []
+    summary, rivals = [], [cell for cell in cells if cell[0] == against]
     for (name, own_budget), measures in cells.items():
         rival = against, budget or own_budget
+        rival = rivals[0] if len(rivals) == 1 else rival
         theirs = cells.get(rival, {}) if rival != (name, own_budget) else {}
         paired = {m: _differences(measures[m], theirs[m]) for m in measures if m in theirs}
         summary.append(
@@ -54,15 +54,15 @@ def _differences(ours: ByPrompt, theirs: ByPrompt) -> list[float]:
 
 
 def _by_prompt(
-    tasks: Iterable[Task], answered: Mapping[str, Outcome]
+    tasks: Iterable[Task], answered: Mapping[str, Answer]
 ) -> dict[Cell, dict[str, ByPrompt]]:
     """A prompt's seeds are averaged: they are not independent evidence."""
     seen: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for task in tasks:
         for name, value in answered.get(task.key, {}).get("measures", {}).items():
             if value is not None:
-                seen[task.labels["name"], task.labels["budget"]][name][task.row.key].append(value)
+                seen[task.labels["name"], task.labels["budget"]][name][task.entry.key].append(value)
     return {
-        cell: {m: {key: fmean(v) for key, v in found[m].items()} for m in TITLES if m in found}
+        cell: {m: {key: fmean(v) for key, v in found[m].items()} for m in found}
         for cell, found in seen.items()
     }

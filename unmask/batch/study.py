@@ -1,18 +1,28 @@
-"""Which runs a comparison needs, and making them."""
+"""Which runs a comparison needs, and what is made of their answers."""
 
+import inspect
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
-from unmask.batch.jobs import Outcome, PromptRow, Task, answers, digest
+from unmask.batch import report
+from unmask.batch.answering import Answer, Answerer, Task
 from unmask.batch.judge import Judge
-from unmask.batch.measures import measure
+from unmask.batch.measures import TITLES, measure, text_measures
+from unmask.batch.prompts import Entry
+from unmask.batch.statistics import summarise
 from unmask.engine.engine import Engine
-from unmask.errors import SettingsError, UnmaskError
+from unmask.errors import SettingsError, UnmaskError, failure_in
+from unmask.files.stamps import digest
+from unmask.runs.results import Result
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import parse_assignments
 
+Metric = Callable[..., Any]
 _WRITTEN = re.compile(r"\s*([\w.+ -]*[\w.+-])\s*(?:@([^:]*))?(?::(.*))?", re.DOTALL)
 
 
@@ -27,7 +37,15 @@ def whole_numbers(text: str, what: str, least: int) -> list[int]:
 class Contender:
     name: str
     settings: Mapping[str, Any]
-    budgets: Sequence[int]
+    budgets: Sequence[int | None]  # of steps; None leaves them to the preset
+
+    @classmethod
+    def of(cls, name: str, settings: Mapping[str, Any], budgets: Sequence[int | None]) -> Self:
+        try:
+            _, given = split_preset(settings)
+        except SettingsError as error:
+            raise SettingsError(f"{name}: {error}") from None
+        return cls(name, settings, [given["steps"]] if "steps" in given else budgets)
 
     @classmethod
     def parse(cls, text: str, common: Mapping[str, Any], budgets: Sequence[int]) -> Self:
@@ -37,50 +55,88 @@ class Contender:
             raise SettingsError(f"Write --compare as 'NAME: setting=value ...', not {text!r:.60}.")
         name, own_budgets, assignments = written.groups()
         own = {"preset": name} if assignments is None else parse_assignments(assignments)
-        settings = {**common, **own}
-        split_preset(settings)
-        if own_budgets is not None:
-            budgets = whole_numbers(own_budgets, f"The budgets of {name}", least=1)
-        elif "steps" in settings:
-            budgets = [int(settings["steps"])]
-        return cls(name, settings, budgets)
-
-
-def baseline(contenders: Sequence[Contender], against: str | None) -> tuple[str, int | None]:
-    """From `NAME[@BUDGET]`. Without a budget, each is compared with its like."""
-    budgets = {one.name: [*map(str, one.budgets)] for one in contenders}
-    if len(budgets) < len(contenders):
-        raise UnmaskError("Each --compare needs a name of its own.")
-    name, _, budget = (against or contenders[0].name).partition("@")
-    if name not in budgets or budget not in ("", *budgets[name]):
-        raise UnmaskError(
-            f"--against must name one of {', '.join(budgets)}, at one of its budgets."
+        contender = cls.of(name, {**common, **own}, budgets)
+        if own_budgets is None:
+            return contender
+        return cls(
+            name, contender.settings, whole_numbers(own_budgets, f"The budgets of {name}", 1)
         )
-    return name, int(budget) if budget else None
 
 
-def tasks_of(
-    rows: Sequence[PromptRow], contenders: Sequence[Contender], seeds: Sequence[int]
-) -> list[Task]:
-    """A key follows a run's content, so contenders can be added or renamed without a rerun."""
-    tasks = []
-    for contender in contenders:
-        for budget in contender.budgets:
-            for seed in seeds:
-                for row in rows:
-                    settings = {**row.settings, **contender.settings, "steps": budget, "seed": seed}
-                    labels = {"name": contender.name, "budget": budget}
-                    tasks.append(Task(row, f"{row.key}-{digest(settings)}", settings, labels))
-    return tasks
+@dataclass
+class Study:
+    entries: Sequence[Entry]
+    contenders: Sequence[Contender]
+    seeds: Sequence[int]
+    against: str | None = None  # NAME[@BUDGET]. Without a budget, each is compared with its like
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        budgets = {one.name: [*map(str, one.budgets)] for one in self.contenders}
+        if len(budgets) < len(self.contenders):
+            raise UnmaskError("Each --compare needs a name of its own.")
+        named = self.against or self.contenders[0].name
+        name, _, budget = (named, "", "") if named in budgets else named.partition("@")
+        if name not in budgets or budget not in ("", *budgets[name]):
+            raise UnmaskError(
+                f"--against must name one of {', '.join(budgets)}, at one of its budgets."
+            )
+        self._baseline = name, int(budget) if budget else None
+        for name, metric in self.metrics.items():
+            if name in (*TITLES, "name", "budget", "prompts", "against") or not callable(metric):
+                raise UnmaskError(f"The metric {name!r} must be a function with a name of its own.")
+        self.tasks = [
+            _task(entry, contender, budget, seed)
+            for contender in self.contenders
+            for budget in contender.budgets
+            for seed in self.seeds
+            for entry in self.entries
+        ]
+
+    def report(
+        self, answered: Mapping[str, Answer], out: Path | None, **about: Any
+    ) -> report.Report:
+        """The user's metrics are computed anew each time, so an edited one is never stale."""
+        done = [task for task in self.tasks if task.key in answered]
+        measured = {task.key: self._measured(task, answered[task.key]) for task in done}
+        summary = summarise(done, measured, *self._baseline)
+        if out and summary:
+            named = {one.name: one.settings for one in self.contenders}
+            report.write(out, summary, {**about, "seeds": self.seeds, "settings": named})
+        listed = [{**t.entry.fields, **measured[t.key], **t.labels} for t in done]
+        return report.Report(summary, listed)
+
+    def _measured(self, task: Task, answer: Answer) -> Answer:
+        result = Result(**{f.name: answer[f.name] for f in fields(Result) if f.name in answer})
+        theirs = {name: _score(name, one, result, task.entry) for name, one in self.metrics.items()}
+        measures = answer["measures"] | text_measures(task.entry, result.text) | theirs
+        return answer | {"measures": measures}
 
 
-def measured(
-    engine: Engine, judge: Judge | None, tasks: Sequence[Task], batch_size: int
-) -> Iterator[tuple[Task, Outcome]]:
-    for task, outcome in answers(engine, tasks, batch_size):
-        try:
-            if "error" not in outcome:
-                outcome["measures"] = measure(task.row, outcome, engine.checkpoint, judge)
-        except UnmaskError as error:
-            outcome = {"error": f"{task.row.where}: {error}"}
-        yield task, outcome
+def _task(entry: Entry, contender: Contender, budget: int | None, seed: int) -> Task:
+    """Its key follows its content, so contenders can be added or renamed without a rerun."""
+    seed += contender.settings.get("seed") or 0
+    settings = {**entry.settings, **contender.settings, "seed": seed}
+    settings |= {"steps": budget} if budget else {}
+    labels = {"name": contender.name, "budget": budget}
+    return Task(entry, f"{entry.key}-{digest(settings)}", settings, labels)
+
+
+def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | None:
+    try:
+        needed = [p for p in inspect.signature(metric).parameters.values() if p.default is p.empty]
+        value = metric(result, dict(entry.fields)) if len(needed) > 1 else metric(result)
+        score = None if value is None else float(value)
+    except Exception as error:
+        raise UnmaskError(
+            f"The metric {name!r} {failure_in(error)}. A metric takes a Result, and perhaps the "
+            "prompt's fields, and gives a number."
+        ) from error
+    if score is not None and not math.isfinite(score):
+        raise UnmaskError(f"The metric {name!r} gave {score} for {entry.where}; give None to skip.")
+    return score
+
+
+def measuring_answerer(engine: Engine, judge: str | None) -> Answerer:
+    scoring = Judge(judge, engine.model.placement) if judge else None
+    return Answerer(engine, partial(measure, checkpoint=engine.checkpoint, judge=scoring))

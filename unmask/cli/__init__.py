@@ -18,6 +18,7 @@ from unmask.cli.scorer import scorer
 from unmask.cli.serve import serve
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError, explained
+from unmask.settings.schema import familiar
 
 
 @click.group(
@@ -40,6 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         sys.exit(2)
+    except click.NoSuchOption as error:
+        if ours := familiar(error.option_name.strip("-").replace("-", "_")):
+            _fail(f"There is no {error.option_name}; here it is --{ours.replace('_', '-')}.", 2)
+        _fail(error.format_message(), 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except UnmaskError as error:

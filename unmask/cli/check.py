@@ -15,12 +15,6 @@ from unmask.settings.presets import PRESETS
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
 
-# A question, the same as text to continue, and what the answer must hold.
-_QUESTIONS = [
-    ("What is the capital of France?", "The capital of France is", "paris"),
-    ("Which day comes after Monday?", "Saturday, Sunday, Monday,", "tuesday"),
-    ("Count from 2 to 7.", "Count to ten: 1, 2, 3, 4,", "5"),
-]
 _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 
 
@@ -40,37 +34,30 @@ def check(**flags: Any) -> int:
     modes += [{"preset": "llada", "cache": cache} for cache in engine.abilities.caches]
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")
-    if passed < len(modes) and not engine.abilities.causal:
+    if passed < len(modes) and engine.abilities.traits.sees_ahead:
         click.echo(_weak_or_broken(engine))
     return int(passed < len(modes))
 
 
 def _weak_or_broken(engine: "Engine") -> str:
-    from unmask.models.choosing import self_test
+    from unmask.engine.proving import copies_a_word
 
-    try:
-        self_test(engine.model)
-    except UnmaskError as error:
-        return f"{error} It may be loaded wrongly."
-    return "The model can copy a masked word, so it seems to be loaded rightly but to write poorly."
+    if copies_a_word(engine):
+        return "The model can copy a masked word, so it seems loaded rightly, but writes poorly."
+    return "The model cannot copy a masked word, so it may be loaded wrongly."
 
 
 def _passes(engine: "Engine", mode: dict[str, str]) -> bool:
-    checkpoint = engine.checkpoint
-    length = 256 if checkpoint.family.reasoning_tokens else 64 if checkpoint.chats else 8
+    from unmask.engine.proving import attempts
+
     wrong, forwards, seconds = [], 0, 0.0
-    for question, opening, expected in _QUESTIONS:
-        prompt = question if checkpoint.chats else opening
-        try:
-            (result,) = engine.finish(
-                [engine.prepare(prompt, {**mode, "length": length, "seed": 0})]
-            )
-        except UnmaskError as error:
-            wrong.append(f"{prompt} -> error: {error}")
+    for prompt, outcome, right in attempts(engine, mode):
+        if isinstance(outcome, UnmaskError):
+            wrong.append(f"{prompt} -> error: {outcome}")
             continue
-        forwards, seconds = forwards + result.forwards, seconds + result.seconds
-        if expected not in (result.reasoning + result.text).lower():
-            wrong.append(f"{prompt} -> {result.text!r:.100}")
+        forwards, seconds = forwards + outcome.forwards, seconds + outcome.seconds
+        if not right:
+            wrong.append(f"{prompt} -> {outcome.text!r:.100}")
     passed, name = len(wrong) <= 1, " ".join(f"{key}={value}" for key, value in mode.items())
     timing = f"{forwards:4} forwards, {1000 * seconds / max(1, forwards):6.1f} ms each"
     click.echo(f"{'PASS' if passed else 'FAIL'}  {name:28} {3 - len(wrong)}/3 right, {timing}")

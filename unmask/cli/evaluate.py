@@ -1,17 +1,23 @@
 """`unmask eval` and `unmask harness`."""
 
 import sys
-from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from unmask.cli.options import Loading, loading_options, setting_options, settings_from
+from unmask.cli.options import (
+    Loading,
+    job_options,
+    loading_options,
+    plugin_option,
+    setting_options,
+    settings_from,
+)
 from unmask.errors import UnmaskError
 
-_SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/prompts").iterdir()}
+_SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
 
 
 @click.command("eval", epilog=f"Shipped prompts: {', '.join(sorted(_SHIPPED))}.")
@@ -30,12 +36,18 @@ _SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/pr
     help="Named settings, or a preset. May repeat. By default, independent, guided and fluent.",
 )
 @click.option("--forwards", default="2,4,8", show_default=True, help="Budgets of steps.")
-@click.option("--seeds", default="0", show_default=True, help="Seeds for each prompt.")
+@click.option(
+    "--seeds",
+    default="0",
+    show_default=True,
+    help="Seeds for each prompt, added to any seed that is set.",
+)
 @click.option("--against", metavar="NAME[@BUDGET]", help="The baseline. By default the first.")
 @click.option(
     "--judge", default="openai-community/gpt2", show_default=True, help="A causal model, or none."
 )
-@click.option("--batch-size", type=click.IntRange(1), default=8, help="Prompts a forward.")
+@job_options
+@plugin_option
 @loading_options
 @setting_options
 def evaluate(
@@ -47,33 +59,27 @@ def evaluate(
     against: str | None,
     judge: str,
     batch_size: int,
+    overwrite: bool,
     **flags: Any,
 ) -> int:
     """Compare settings on PROMPTS, a file or a shipped set, at several budgets of forwards."""
-    from unmask.batch import jobs, report, statistics, study
-    from unmask.batch.judge import Judge
+    from unmask.batch.log import AnswerLog
+    from unmask.batch.prompts import located, read_prompts
+    from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
     from unmask.cli.batch import work_through
 
-    loading, common = Loading.taken_from(flags), settings_from(flags)
-    budgets = study.whole_numbers(forwards, "--forwards", least=1)
-    contenders = [study.Contender.parse(text, common, budgets) for text in compare]
-    baseline = study.baseline(contenders, against)
-    source = Path(prompts) if Path(prompts).is_file() else _SHIPPED.get(prompts, Path(prompts))
-    each_seed = study.whole_numbers(str(common.get("seed") or seeds), "--seeds", least=0)
-    tasks = study.tasks_of(jobs.read_prompts(source), contenders, each_seed)
-
-    def start(remaining: Sequence[jobs.Task]) -> Iterator[tuple[jobs.Task, jobs.Outcome]]:
-        engine = loading.engine()
-        scoring = None if judge.lower() == "none" else Judge(judge, engine.model.placement)
-        return study.measured(engine, scoring, remaining, batch_size)
-
-    out.mkdir(parents=True, exist_ok=True)
-    with jobs.AnswerLog(out / "answers.jsonl", [*loading.identity, judge], source) as log:
-        status = work_through(tasks, log, start)
-        if summary := statistics.summarise(tasks, log.answered, *baseline):
-            named = {one.name: one.settings for one in contenders}
-            about = {"model": loading.model, "judge": judge, "seeds": each_seed, "settings": named}
-            click.echo(report.write(out, summary, about), nl=False)
+    loading, common, source = Loading.taken_from(flags), settings_from(flags), located(prompts)
+    budgets = whole_numbers(forwards, "--forwards", least=1)
+    contenders = [Contender.parse(text, common, budgets) for text in compare]
+    study = Study(read_prompts(source), contenders, whole_numbers(seeds, "--seeds", 0), against)
+    named_judge = None if judge.lower() == "none" else judge
+    with AnswerLog(out / "answers.jsonl", source, overwrite) as log:
+        answerer = measuring_answerer(loading.engine(), named_judge)
+        remaining = log.resume(study.tasks, answerer, named_judge, loading.version_1_jobs(judge))
+        status = work_through(study.tasks, remaining, log, answerer, batch_size)
+        report = study.report(log.answered, out, model=loading.model, judge=judge)
+    if report.answers:
+        click.echo(report, nl=False)
     return status
 
 

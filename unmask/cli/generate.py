@@ -11,13 +11,21 @@ import click
 
 from unmask.cli import terminal
 from unmask.cli.llama_flags import LlamaFlags, llama_options
-from unmask.cli.options import FILE, Loading, loading_options, setting_options, settings_from
+from unmask.cli.options import (
+    FILE,
+    Loading,
+    job_options,
+    loading_options,
+    plugin_option,
+    setting_options,
+    settings_from,
+)
 from unmask.errors import UnmaskError
-from unmask.settings.schema import with_effect
 from unmask.text.messages import as_messages, with_system
 
 if TYPE_CHECKING:
-    from unmask.engine.engine import Engine, Request
+    from unmask.engine.engine import Engine
+    from unmask.engine.requests import Request
 
 
 @click.command()
@@ -30,9 +38,8 @@ if TYPE_CHECKING:
     "--input", "input_file", type=FILE, help="Prompts as JSON Lines, CSV, Parquet or text."
 )
 @click.option("--output", type=FILE, help="Their answers, as JSON Lines. A stopped job goes on.")
-@click.option(
-    "--batch-size", type=click.IntRange(1), default=8, help="Prompts that share a forward."
-)
+@job_options
+@plugin_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--trace", type=FILE, help="Save the run, for the page or `unmask replay`.")
 @loading_options
@@ -47,6 +54,7 @@ def generate(
     input_file: Path | None,
     output: Path | None,
     batch_size: int,
+    overwrite: bool,
     as_json: bool,
     trace: Path | None,
     **flags: Any,
@@ -66,9 +74,11 @@ def generate(
             )
         from unmask.cli.batch import answer_file
 
-        return answer_file(input_file, output, loading, settings, system, batch_size)
+        return answer_file(input_file, output, loading, settings, system, batch_size, overwrite)
 
     chat = _chat(prompt, system, messages)
+    if overwrite:
+        raise click.UsageError("--overwrite goes with --input and --output.")
     if chat is None and infill is None:
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
     if trace and not trace.parent.is_dir():
@@ -77,7 +87,8 @@ def generate(
         raise click.UsageError("--trace saves one answer, so --diffusion-n-seq must be 1.")
     engine = loading.engine()
     request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
-    _name_idle_settings(settings, request.settings.model_dump())
+    for notice in [*llama.notices(settings), *request.notices]:
+        click.echo(notice, err=True)
     if copies > 1:
         _answer_often(engine, request, copies, as_json)
     else:
@@ -100,13 +111,6 @@ def _chat(
     return None if prompt is None else with_system(system, as_messages(prompt))
 
 
-def _name_idle_settings(typed: dict[str, Any], complete: dict[str, Any]) -> None:
-    idle = [name for name in typed if name in complete.keys() - with_effect(complete).keys()]
-    if idle and len(typed) < len(complete):
-        mode = f"choice={complete['choice']} and commit={complete['commit']}"
-        click.echo(f"No effect with {mode}: {', '.join(idle)}.", err=True)
-
-
 def _answer_often(engine: "Engine", request: "Request", copies: int, as_json: bool) -> None:
     """Each copy gets the next seed."""
     first = request.settings.seed or 0
@@ -126,7 +130,6 @@ def _answer(
     as_json: bool,
     trace: Path | None,
 ) -> None:
-    from scorers.files import written_whole
     from unmask.engine import plain
     from unmask.runs import traces
 
@@ -141,5 +144,4 @@ def _answer(
         terminal.show_live(recorder.run["pieces"], steps)
         terminal.show_result(recorder.run["result"], request.settings.seed)
     if trace:
-        with written_whole(trace) as file:
-            file.write(traces.dumps([recorder.run]).encode())
+        traces.write([recorder.run], trace)

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 _ORDERS = "random", "entropy", "margin", "random", "confidence"
 _FLAGS: dict[str, tuple[str, Any, str]] = {
-    "temp": ("--temp", float, "--temperature"),
+    "temp": (
+        "--temp",
+        float,
+        "unlike --temperature, it samples with no guidance unless --preset is given",
+    ),
     "whole": ("-ub", click.IntRange(1), "the length of prompt and answer together"),
     "steps": ("--diffusion-steps", int, "--steps"),
     "block": ("--diffusion-block-length", int, "--block-length"),
@@ -69,10 +73,21 @@ class LlamaFlags:
         base: dict[str, Any] = {}
         if "preset" not in own:
             base = {"preset": "llada"}
-            if not engine.abilities.causal:
+            if engine.abilities.traits.sees_ahead:
                 base["block_length"] = MOST_TOKENS  # one block
         drawn = {"seed": None} if own.get("seed") == -1 else {}
         return base | {k: v for k, v in said.items() if v is not None} | dict(own) | drawn
+
+    def notices(self, own: Mapping[str, Any]) -> list[str]:
+        if not self.typed or own.keys() & {"preset", "choice"}:
+            return []
+        flags = ", ".join(_FLAGS[name][0] for name in self.typed)
+        instead = (
+            "--temperature samples with guidance"
+            if "temp" in self.typed
+            else "--preset guided turns it on"
+        )
+        return [f"As in llama.cpp, {flags} decodes with no guidance; {instead}."]
 
     def _length(self, engine: "Engine", chat: Any) -> int:
         framing = engine.prepare(chat, {"length": 1}).framing

@@ -1,11 +1,13 @@
 """Flags that several commands share: what to load, and one flag for each setting."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
+from unmask.files.stamps import content_stamp
+from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
 from unmask.settings.saved import read_settings
 from unmask.settings.schema import Description, descriptions
@@ -35,13 +37,11 @@ class Loading(NamedTuple):
     def taken_from(cls, flags: dict[str, Any]) -> "Loading":
         return cls(*(flags.pop(name) for name in cls._fields))
 
-    @property
-    def identity(self) -> list[Any]:
-        """What a resumed job must share with its start."""
-        from unmask.batch.jobs import content_stamp
-
+    def version_1_jobs(self, *more: Any) -> list[Any]:
+        """How version 1 of the answer log may have named this job: by the flags as typed."""
         local = [*map(content_stamp, [self.model, *self.scorer])]
-        return [self.model, self.scorer, self.tokenizer, local]
+        spellings = {self.model, self.model.rstrip("/"), self.model.rstrip("/") + "/"}
+        return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
 
     def engine(self) -> "Engine":
         from unmask.engine.loading import load_engine
@@ -82,11 +82,40 @@ def loading_options(command: Command) -> Command:
     )
 
 
+def _load_plugins(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> None:
+    for path in paths:
+        load_plugin(path)
+
+
+# It runs code, so it is a flag alone: no file, variable or request can name one.
+plugin_option = click.option(
+    "--plugin",
+    type=FILE,
+    multiple=True,
+    expose_value=False,
+    callback=_load_plugins,
+    help="A Python file that registers your own orders and commit rules. May repeat.",
+)
+
+
+def job_options(command: Command) -> Command:
+    shared = "Prompts that share a forward."
+    return with_options(
+        command,
+        [
+            click.option("--batch-size", type=click.IntRange(1), default=8, help=shared),
+            click.option(
+                "--overwrite", is_flag=True, help="Drop the stored answers, and start anew."
+            ),
+        ],
+    )
+
+
 def _flag(described: Description) -> Callable[[Command], Command]:
     flag = described.name.replace("_", "-")
     if described.kind == "boolean":
         return click.option(f"--{flag}/--no-{flag}", default=None, help=described.about)
-    kinds = {"integer": "N", "number": "X", "string": "NAME"}
+    kinds = {"integer": "N", "number": "X", "string": "NAME", "object": "'NAME=VALUE ...'"}
     metavar = "|".join(map(str, described.options)) or kinds[described.kind]
     return click.option(f"--{flag}", metavar=metavar, help=described.about)
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from unmask.cli.options import Loading, loading_options
+from unmask.cli.options import Loading, loading_options, plugin_option
 from unmask.errors import UnmaskError
 
 
 @click.command()
 @loading_options
+@plugin_option
 @click.option(
     "--host",
     envvar="GRADIO_SERVER_NAME",

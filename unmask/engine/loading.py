@@ -4,15 +4,20 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 import decoding.guidance
 import scorers.tables
-from unmask.engine.engine import Engine
+from unmask.engine.engine import Engine, Model
+from unmask.engine.proving import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.models import choosing, hardware
 from unmask.models.checkpoint import Checkpoint
+from unmask.models.codecs import given_codec
+from unmask.models.families import ENCODER
+from unmask.models.module import ModuleSource
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
 
 log = logging.getLogger("unmask")
@@ -20,56 +25,78 @@ _SLOW_COMPILE = 3.0  # seconds
 
 
 def load_engine(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | torch.nn.Module,
     scorer: ScorerName | Sequence[ScorerName] | None,
     device: str | torch.device,
     dtype: str | torch.dtype,
-    tokenizer: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
     threads: int | None = None,
+    mask_id: int | None = None,
+    shift: int | None = None,
 ) -> Engine:
-    if not isinstance(model, str | os.PathLike):
-        raise UnmaskError(f"model must be a Hub id, a folder or 'auto', not {model!r:.60}.")
-    if not isinstance(tokenizer, str | os.PathLike | None) or (tokenizer and model == "auto"):
-        raise UnmaskError("tokenizer must be a Hub id or a folder, and goes with a named model.")
     wanted = hardware.Wish.of(device, dtype, threads)
     if threads:
         torch.set_num_threads(threads)
-    passed_over: list[str] = []
-    for candidate in choosing.candidates(os.fspath(model), wanted.device):
-        try:
-            engine = _load(candidate, scorer, wanted, os.fspath(tokenizer) if tokenizer else None)
-            break
-        except UnmaskError as error:
-            if not candidate.optional or isinstance(error, ScorerError):
-                raise
-            passed_over.append(f"Going on to the next choice of model. {error}")
-            log.warning("%s", passed_over[-1])
-    for notice in engine.notices:
-        log.warning("%s", notice)
-    engine.notices = [*passed_over, *engine.notices]
+    tokenizer = (
+        os.fspath(tokenizer) or None if isinstance(tokenizer, str | os.PathLike) else tokenizer
+    )
+    with explained():
+        if isinstance(model, torch.nn.Module):
+            engine = _load(_in_memory(model, tokenizer, mask_id, shift), scorer, wanted)
+        elif not isinstance(model, str | os.PathLike):
+            raise UnmaskError(
+                f"model must be a Hub id, a folder, a torch module or 'auto', not {model!r:.60}."
+            )
+        elif mask_id is not None or shift is not None:
+            raise UnmaskError("mask_id and shift go with a module; a named model has its own.")
+        elif model != "auto":
+            engine = _load(Checkpoint(os.fspath(model), tokenizer), scorer, wanted)
+        elif tokenizer is not None:
+            raise UnmaskError("tokenizer goes with a named model or a module, not with 'auto'.")
+        else:
+            engine = _first_that_loads(scorer, wanted)
     log.info("Model: %s.", engine.model)
     log.info("Tables: %s.", engine.tables_summary)
     return engine
 
 
+def _in_memory(module: torch.nn.Module, tokenizer: Any, mask_id: Any, shift: Any) -> Checkpoint:
+    if tokenizer is None:
+        raise UnmaskError("A module needs its tokenizer: load(module, tokenizer=…).")
+    return Checkpoint(ModuleSource(module, given_codec(tokenizer, ENCODER), mask_id, shift))
+
+
+def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
+    passed_over: list[str] = []
+    for pick in choosing.picks(wanted):
+        try:
+            with explained():
+                engine = _load(Checkpoint(pick.name), scorer, wanted, pick.reason)
+            if pick.unproven:
+                self_test(engine)
+            break
+        except UnmaskError as error:
+            if not pick.optional or isinstance(error, ScorerError):
+                raise
+            passed_over.append(f"Going on to the next choice of model. {error}")
+            log.warning("%s", passed_over[-1])
+    engine.notices = [*passed_over, *engine.notices]
+    return engine
+
+
 def _load(
-    candidate: choosing.Candidate,
-    scorer: ScorerName | Sequence[ScorerName] | None,
-    wanted: hardware.Wish,
-    tokenizer: str | None,
+    checkpoint: Checkpoint, scorer: Any, wanted: hardware.Wish, reason: str = "as requested"
 ) -> Engine:
-    with explained():
-        checkpoint = Checkpoint(candidate.name, tokenizer)
-        placement = checkpoint.source.place(wanted)
-        if scorer is not None:
-            compile_kernels()
-        tables, notices = load_tables(scorer, checkpoint)
-        model = choosing.Model(
-            checkpoint, checkpoint.source.read_weights(placement), placement, candidate.reason
-        )
-        if candidate.unproven and not hardware.on_zerogpu():
-            choosing.self_test(model)
-    notices += filter(None, [placement.notice, checkpoint.family.licence_notice])
+    source = checkpoint.source
+    placement = source.place(wanted)
+    if scorer is not None:
+        compile_kernels()
+    tables, notices = load_tables(scorer, checkpoint)
+    model = Model(checkpoint, source.read_weights(placement), placement, reason)
+    more = *source.notices, wanted.notice, placement.notice, checkpoint.family.licence_notice
+    notices += filter(None, more)
+    for notice in notices:
+        log.warning("%s", notice)
     return Engine(model, tables, [*map(str, listed(scorer))], notices)
 
 

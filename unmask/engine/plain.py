@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from decoding.steps import Prediction
-from unmask.engine.engine import Engine, Request
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.models.tokenizer import Tokenizer
 from unmask.runs.results import Frame
 from unmask.text.messages import as_messages
@@ -19,21 +20,23 @@ END_MARK = "∎"
 
 
 def plain_frames(engine: Engine, request: Request, deadline: float = math.inf) -> Iterator[Plain]:
+    return (plain_frame(engine, request, frame) for frame in engine.frames(request, deadline))
+
+
+def plain_frame(engine: Engine, request: Request, frame: Frame) -> Plain:
     tokenizer, vocabulary = engine.checkpoint.tokenizer, engine.checkpoint.vocabulary
-    allowance = max(
-        1, _PREDICTIONS_A_RUN // min(request.settings.steps, 2 * request.settings.length)
-    )
-    for frame in engine.frames(request, deadline):
-        pieces = zip(frame.token_ids, frame.pieces, strict=True)
-        yield {
-            **vars(frame),
-            "pieces": [END_MARK if i in vocabulary.ending_ids else piece for i, piece in pieces],
-            "end": vocabulary.first_ending(frame.token_ids),
-            "open_positions": len(frame.predictions),
-            "overruled": sum(prediction.overruled for prediction in frame.predictions),
-            "predictions": [_plain(one, tokenizer) for one in _reported(frame, allowance)],
-            "result": frame.result and frame.result.to_dict(),
-        }
+    settings = request.settings
+    allowance = max(1, _PREDICTIONS_A_RUN // min(settings.steps, 2 * settings.length))
+    pieces = zip(frame.token_ids, frame.pieces, strict=True)
+    return {
+        **vars(frame),
+        "pieces": [END_MARK if i in vocabulary.ending_ids else piece for i, piece in pieces],
+        "end": vocabulary.first_ending(frame.token_ids),
+        "open_positions": len(frame.predictions),
+        "overruled": sum(prediction.overruled for prediction in frame.predictions),
+        "predictions": [_plain(one, tokenizer) for one in _reported(frame, allowance)],
+        "result": frame.result and frame.result.to_dict(),
+    }
 
 
 def _reported(frame: Frame, allowance: int) -> list[Prediction]:

@@ -1,34 +1,49 @@
 """A model's config and tokenizer: all that can be known without its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from decoding.denoiser import Denoiser
 from decoding.types import Vocabulary
 from unmask.errors import UnmaskError
-from unmask.models.codecs import Codec, read_codec
-from unmask.models.encoder import EncoderShape
-from unmask.models.families import ENCODER, Family
-from unmask.models.files import ModelFiles
+from unmask.models.codecs import Codec, given_codec
+from unmask.models.families import Family
 from unmask.models.folder import FolderSource
 from unmask.models.gguf import require_extra
 from unmask.models.hardware import Placement, Wish
-from unmask.models.shape import Shape
-from unmask.models.tokenizer import Tokenizer
+from unmask.models.tokenizer import Tokenizer, is_control
+
+
+class Sizes(Protocol):
+    @property
+    def vocab_size(self) -> int: ...
+
+    @property
+    def max_position_embeddings(self) -> int: ...
+
+    @property
+    def parameters(self) -> int: ...
 
 
 class Source(Protocol):
-    """A format of model files, and the back end that runs it."""
+    """Where a model comes from, and the back end that runs it."""
 
+    name: str
     family: Family
-    revision: str | None  # on the Hub
+
+    @property
+    def revision(self) -> str | None:
+        """On the Hub."""
+
+    @property
+    def notices(self) -> Sequence[str]: ...
 
     @property
     def caches(self) -> tuple[str, ...]:
         """Those that the back end offers a bidirectional model."""
 
     @property
-    def shape(self) -> Shape | EncoderShape: ...
+    def shape(self) -> Sizes: ...
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -37,6 +52,9 @@ class Source(Protocol):
     def more_endings(self) -> Any: ...
 
     def codec(self) -> Codec: ...
+
+    def stamp(self) -> str:
+        """Changes when the weights do."""
 
     def place(self, wanted: Wish) -> Placement:
         """Refuses what will not fit."""
@@ -54,13 +72,16 @@ def _source(name: str) -> Source:
 
 
 class Checkpoint:
-    def __init__(self, name: str, tokenizer: str | None = None) -> None:
-        """`tokenizer` names another model, whose tokenizer is used."""
-        self.name, self.tokenizer_name = name, tokenizer
-        self.source = source = _source(name)
+    def __init__(self, model: str | Source, tokenizer: Any = None) -> None:
+        """`tokenizer`, an object or another model's name, replaces the model's own."""
+        self.source = source = _source(model) if isinstance(model, str) else model
+        self.name, self.tokenizer_name = (
+            source.name,
+            tokenizer if isinstance(tokenizer, str) else None,
+        )
         self.family, self.shape, self.revision = source.family, source.shape, source.revision
         family = self.family
-        codec = read_codec(ModelFiles(tokenizer), family) if tokenizer else source.codec()
+        codec = source.codec() if tokenizer is None else given_codec(tokenizer, family)
         needed = family.chat_needs_token
         self.chats = bool(codec.template) and (needed is None or needed in codec.vocab)
         self.vocabulary = self._vocabulary(codec)
@@ -77,8 +98,10 @@ class Checkpoint:
     def default_preset(self) -> str:
         if self.source.config.get("model_type") == "modernbert":  # see docs/quality.md
             return "fluent"
-        by_kind = {"context-causal": "pangu", "autoregressive": "autoregressive"}
-        return by_kind.get(self.family.kind, "guided")
+        traits = self.family.traits
+        return (
+            "guided" if traits.sees_ahead else "pangu" if traits.knows_masks else "autoregressive"
+        )
 
     def _vocabulary(self, codec: Codec) -> Vocabulary:
         family, size = self.family, self.shape.vocab_size
@@ -95,13 +118,16 @@ class Checkpoint:
             return [i for i in found if type(i) is int and 0 <= i < size]
 
         # An autoregressive model never sees a mask, so any id that it lacks will do.
-        masks = [size] if family.kind == "autoregressive" else ids("mask", family.mask_token)
+        masks = ids("mask", family.mask_token) if family.traits.knows_masks else [size]
         if not masks:
             raise UnmaskError(f"The model {self.name} has no mask token.")
         endings = set()
-        if self.chats or family is not ENCODER:
+        if self.chats or not family.encoder:
             more = self.source.more_endings()
             endings = {*ids("eos", *family.ending_tokens), *ids("eos", stated=more)}
+            # A model fills the canvas after its answer with its padding, so that ends one too.
+            padding = {*ids("pad")} - {*ids("unk"), masks[0]}
+            endings |= {i for t, i in codec.vocab.items() if i in padding and is_control(t, codec)}
         banned = {i for role in ("pad", "bos", "cls", "sep") for i in ids(role)} - endings
         banned |= set(range(size)) - known
         return Vocabulary(masks[0], tuple(sorted(endings)), tuple(sorted(banned)))

@@ -1,14 +1,16 @@
 """The two kinds of tokenizer file, behind one small interface."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import tokenizers
 import transformers
 
 from unmask.errors import UnmaskError
-from unmask.models.encoder import reading
 from unmask.models.families import Family
 from unmask.models.files import ModelFiles
+from unmask.models.pretrained import reading
 
 _CONFIG_FILES = "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"
 _OLDER_FILES = (
@@ -45,12 +47,9 @@ def fetch_tokenizer_files(files: ModelFiles) -> None:
 
 
 class TokenizersCodec:
-    def __init__(self, files: ModelFiles, class_name: str) -> None:
-        fetch_tokenizer_files(files)
-        loaded: Any = getattr(transformers, class_name).from_pretrained(
-            files.folder, trust_remote_code=False
-        )
-        self.backend = backend = loaded.backend_tokenizer
+    def __init__(self, loaded: Any) -> None:
+        """From one of transformers' tokenizers, which is left as it is."""
+        self.backend = backend = copy.deepcopy(loaded.backend_tokenizer)
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True
@@ -113,4 +112,20 @@ def read_codec(files: ModelFiles, family: Family) -> Codec:
     with reading(f"the tokenizer of {files.name}"):
         if family.tokenizer_class == "sentencepiece":
             return SentencePieceCodec(files)
-        return TokenizersCodec(files, family.tokenizer_class)
+        fetch_tokenizer_files(files)
+        loader: Any = getattr(transformers, family.tokenizer_class)
+        return TokenizersCodec(loader.from_pretrained(files.folder, trust_remote_code=False))
+
+
+def given_codec(tokenizer: Any, family: Family) -> Codec:
+    """From a model's name, or from a tokenizer of transformers or of tokenizers."""
+    if isinstance(tokenizer, str):
+        return read_codec(ModelFiles(tokenizer), family)
+    if isinstance(tokenizer, tokenizers.Tokenizer):
+        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UnmaskError(
+            "tokenizer must be a Hub id, a folder, or a fast tokenizer of transformers or "
+            f"tokenizers, not {type(tokenizer).__name__}."
+        )
+    return TokenizersCodec(tokenizer)

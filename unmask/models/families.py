@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-Kind = Literal["encoder", "bidirectional", "context-causal", "autoregressive"]
+from decoding.denoiser import Attention, Traits
+
+CONTEXT_CAUSAL = Traits(Attention.CAUSAL, shift=1, lead=True)
+AUTOREGRESSIVE = Traits(Attention.CAUSAL, shift=1, lead=True, knows_masks=False)
 
 _LLAMA_TENSORS = {
     "embedding": "model.embed_tokens",
@@ -40,9 +43,11 @@ _LLADA_TENSORS = {
 
 @dataclass(frozen=True)
 class Family:
-    kind: Kind
+    traits: Traits
     gguf_name: str = ""  # its architecture in a GGUF file
-    shift: int = 0  # position i is predicted by the output at i − shift
+    encoder: bool = (
+        False  # BERT-like: its text is closed by a separator, and it was not trained to write
+    )
     tensors: Mapping[str, str] = field(default_factory=lambda: _LLAMA_TENSORS)
     config_names: Mapping[str, str] = field(default_factory=dict)  # its name -> Llama's
     # Config values that the transformer takes for granted. An absent or null one passes.
@@ -57,14 +62,23 @@ class Family:
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
     licence_notice: str | None = None
 
+    @property
+    def kind(self) -> str:
+        """A word for people. Code asks the traits."""
+        if self.traits.sees_ahead:
+            return "encoder" if self.encoder else "bidirectional"
+        return "context-causal" if self.traits.knows_masks else "autoregressive"
+
 
 _THINK = "<think>", "</think>"
 
-ENCODER = Family("encoder", ending_tokens=())
+ALL_ENDINGS = *Family.ending_tokens, "<|endoftext|>"  # with which Qwen's kin pad an answer
+
+ENCODER = Family(Traits(), encoder=True, ending_tokens=())
 
 FAMILIES: dict[str, Family] = {
     "llada": Family(
-        "bidirectional",
+        Traits(),
         "llada",
         tensors=_LLADA_TENSORS,
         config_names={
@@ -93,19 +107,23 @@ FAMILIES: dict[str, Family] = {
         chat_needs_token="<|eot_id|>",
     ),
     "Dream": Family(
-        "bidirectional", "dream", shift=1, tokenizer_class="Qwen2Tokenizer", mask_token="<|mask|>"
+        Traits(shift=1),
+        "dream",
+        ending_tokens=ALL_ENDINGS,
+        tokenizer_class="Qwen2Tokenizer",
+        mask_token="<|mask|>",
     ),
     "a2d-qwen3": Family(
-        "bidirectional",
+        Traits(),
         "a2d-qwen3",
+        ending_tokens=ALL_ENDINGS,
         tokenizer_class="Qwen2Tokenizer",
         mask_token="<|mask|>",
         template_arguments={"enable_thinking": False},
     ),
     "PanguEmbedded": Family(
-        "context-causal",
+        CONTEXT_CAUSAL,
         "pangu-embedded",
-        shift=1,
         tokenizer_class="sentencepiece",
         mask_token="[unused0]",
         reasoning_tokens=("[unused16]", "[unused17]"),
@@ -114,7 +132,7 @@ FAMILIES: dict[str, Family] = {
             "The openPangu Model License forbids use within the European Union."
         ),
     ),
-    "llama": Family("autoregressive", "llama", shift=1),
-    "qwen2": Family("autoregressive", "qwen2", shift=1),
-    "qwen3": Family("autoregressive", "qwen3", shift=1, reasoning_tokens=_THINK),
+    "llama": Family(AUTOREGRESSIVE, "llama"),
+    "qwen2": Family(AUTOREGRESSIVE, "qwen2"),
+    "qwen3": Family(AUTOREGRESSIVE, "qwen3", reasoning_tokens=_THINK),
 }

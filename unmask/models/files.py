@@ -13,6 +13,7 @@ SMALL_CHAT = "dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1"
 
 _PINNED = {
     LLADA: "08b83a6feb34df1a6011b80c3c00c7563e963b07",
+    SMALL_CHAT: "c8d24a3f4adaeef46881b450e1bf7d1005203bd7",
     MODERNBERT: "8949b909ec900327062f0ebf497f51aef5e6f0c8",
 }
 
@@ -23,6 +24,7 @@ class ModelFiles:
         self.folder = Path(name).expanduser()
         self.revision: str | None = None
         self._repo: str | None = None
+        self._unconfirmed: set[str] = set()
         if self.folder.is_file():
             raise UnmaskError(f"The model {name} is a file; give the folder with its config.json.")
         if name and self.folder.is_dir():
@@ -53,6 +55,21 @@ class ModelFiles:
             return self.path(filename)
         except hub.AbsentFile:
             return None
+        except hub.Offline:
+            # Other tools cache a whole repository, and keep no note of the files that it lacks.
+            if not any(self.folder.glob("*.safetensors")) and not any(self.folder.glob("*.bin")):
+                raise
+            self._unconfirmed.add(filename)
+            return None
+
+    @property
+    def notices(self) -> list[str]:
+        if not self._unconfirmed:
+            return []
+        return [
+            f"With no network, {self.name} is loaded as it is cached. If it should have one of "
+            f"{', '.join(sorted(self._unconfirmed))}, load it once online."
+        ]
 
     def json(self, filename: str) -> dict[str, Any]:
         path = self.path(filename)

@@ -2,34 +2,39 @@
 
 from typing import Any
 
-import torch
+import transformers
 
 from decoding.denoiser import Denoiser
 from unmask.errors import UnmaskError
+from unmask.files.stamps import content_stamp, digest
 from unmask.models import hardware
 from unmask.models.codecs import Codec, read_codec
-from unmask.models.encoder import Encoder, EncoderShape, is_masked_lm
 from unmask.models.families import ENCODER, FAMILIES, Family
 from unmask.models.files import MODERNBERT, SMALL_CHAT, ModelFiles
 from unmask.models.hardware import Placement
+from unmask.models.pretrained import EncoderShape, PretrainedDenoiser, is_masked_lm, pretrained
 from unmask.models.shape import Shape
 from unmask.models.transformer.weights import read_transformer
 
-_SLOW = "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
-
 
 class FolderSource:
-    caches = ("prefix", "dual")
-
     def __init__(self, name: str) -> None:
         self.files = files = ModelFiles(name)
-        self.revision, self.config = files.revision, files.json("config.json")
+        self.name, self.revision, self.config = name, files.revision, files.json("config.json")
         self.family = family = _family(name, self.config)
+        self.caches = () if family.encoder else ("prefix", "dual")
         self.shape: Shape | EncoderShape = (
             EncoderShape(files)
-            if family is ENCODER
+            if family.encoder
             else Shape.from_config(self.config, family, source=f"The config.json of {name}")
         )
+
+    @property
+    def notices(self) -> list[str]:
+        return self.files.notices
+
+    def stamp(self) -> str:
+        return digest([self.config, content_stamp(str(self.files.folder))])
 
     def more_endings(self) -> Any:
         return self.files.optional_json("generation_config.json").get("eos_token_id")
@@ -38,17 +43,19 @@ class FolderSource:
         return read_codec(self.files, self.family)
 
     def place(self, wanted: hardware.Wish) -> Placement:
-        device, parameters = wanted.device, self.shape.parameters
-        on_cpu = device.type == "cpu"
-        roomy = on_cpu and hardware.fits(parameters * torch.float32.itemsize, device)
-        dtype = wanted.dtype or (torch.float32 if roomy else torch.bfloat16)
+        parameters, device = self.shape.parameters, wanted.device
+        dtype, notice = (
+            (wanted.dtype, None) if wanted.dtype else hardware.dtype_for(parameters, device)
+        )
         smaller = f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
         hardware.require_room(self.files.name, parameters * dtype.itemsize, device, smaller)
-        return Placement(device, dtype, _SLOW if on_cpu and not (roomy or wanted.dtype) else None)
+        return Placement(device, dtype, notice)
 
     def read_weights(self, placement: Placement) -> Denoiser:
         if isinstance(self.shape, EncoderShape):
-            return Encoder(self.files, placement)
+            return PretrainedDenoiser(
+                pretrained(transformers.AutoModelForMaskedLM, self.files, placement)
+            )
         return read_transformer(self.files, self.family, self.shape, placement)
 
 

@@ -1,6 +1,7 @@
 """Which device and number type a model gets."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Self
 import psutil
 import torch
 
-from unmask.errors import UnmaskError
+from unmask.errors import UnmaskError, first_line
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _HEADROOM = 1.15  # for activations and caches
@@ -36,22 +37,51 @@ class Wish:
     device_named: bool
     dtype: torch.dtype | None
     threads: int | None
+    notice: str | None = None  # why a GPU is passed over
 
     @classmethod
     def of(cls, device: str | torch.device, dtype: str | torch.dtype, threads: int | None) -> Self:
         if threads is not None and (type(threads) is not int or not 1 <= threads <= 512):
             raise UnmaskError(f"threads must be 1 to 512, not {threads!r:.60}.")
-        return cls(_device(device), device != "auto", _dtype(dtype), threads)
+        if device != "auto":
+            return cls(_named_device(device), True, _dtype(dtype), threads)
+        found, notice = _best_device()
+        return cls(torch.device(found), False, _dtype(dtype), threads, notice)
 
 
 def on_zerogpu() -> bool:
     return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
-def _device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        fallback = "mps" if torch.backends.mps.is_available() else "cpu"
-        name = "cuda" if on_zerogpu() or torch.cuda.is_available() else fallback
+def _best_device() -> tuple[str, str | None]:
+    if on_zerogpu():
+        return "cuda", None
+    if torch.cuda.is_available():
+        fault = _fault_of(torch.device("cuda"))
+        return ("cpu", f"Going on with the CPU, because {fault}.") if fault else ("cuda", None)
+    if torch.backends.mps.is_available():
+        return "mps", None
+    if shutil.which("nvidia-smi"):
+        cause = cpu_only_build() or "torch cannot use its driver"
+        return "cpu", f"The NVIDIA card is not used: {cause}; see pytorch.org/get-started."
+    return "cpu", None
+
+
+def cpu_only_build() -> str | None:
+    able = torch.version.cuda or torch.version.hip or torch.backends.mps.is_built()
+    return None if able else f"torch {torch.__version__} is a CPU-only build"
+
+
+def _fault_of(card: torch.device) -> str | None:
+    """torch lists a card that is too old or too new for it, and fails at the first kernel."""
+    try:
+        torch.ones(1, device=card).sum().item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot run on the GPU ({first_line(error)})"
+    return None
+
+
+def _named_device(name: str | torch.device) -> torch.device:
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -62,7 +92,10 @@ def _device(name: str | torch.device) -> torch.device:
         "mps": torch.backends.mps.is_available,
     }
     if not present.get(device.type, lambda: False)():
-        raise UnmaskError(f"The device {device} is not available on this machine.")
+        cause = f": {cpu_only_build()}" if cpu_only_build() else " on this machine"
+        raise UnmaskError(f"The device {device} is not available{cause}.")
+    if device.type == "cuda" and not on_zerogpu() and (fault := _fault_of(device)):
+        raise UnmaskError(f"The device {device} is not available: {fault}.")
     return device
 
 
@@ -73,9 +106,26 @@ def _dtype(name: str | torch.dtype) -> torch.dtype | None:
     return _DTYPES.get(short)
 
 
+def dtype_for(parameters: int, device: torch.device) -> tuple[torch.dtype, str | None]:
+    """The type that a model gets unless one is named, and a notice if that is a poor one."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
+        return torch.bfloat16, None
+    if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
+        return torch.bfloat16, None
+    if fits(parameters * torch.float32.itemsize, device):
+        return torch.float32, None
+    if device.type == "cpu":
+        slow = "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
+        return torch.bfloat16, slow
+    return torch.float16, "This GPU has no BF16, so the model runs in float16, which may overflow."
+
+
 def free_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return float("inf") if on_zerogpu() else torch.cuda.mem_get_info(device)[0]
+    if device.type == "cuda" and on_zerogpu():
+        return float("inf")
+    if device.type == "cuda":  # what torch has cached is free to torch
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
 
 

@@ -18,11 +18,15 @@ _BROKEN = "\ufffd"  # what part of a character's bytes decodes to
 _LONGEST_CHARACTER_RUN = 16  # tokens
 
 
+def is_control(token: str, codec: Codec) -> bool:
+    return token in codec.controls or bool(re.fullmatch(r"<\|\w+\|>", token))
+
+
 class Tokenizer:
     def __init__(self, codec: Codec, more_controls: Iterable[int] = ()) -> None:
         self.codec = codec
         self.tokens = {token_id: token for token, token_id in codec.vocab.items()}
-        marked = {token for token in codec.vocab if re.fullmatch(r"<\|\w+\|>", token)}
+        marked = {token for token in codec.vocab if is_control(token, codec)}
         more = {self.tokens[token_id] for token_id in more_controls if token_id in self.tokens}
         controls = sorted((codec.controls | marked | more) - {""}, key=len, reverse=True)
         self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")

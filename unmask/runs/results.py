@@ -1,13 +1,15 @@
 """What a run gives back. Plain data, so it can be pickled or written as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from decoding.steps import Step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
+    """An answer, what it cost, and the settings that replay it."""
+
     text: str  # up to the first ending; for infilling, the whole text
     token_ids: list[int]
     forwards: int
@@ -17,6 +19,14 @@ class Result:
     tokens: int  # generated tokens, up to and including the first ending
     guidance_seconds: float
     reasoning: str  # what a reasoning model wrote before its answer
+    notices: list[str] = field(default_factory=list)  # of settings that had no effect
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result {_short(self.text)}\n {self.tokens} tokens in {self.forwards} forwards and "
+            f"{self.seconds:.2f} s, finish_reason={self.finish_reason!r}, "
+            f"seed={self.settings.get('seed')}>"
+        )
 
     @property
     def tokens_per_second(self) -> float:
@@ -26,10 +36,18 @@ class Result:
         return dict(vars(self))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Frame(Step):
     """The answer after one forward. The last frame of a run holds the result."""
 
     text: str  # the tokens committed so far
     pieces: list[str | None]  # each position's text; None for a mask
     result: Result | None
+
+    def __repr__(self) -> str:
+        canvas = "".join("░" if piece is None else piece for piece in self.pieces)
+        return f"<Frame {self._summary()}: {_short(canvas)}>"
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 300 else f"{text[:299]}…")

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
-from unmask.settings.schema import Settings
+from unmask.settings.schema import SINCE_VERSION_1, Settings
 
-FORMAT, VERSION = "unmask-trace", 1
+FORMAT, VERSION = "unmask-trace", 2
 
 Index = Annotated[int, Field(ge=0, le=2**32)]
 Share = Annotated[float, Field(ge=0, le=1.001)]
@@ -55,9 +56,10 @@ class TraceResult(_Part):
     tokens: Index
     guidance_seconds: Seconds
     reasoning: str
+    notices: list[str] = []
 
 
-class Run(_Part):
+class TraceRun(_Part):
     label: str
     model: str
     tokenizer: str | None
@@ -71,6 +73,11 @@ class Run(_Part):
     steps: list[TraceStep]
     result: TraceResult | None  # None if the run was stopped
 
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _as_they_were(cls, settings: Any) -> Any:
+        return SINCE_VERSION_1 | settings if isinstance(settings, dict) else settings
+
     @model_validator(mode="after")
     def _within_the_canvas(self) -> Self:
         for step in self.steps:
@@ -82,7 +89,7 @@ class Run(_Part):
 
 
 class Trace(_Part):
-    runs: list[Run] = Field(min_length=1, max_length=2)
+    runs: list[TraceRun] = Field(min_length=1, max_length=2)
 
 
 class Recorder:
@@ -120,13 +127,18 @@ def dumps(runs: list[dict[str, Any]]) -> str:
     return json.dumps({"format": FORMAT, "version": VERSION, "runs": runs}, separators=(",", ":"))
 
 
+def write(runs: list[dict[str, Any]], path: Path) -> None:
+    with written_whole(path) as file:
+        file.write(dumps(runs).encode())
+
+
 def read(path: Path, name: str | None = None) -> list[dict[str, Any]]:
     """Its runs, with every value of the type and range that a viewer expects."""
     name = name or str(path)
     content = read_json(path, name)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise UnmaskError(f"{name} is not an unmask trace.")
-    if content.get("version") != VERSION:
+    if content.get("version") not in (1, VERSION):
         version = content.get("version")
         raise UnmaskError(f"{name} has trace version {version!r:.20}; it needs a newer unmask.")
     try:

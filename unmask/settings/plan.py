@@ -2,21 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
+import numpy as np
+
+from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choice import Choice, IndependentChoice, LatticeChoice
-from decoding.commitment import PACES, Commitment, Paced, Remasking, Thresholded, apd_level
+from decoding.commitment import PACES, Commitment, Paced, Remasking, Ruled
 from decoding.coupling import PairRule, as_they_are, between_open, coupled
-from decoding.denoiser import Denoiser
+from decoding.denoiser import Traits
 from decoding.guidance import Guidance, NgramScorer, no_ngrams
 from decoding.loop import Row
-from decoding.ranking import ORDERS, Ranking, leaning_left
-from decoding.readers import CachedView, ContextCausalView, Reader, View, whole_canvas
+from decoding.ranking import Ranking, leaning_left
+from decoding.reading import CachedView, ContextCausalView, Reader, View, whole_canvas
 from decoding.repetition import REPETITIONS
 from decoding.schedule import Schedule
-from decoding.stopping import AcceptConvergedBlock, Stop, stop_at_ending
+from decoding.step_view import StepView
+from decoding.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
 from scorers.tables import Scorer, Tables
+from unmask.errors import failure_in
+from unmask.settings.parts import PARTS, Part
 from unmask.settings.resolution import Abilities, layout_of
+from unmask.settings.samplers import apd_level
 from unmask.settings.schema import PROBABILITY_ORDERS, Settings
 
 # pair_score -> the tables' score, and what the lattice keeps of it
@@ -28,27 +36,28 @@ _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
 }
 
 
-def reader(denoiser: Denoiser, settings: Settings, abilities: Abilities, shift: int = 0) -> Reader:
-    views: dict[str, Callable[[], View]] = {
-        "none": ContextCausalView if abilities.causal else lambda: whole_canvas,
-        "prefix": partial(CachedView, keep_suffix=False, shift=shift),
-        "dual": partial(CachedView, keep_suffix=True, shift=shift),
-    }
-    return Reader(denoiser, views[settings.cache], shift, settings.cfg_scale)
-
-
 def row(
     canvas: Canvas, settings: Settings, abilities: Abilities, tables: Mapping[str, Tables]
 ) -> Row:
     return Row(
         canvas,
-        Schedule(layout_of(settings, abilities), settings.steps),
+        Schedule(layout_of(settings, abilities), settings.steps, ~canvas.given),
         Remasking(settings.remask),
+        _reader(settings, abilities.traits),
         _choice(settings, tables),
         _ranking(settings),
         _commitment(settings),
         _stops(settings),
     )
+
+
+def _reader(settings: Settings, traits: Traits) -> Reader:
+    views: dict[str, Callable[[], View]] = {
+        "none": (lambda: whole_canvas) if traits.sees_ahead else ContextCausalView,
+        "prefix": partial(CachedView, keep_suffix=False, shift=traits.shift),
+        "dual": partial(CachedView, keep_suffix=True, shift=traits.shift),
+    }
+    return Reader(views[settings.cache], traits.shift, settings.cfg_scale)
 
 
 def _choice(settings: Settings, tables: Mapping[str, Tables]) -> Choice:
@@ -85,27 +94,56 @@ def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
 
 
 def _ranking(settings: Settings) -> Ranking:
-    order = ORDERS[settings.order]
+    part = PARTS["order"][settings.order]
+    assert part
+    order = _bound(part, settings, np.float64)
     if settings.left_bias and settings.order in PROBABILITY_ORDERS:
         order = leaning_left(order, settings.left_bias)
     return Ranking(order, endings_last=bool(settings.ending_delay))
 
 
 def _commitment(settings: Settings) -> Commitment:
-    hold_endings = bool(settings.ending_delay)
-    apd = partial(apd_level, aggressiveness=settings.apd_aggressiveness)
-    rules: dict[str, Commitment] = {
-        "schedule": Paced(PACES[settings.pace]),
-        "threshold": Thresholded(lambda tick: settings.threshold, hold_endings),
-        "apd": Thresholded(apd, hold_endings),
-    }
-    return rules[settings.commit]
+    part = PARTS["commit"][settings.commit]
+    if part is None:
+        return Paced(PACES[settings.pace])
+
+    def threshold(step: StepView) -> float | None:
+        if settings.commit == "apd":
+            return apd_level(step, settings.apd_aggressiveness)
+        return settings.threshold if part.ours and "threshold" in part.parameters else None
+
+    return Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay))
+
+
+def _bound(part: Part, settings: Settings, dtype: type) -> Callable[[StepView], Any]:
+    """The part's function with its arguments, and a check of what it returns."""
+    values = vars(settings) if part.ours else settings.options
+    arguments = {name: values[name] for name in part.parameters if name in values}
+    kinds, wanted = ("b", "true or false") if dtype is np.bool_ else ("biuf", "a number")
+
+    def call(step: StepView) -> Any:
+        try:
+            found = np.asarray(part.function(step, **arguments))
+        except Exception as error:
+            raise DecodingError(f"{part.title} {failure_in(error)}.") from error
+        if found.shape != step.positions.shape or found.dtype.kind not in kinds:
+            raise DecodingError(
+                f"{part.title} must return {wanted} for each of the {len(step.positions)} open "
+                f"positions, not {found.dtype} of shape {[*found.shape]}."
+            )
+        if np.isnan(found).any():
+            raise DecodingError(f"{part.title} returned NaN.")
+        return found.astype(dtype)
+
+    return call
 
 
 def _stops(settings: Settings) -> tuple[Stop, ...]:
     stops: list[Stop] = []
     if settings.converge_stop and settings.commit == "schedule":
         stops.append(AcceptConvergedBlock(wait_for_ending=bool(settings.ending_delay)))
+    if settings.early_stop and settings.join_endings:
+        stops.append(join_endings)
     if settings.early_stop:
         stops.append(stop_at_ending)
     return tuple(stops)

@@ -19,6 +19,7 @@ PRESETS = {
         "N-gram tables keep neighbouring tokens consistent, so few steps are enough.",
         {
             "steps": 32,
+            "block_length": 32,
             "choice": "viterbi",
             "tables": "expanded",
             "ngram_order": 3,
@@ -31,6 +32,7 @@ PRESETS = {
         "Guidance that also objects to unseen pairs and doubled tokens. Tuned on ModernBERT.",
         {
             "steps": 32,
+            "block_length": 32,
             "choice": "viterbi",
             "tables": "expanded",
             "ngram_order": 3,
@@ -99,7 +101,7 @@ PRESETS = {
 
 
 GUIDED = "guided", "fluent"
-SHORT_CANVAS = {"length": 32}  # encoders run on a CPU, and wander when asked for more
+SHORT_CANVAS = {"length": 32, "steps": 8}  # encoders run on a CPU, and wander when asked for more
 
 
 def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:

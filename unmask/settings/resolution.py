@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from decoding.denoiser import Traits
 from decoding.lattice import largest_top_k
 from decoding.schedule import Layout
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
+from unmask.settings.parts import complete_options
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
-from unmask.settings.schema import LATTICE_ORDERS, Settings
+from unmask.settings.schema import LATTICE_ORDERS, SINCE_VERSION_1, Settings, is_saved
 
 _LATTICE_TOP_K = 16
 
@@ -21,36 +23,38 @@ _LATTICE_TOP_K = 16
 class Abilities:
     """What the loaded model and tables allow."""
 
-    kind: str = "encoder"
+    traits: Traits = field(default_factory=Traits)
     vocab_size: int | None = None
     context: int | None = None
     table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
     short_canvas: bool = False
+    has_endings: bool = True
     caches: tuple[str, ...] = ()
     default_preset: str = "guided"
-
-    @property
-    def causal(self) -> bool:
-        return self.kind in ("context-causal", "autoregressive")
 
 
 def layout_of(settings: Settings, abilities: Abilities) -> Layout:
     block = settings.block_length
-    return Layout(block, settings.small_block or block, lead=abilities.causal)
+    return Layout(block, settings.small_block or block, lead=abilities.traits.lead)
 
 
 def resolve(
     request: Mapping[str, Any], abilities: Abilities, used: int = 0, holes: Bools | None = None
 ) -> Settings:
     """Complete settings for an answer beside `used` other tokens. `holes` fixes its shape."""
-    name, given = split_preset(request)
-    name = name or abilities.default_preset
+    named, given = split_preset(request)
+    name = named or abilities.default_preset
+    if is_saved(given):
+        given = SINCE_VERSION_1 | given
     preset = dict(PRESETS[name].values)
     if name in GUIDED and abilities.short_canvas:
         preset |= SHORT_CANVAS
     values = {**Settings().model_dump(), **preset, **given}
 
     _fit_mode(values, given, abilities)
+    if given.get("temperature") and not named and "choice" not in given:
+        values["choice"] = values["choice"].replace("viterbi", "sample")
+    values["options"] = complete_options(values)
     _fit_tables(values, given, preset, abilities)
     if "top_k" not in preset | given and values["choice"] != "independent":
         values["top_k"] = _LATTICE_TOP_K
@@ -64,6 +68,11 @@ def resolve(
     settings = Settings(**values)
     holes = np.ones(settings.length, bool) if holes is None else holes
     fewest = layout_of(settings, abilities).fewest_steps(holes)
+    if name in GUIDED and given.get("steps", fewest) < fewest and "block_length" not in given:
+        # These presets are for few steps, so their blocks widen to fit.
+        widened = max(settings.block_length, -(-settings.length // settings.steps))
+        settings = settings.model_copy(update={"block_length": widened})
+        fewest = layout_of(settings, abilities).fewest_steps(holes)
     if "steps" not in given:
         settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
     _refuse_conflicts(settings, abilities, fewest)
@@ -125,7 +134,7 @@ def _fit_canvas(
             )
         values["length"] = min(values["length"], room)
     length, stated = values["length"], {**preset, **given}
-    if abilities.kind == "autoregressive":
+    if not abilities.traits.knows_masks:
         stated["block_length"] = given.get("block_length", 1)
     values["block_length"] = min(stated.get("block_length", length), length)
     values["steps"] = stated.get("steps", length)
@@ -134,7 +143,7 @@ def _fit_canvas(
 def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
     s, orders = settings, abilities.table_orders
     caches = "none", *abilities.caches
-    no_masks = abilities.kind == "autoregressive"
+    no_masks = not abilities.traits.knows_masks
     widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
     conflicts = {
         f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",

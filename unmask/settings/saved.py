@@ -14,7 +14,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     content = content.get("settings", content) if isinstance(content, dict) else content
     if not isinstance(content, dict):
         raise UnmaskError(f"{path} must hold an object of settings.")
-    if content.pop("version", 1) != 1:
+    if content.pop("version", 1) not in (1, 2):
         raise UnmaskError(f"{path} has a settings version that needs a newer unmask.")
     try:
         split_preset(content)

@@ -1,6 +1,7 @@
 """The one definition of the settings. The flags, the page and the API's schema come from it."""
 
 import difflib
+import json
 import numbers
 import re
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unmask.errors import SettingsError
+from unmask.settings.parts import PARTS, Option
 
 MOST_TOKENS = 1_000_000
 MOST_STEPS = 2**31
@@ -30,16 +32,51 @@ Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 Clip = Annotated[float, Field(ge=0, le=100)]
 
 
+# What other decoders call our settings.
+_FAMILIAR = {
+    "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_length max_gen_toks",
+    "steps": "num_steps denoising_steps num_inference_steps diffusion_steps sampling_steps",
+    "block_length": "block_size",
+    "small_block": "small_block_size",
+    "order": "remasking remasking_strategy alg",
+    "tables": "scorer",
+    "temperature": "temp do_sample",
+    "cfg_scale": "cfg guidance_scale",
+    "cache": "use_cache dual_cache",
+    "threshold": "confidence_threshold",
+    "repetition": "repetition_penalty",
+    "early_stop": "early_stopping eos_early_stop",
+    "ngram_weight": "bigram_weight",
+}
+_ASIDES = {
+    "remasking": ", where low_confidence is called confidence",
+    "scorer": ", and picks among those that load(scorer=…) or --scorer has loaded",
+}
+# Settings that came after version 1 of the formats, with the values that behave as it did.
+SINCE_VERSION_1: dict[str, Any] = {"join_endings": False, "options": {}}
+
+
 def _setting(default: Any, group: str, about: str, needs: Needs | None = None, **range: Any) -> Any:
     needed: dict[str, Any] = {name: list(values) for name, values in (needs or {}).items()}
     extra: dict[str, Any] = {"x-group": group, "x-needs": needed}
     return Field(default, description=about, json_schema_extra=extra, **range)
 
 
+def _list_the_parts(schema: dict[str, Any]) -> None:
+    for name, known in PARTS.items():
+        schema["properties"][name]["enum"] = [*known]
+
+
 class Settings(BaseModel):
     """How to decode. What is left out comes from a preset."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        allow_inf_nan=False,
+        json_schema_extra=_list_the_parts,
+    )
 
     length: Tokens = _setting(128, "Canvas", "Tokens in the answer.")
     steps: Count = _setting(128, "Canvas", "The most denoising steps. Fewer is faster.")
@@ -57,7 +94,7 @@ class Settings(BaseModel):
     temperature: float = _setting(
         0.0,
         "Choice",
-        "0 takes the most probable; higher is more varied.",
+        "0 takes the most probable; higher is more varied. Without choice or preset, it samples.",
         {"choice": ("independent", "sample")},
         ge=0,
     )
@@ -77,9 +114,7 @@ class Settings(BaseModel):
     )
     seed: int | None = _setting(None, "Choice", "Replays a run. Left out, one is drawn.")
 
-    order: Literal[
-        "confidence", "entropy", "margin", "path_margin", "path_probability", "random"
-    ] = _setting("confidence", "Commitment", "Which open positions are committed first.")
+    order: str = _setting("confidence", "Commitment", "Which open positions are committed first.")
     left_bias: float = _setting(
         0.0,
         "Commitment",
@@ -88,7 +123,7 @@ class Settings(BaseModel):
         ge=0,
         le=1,
     )
-    commit: Literal["schedule", "threshold", "apd"] = _setting(
+    commit: str = _setting(
         "schedule",
         "Commitment",
         "How many a step: a fixed number, all above a threshold, or above a falling one (APD).",
@@ -113,6 +148,10 @@ class Settings(BaseModel):
         "Least confident commitments reopened before each later step.",
         _SCHEDULE,
         ge=0,
+    )
+
+    options: dict[str, Option] = _setting(
+        {}, "Commitment", "Arguments for an order or a commit rule of your own."
     )
 
     tables: str | None = _setting(None, "Guidance", "Which of the loaded tables.", _LATTICE)
@@ -156,6 +195,12 @@ class Settings(BaseModel):
         0.0, "Stopping", "Holds back endings, for longer answers. 0 is off, else 1 or more.", ge=0
     )
     early_stop: bool = _setting(True, "Stopping", "Stop once all before an ending is committed.")
+    join_endings: bool = _setting(
+        True,
+        "Stopping",
+        "Commit a window's open positions together when all of them predict an ending.",
+        {"early_stop": (True,)},
+    )
     converge_stop: bool = _setting(
         False, "Stopping", "Accept a block whose prediction has stopped changing.", _SCHEDULE
     )
@@ -174,7 +219,7 @@ class Description:
     """What a flag or a control needs to know of a setting."""
 
     name: str
-    kind: str  # integer, number, boolean or string
+    kind: str  # integer, number, boolean, string or object
     about: str
     group: str
     needs: Mapping[str, list[object]]
@@ -188,6 +233,8 @@ class Description:
 
     def parse(self, text: str) -> Any:
         """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
+        if self.kind == "object":
+            return _object(text)
         words = {"true": True, "false": False} if self.kind == "boolean" else {}
         if self.optional and text.lower() in ("none", "null"):
             return None
@@ -197,8 +244,33 @@ class Description:
         return words.get(text.lower(), text)
 
 
-@cache
+def _object(text: str) -> Any:
+    """JSON, or `level=0.7 name=x`."""
+    pairs = [word.partition("=") for word in _words(text)]
+    if text.lstrip().startswith("{") or not all(equals for _, equals, _ in pairs):
+        return _json_or_text(text)
+    return {name: _json_or_text(value) for name, _, value in pairs}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false"}.get(text, text))
+    except (ValueError, RecursionError):
+        with suppress(ValueError):
+            return float(text)  # .5
+        return text
+
+
+def _words(assignments: str) -> list[str]:
+    return re.sub(r"\s*=\s*", "=", assignments).replace(",", " ").split()
+
+
 def descriptions() -> list[Description]:
+    return _descriptions(tuple(map(tuple, PARTS.values())))
+
+
+@cache
+def _descriptions(parts: object) -> list[Description]:
     described = []
     for name, schema in Settings.model_json_schema()["properties"].items():
         value = {**schema, **schema.get("anyOf", [{}])[0]}
@@ -226,15 +298,21 @@ def with_effect(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_assignments(text: str) -> dict[str, Any]:
-    """`steps=4 choice=sample` -> settings."""
+    """`steps=4 choice=sample options.level=0.7` -> settings."""
     described = {description.name: description for description in descriptions()}
-    values = {}
-    for assignment in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split():
+    values: dict[str, Any] = {}
+    for assignment in _words(text):
         name, equals, value = assignment.partition("=")
         if not equals:
             raise SettingsError(f"Write a setting as name=value, not {assignment!r:.60}.")
         name = name.replace("-", "_")
-        values[name] = described[name].parse(value) if name in described else value
+        if name.startswith("options."):
+            values["options"] = {
+                **dict(values.get("options") or {}),
+                name[8:]: _json_or_text(value),
+            }
+        else:
+            values[name] = described[name].parse(value) if name in described else value
     return values
 
 
@@ -242,9 +320,7 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, each valid by itself. None leaves a setting out, unless it is a value."""
     for name in values:
         if name not in Settings.model_fields:
-            close = difflib.get_close_matches(str(name), [*Settings.model_fields, "preset"], n=1)
-            hint = f"; did you mean {close[0]}?" if close else "."
-            raise SettingsError(f"There is no setting {name!r:.60}{hint}")
+            raise SettingsError(f"There is no setting {name!r:.60}{hint_for(str(name))}")
     given = {
         name: _plain(value)
         for name, value in values.items()
@@ -255,14 +331,38 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         fault = error.errors()[0]
         rule = fault["msg"].replace("Input should", "must")
+        if fault["loc"][0] == "options":
+            rule = "must give each name a number, text, true or false"
         raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
+    for name, known in PARTS.items():
+        if (value := getattr(settings, name)) not in known:
+            raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
     if 0 < settings.ending_delay < 1:
         raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
     return settings.model_dump(exclude_unset=True)
 
 
+def familiar(name: str) -> str | None:
+    """Our name for a setting of other decoders."""
+    return next((ours for ours, theirs in _FAMILIAR.items() if name in theirs.split()), None)
+
+
+def hint_for(name: str) -> str:
+    if ours := familiar(name):
+        return f"; here it is {ours}{_ASIDES.get(name, '')}."
+    close = difflib.get_close_matches(name, [*Settings.model_fields, "preset"], n=1)
+    return f"; did you mean {close[0]}?" if close else "."
+
+
+def is_saved(values: Mapping[str, Any]) -> bool:
+    """Whether these are the complete settings of an earlier run, of any version."""
+    return values.keys() >= Settings.model_fields.keys() - SINCE_VERSION_1.keys()
+
+
 def _plain(value: Any) -> Any:
     """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
+    if isinstance(value, Mapping):
+        return {k: v.item() if getattr(v, "ndim", None) == 0 else v for k, v in value.items()}
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     whole = isinstance(value, numbers.Real) and not isinstance(value, int) and value % 1 == 0

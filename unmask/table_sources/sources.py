@@ -114,7 +114,7 @@ def _on_hub(repo: str, revision: str | None) -> dict[str, Tables]:
     label = repo.partition("/")[2]
     try:
         return {label: read_tables(hub.download(repo, HUB_FILENAME, revision))}
-    except hub.AbsentFile as absent:
+    except (hub.AbsentFile, hub.Offline) as absent:
         try:
             patterns = ["bigram*.pt", "trigram*.pt"]
             folder = huggingface_hub.snapshot_download(

@@ -7,17 +7,18 @@ import tempfile
 from pathlib import Path
 
 from scorers import TableError, table_format
-from scorers.building import build
 from scorers.corpora import Source
 from scorers.tables import Tables
 from unmask.files.cache import cache_folder
 from unmask.models.checkpoint import Checkpoint
-from unmask.table_sources.recipes import encoding_of
 
 CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
 
 
 def starter_tables(checkpoint: Checkpoint) -> Tables:
+    from scorers.building import build  # with DuckDB, which named tables do not need
+    from unmask.table_sources.recipes import encoding_of
+
     encoding = encoding_of(checkpoint)
     recipe = f"{table_format.VERSION} {encoding.vocab_size} {encoding.eos_id}".encode()
     digest = hashlib.sha256(recipe + CORPUS.read_bytes()).hexdigest()

@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.messages import as_messages
@@ -26,6 +29,13 @@ class Framing:
     holes: list[list[int]] = field(default_factory=list)
     word_starts: list[int] = field(default_factory=list)
 
+    def open(self, length: int) -> Bools:
+        """Which of the answer's positions are to be filled."""
+        is_open = np.full(length, self.template is None)
+        for start, stop in self.holes:
+            is_open[start:stop] = True
+        return is_open
+
 
 def _check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
     if len(text) > checkpoint.context * _MOST_CHARACTERS_A_TOKEN:
@@ -43,15 +53,18 @@ def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)
     _check_text(text, "prompt", checkpoint)
-    if checkpoint.chats:
-        return Framing(tokenizer.encode_chat(messages, checkpoint.family.template_arguments))
     # A word's token holds the space before it, so a trailing space would split the next word.
-    before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
-    return Framing(before, _closing(checkpoint), continues=True)
+    if not checkpoint.chats:
+        before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
+        return Framing(before, _closing(checkpoint), continues=True)
+    # A template would close the assistant's last message, and ask for another.
+    begun = messages.pop()["content"].rstrip(" ") if messages[-1]["role"] == "assistant" else ""
+    before = tokenizer.encode_chat(messages, checkpoint.family.template_arguments)
+    return Framing(before + tokenizer.encode(begun), continues=bool(begun))
 
 
 def _closing(checkpoint: Checkpoint) -> list[int]:
-    return [*checkpoint.tokenizer.codec.suffix] if checkpoint.family.kind == "encoder" else []
+    return [*checkpoint.tokenizer.codec.suffix] if checkpoint.family.encoder else []
 
 
 def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
@@ -81,7 +94,7 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
         around = Framing([*tokenizer.codec.prefix], _closing(checkpoint))
     else:
         around = for_answer(prompt, checkpoint)
-    if checkpoint.family.kind in ("context-causal", "autoregressive"):
+    if not checkpoint.family.traits.sees_ahead:
         if any(given[1:]):
             raise UnmaskError(
                 f"A {checkpoint.family.kind} model cannot infill with text after a hole."

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unmask.engine.engine import Engine, Request
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.presets import split_preset
 from unmask.text.messages import as_messages

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from unmask.engine.engine import Engine, Request
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.web.limits import LIMITS
 
 # The original Space took about 32 ms a forward for LLaDA-8B on some 90 tokens. The rest are
@@ -21,7 +22,7 @@ def reservation(engine: Engine, requests: Sequence[Request]) -> int:
 
 
 def _estimate(engine: Engine, request: Request) -> float:
-    settings, causal = request.settings, engine.abilities.causal
+    settings, causal = request.settings, not engine.abilities.traits.sees_ahead
     blocks = math.ceil(settings.length / settings.block_length)
     # Without remasking every forward commits something.
     forwards = settings.steps if settings.remask else min(settings.steps, settings.length)

@@ -11,8 +11,9 @@ from contextlib import closing
 import gradio as gr
 import spaces
 
-from unmask.engine.engine import Engine, Request
+from unmask.engine.engine import Engine
 from unmask.engine.plain import Plain, plain_frames
+from unmask.engine.requests import Request
 from unmask.errors import UnmaskError, first_line
 from unmask.models.hardware import on_zerogpu
 from unmask.web.reservation import START_SECONDS, reservation

@@ -168,9 +168,9 @@ def _add_model(writer: Any, family: Family, shape: Shape) -> None:
     writer.add_layer_norm_rms_eps(shape.rms_norm_eps)
     if writer.arch != family.gguf_name:
         writer.add_string(ORIGINAL, family.gguf_name)
-    if family.kind != "autoregressive":
-        writer.add_diffusion_shift_logits(bool(family.shift))
-    if family.kind == "context-causal":
+    if family.traits.knows_masks:
+        writer.add_diffusion_shift_logits(bool(family.traits.shift))
+    if family.traits.knows_masks and not family.traits.sees_ahead:
         writer.add_bool("diffusion.block_attention", True)
-    if family.kind == "bidirectional":
+    if family.traits.sees_ahead:
         writer.add_causal_attention(False)

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from decoding.denoiser import Pass
+from decoding.denoiser import Attention, Pass
 from unmask.errors import UnmaskError
 from unmask.files.cache import cache_folder
 from unmask.models.gguf.header import ARCHITECTURE, Header
@@ -37,12 +37,12 @@ class GgufDenoiser:
         return torch.from_numpy(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
     def _run(self, one: Pass) -> NDArray[np.float32]:
-        size = len(one.ids)
+        size, causal = len(one.ids), one.attention is Attention.CAUSAL
         if not one.store:
             if not self._shared or self._shared.widest < size:
                 self._shared = None  # freed before the larger one is made
                 self._shared = self._context(size, widest=size)
-            return self._shared.logits(one.ids, one.wanted, causal=one.causal)
+            return self._shared.logits(one.ids, one.wanted, causal=causal)
         if one.reach != one.start + size:
             raise UnmaskError(
                 "llama.cpp cannot keep what follows a block, so it has no dual cache."
@@ -51,9 +51,9 @@ class GgufDenoiser:
             self._get_a_cache()
             capacity = one.store.capacity
             after_prompt = max(capacity - size, _CAUSAL_TOKENS_AT_ONCE)
-            widest = min(capacity, after_prompt) if one.causal else capacity
+            widest = min(capacity, after_prompt) if causal else capacity
             one.store.kept = self._context(capacity, widest)
-        return one.store.kept.logits(one.ids, one.wanted, one.start, one.causal)
+        return one.store.kept.logits(one.ids, one.wanted, one.start, causal)
 
     def _context(self, positions: int, widest: int) -> Context:
         return Context(self._weights, positions, widest, self._threads, self._exact)

@@ -10,9 +10,10 @@ from gguf import LlamaFileType
 from decoding.denoiser import Denoiser
 from unmask.errors import UnmaskError
 from unmask.files import hub
+from unmask.files.stamps import content_stamp
 from unmask.models import hardware
 from unmask.models.codecs import Codec
-from unmask.models.families import FAMILIES, Family
+from unmask.models.families import AUTOREGRESSIVE, FAMILIES, Family
 from unmask.models.gguf import library
 from unmask.models.gguf.codec import ROLE_KEYS, GgufCodec
 from unmask.models.gguf.denoiser import GgufDenoiser
@@ -34,9 +35,11 @@ SIZE_KEYS = {  # Llama's config -> the key under the architecture's name
 
 class GgufSource:
     caches = ("prefix",)
+    notices = ()
 
     def __init__(self, name: str) -> None:
         path, self.revision = _locate(name)
+        self.name = name
         self._header = header = Header(path)
         self.family = _family(header)
         prefix = header.get(ARCHITECTURE, str)
@@ -52,6 +55,9 @@ class GgufSource:
 
     def more_endings(self) -> Any:
         return [self.config["eot_token_id"], self.config["eom_token_id"]]
+
+    def stamp(self) -> str:
+        return content_stamp(str(self._header.path))
 
     def codec(self) -> Codec:
         return GgufCodec(self._header)
@@ -93,11 +99,12 @@ def _family(header: Header) -> Family:
             f"{header.path} has the architecture {name!r:.40}, not one of {', '.join(known)}."
         )
     family = known[name]
-    if family.kind == "context-causal" and not header.get("diffusion.block_attention", bool):
-        return replace(family, kind="autoregressive")
-    if family.kind == "autoregressive":
+    traits = family.traits
+    if not traits.knows_masks:
         return family
-    shift = int(header.get("diffusion.shift_logits", bool, family.shift))
-    if family.kind == "context-causal" and not shift:
+    if not traits.sees_ahead and not header.get("diffusion.block_attention", bool):
+        return replace(family, traits=AUTOREGRESSIVE)
+    shift = int(header.get("diffusion.shift_logits", bool, traits.shift))
+    if traits.lead and not shift:
         raise UnmaskError(f"{header.path} has block attention without shifted logits: unsupported.")
-    return replace(family, shift=shift)
+    return replace(family, traits=replace(traits, shift=shift))

@@ -5,6 +5,7 @@ one matrix of tokens, and attention runs pass by pass.
 """
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from decoding.denoiser import Pass
+from decoding.denoiser import Attention, Pass
 from decoding.types import Bools, Ints
 from unmask.models.shape import Rope, Shape
 
@@ -33,6 +34,10 @@ def _fewest_rows_for_onednn() -> float:
     return 5
 
 
+# By default oneDNN keeps 1,024 compiled shapes a thread: 410 MB after one long run. A forward
+# needs nine.
+for _capacity in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "16")
 _ONEDNN_ROWS = _fewest_rows_for_onednn()
 
 
@@ -126,7 +131,8 @@ class Transformer:
             values.narrow(2, one.start, len(one.ids)).copy_(v)
             k, v = keys.narrow(2, 0, one.reach), values.narrow(2, 0, one.reach)
 
-        hides_some = one.causal and len(rows) > 0 and one.start + int(rows[0]) < k.shape[2] - 1
+        causal = one.attention is Attention.CAUSAL
+        hides_some = causal and len(rows) > 0 and one.start + int(rows[0]) < k.shape[2] - 1
         square, visible = hides_some and len(rows) == k.shape[2], None
         if hides_some and not square:
             visible = self._packed([np.arange(k.shape[2]) <= one.start + rows[:, None]])

@@ -6,6 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unmask.errors import SettingsError
+from unmask.settings.idle import idle_notices
+from unmask.settings.resolution import Abilities
+from unmask.settings.schema import Settings
 
 _QUESTION = "What do you know about Amsterdam?"
 _TABLES = {
@@ -116,10 +119,18 @@ class OriginalCall(BaseModel):
             "repetition_fade": self.decay_repetition_penalty,
             "ending_delay": self.bigram_eos_delay_penalty if self.delay_eos_eot else 0,
             "early_stop": self.early_stopping,
+            "join_endings": False,  # as in the original
             "converge_stop": self.early_stopping,
         }
         tables, notes = self._tables(table_orders) if self.guided else ({}, [])
         return settings | tables, notes
+
+    def idle(self, asked: Mapping[str, Any], used: Settings, abilities: Abilities) -> list[str]:
+        """Notes on what the caller changed to no effect. Every call states every setting."""
+        usual, _ = OriginalCall.of({}).settings(abilities.table_orders)
+        changed = {name: value for name, value in asked.items() if value != usual.get(name)}
+        unused = ["ar_check_interval has no effect"] * (self.ar_check_interval != 4)
+        return unused + [note.rstrip(".") for note in idle_notices(changed, used, abilities)]
 
     def _tables(self, orders: Mapping[str, int]) -> tuple[dict[str, Any], list[str]]:
         name, order = _TABLES[self.ngram_guidance]

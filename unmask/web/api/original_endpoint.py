@@ -28,7 +28,11 @@ def add_endpoint(worker: Worker) -> None:
             call = OriginalCall.of(dict(zip(fields, arguments, strict=False)))
             settings, notes = call.settings(engine.abilities.table_orders)
             request = admit(engine, call.prompt, settings)
-            view = _View(call, notes, engine.checkpoint.eos_id)
+            view = _View(
+                call,
+                notes + call.idle(settings, request.settings, engine.abilities),
+                engine.checkpoint.eos_id,
+            )
             with closing(worker.frames([request])) as frames:
                 for _, frame in frames:
                     view.add(frame)

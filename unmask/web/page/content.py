@@ -37,20 +37,22 @@ def examples(engine: Engine) -> list[str]:
 
 
 def infill_examples(engine: Engine) -> list[str]:
-    return _OPEN_ENDED_INFILL_EXAMPLES if engine.abilities.causal else _INFILL_EXAMPLES
+    return (
+        _OPEN_ENDED_INFILL_EXAMPLES if not engine.abilities.traits.sees_ahead else _INFILL_EXAMPLES
+    )
 
 
 def presets(engine: Engine) -> list[str]:
     """Those that differ from each other on this model."""
-    if engine.abilities.kind == "autoregressive":
+    if not engine.abilities.traits.knows_masks:
         return ["autoregressive"]
-    if engine.abilities.causal:
+    if not engine.abilities.traits.sees_ahead:
         return ["pangu", "pangu-fast", "pangu-code", "guided", "autoregressive"]
     return ["guided", "fluent", "fast", "llada", "revise", "autoregressive", "space"]
 
 
 def comparisons(engine: Engine) -> list[Comparison]:
-    if engine.abilities.kind == "autoregressive":
+    if not engine.abilities.traits.knows_masks:
         return [Comparison("Greedy or sampled", "temperature=0", "temperature=1")]
     default = engine.abilities.default_preset
     guided = f"preset={default if default in GUIDED else 'guided'}"

@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from unmask.engine.engine import Engine
-from unmask.settings.presets import PRESETS
+from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.resolution import resolve
 from unmask.settings.schema import Description, descriptions, with_effect
 
@@ -76,12 +76,23 @@ class Panel:
             **request,
         }
         values |= {name: None for name in _FOLLOWERS if name not in stated}
-        if "block_length" in stated and self._engine.abilities.kind != "autoregressive":
+        if (
+            "block_length" not in request
+            and (request.get("preset") or self._engine.abilities.default_preset) in GUIDED
+        ):
+            values["block_length"] = None
+        elif "block_length" in stated and self._engine.abilities.traits.knows_masks:
             values["block_length"] = stated["block_length"]  # not cut to the length of the moment
         for described in self._described:
             if _is_typed(described):
                 value = values[described.name]
-                values[described.name] = "" if value is None else str(value).removesuffix(".0")
+                values[described.name] = (
+                    ""
+                    if value in (None, {})
+                    else json.dumps(value)
+                    if isinstance(value, dict)
+                    else str(value).removesuffix(".0")
+                )
         return values
 
     def _control(self, described: Description, values: Mapping[str, Any]) -> Any:
@@ -111,4 +122,4 @@ class Panel:
 
 
 def _is_typed(described: Description) -> bool:
-    return described.kind in ("integer", "number") and not described.options
+    return described.kind in ("integer", "number", "object") and not described.options

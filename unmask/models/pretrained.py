@@ -1,15 +1,16 @@
-"""Masked language models from transformers, as denoisers."""
+"""Models of transformers' own, as denoisers."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
-from decoding.denoiser import Pass, padded
+from decoding.denoiser import Pass
 from unmask.errors import UnmaskError, first_line
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
@@ -49,14 +50,15 @@ class EncoderShape:
                 )
             self.vocab_size: int = config.vocab_size
         self.parameters: int = empty.num_parameters()
-        # RoBERTa and its kin count positions from just after their padding id.
-        positions = getattr(
-            getattr(empty.base_model, "embeddings", None), "position_embeddings", None
-        )
-        skipped = getattr(positions, "padding_idx", None)
-        self.max_position_embeddings: int = getattr(config, "max_position_embeddings", 512) - (
-            0 if skipped is None else skipped + 1
-        )
+        self.max_position_embeddings = context_of(empty, 512)
+
+
+def context_of(model: Any, otherwise: int) -> int:
+    # RoBERTa and its kin count positions from just after their padding id.
+    embeddings = getattr(getattr(model, "base_model", None), "embeddings", None)
+    skipped = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    stated = getattr(getattr(model, "config", None), "max_position_embeddings", None) or otherwise
+    return stated - (0 if skipped is None else skipped + 1)
 
 
 def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
@@ -78,21 +80,47 @@ def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
     return model.to(placement.device).eval()
 
 
-class Encoder:
-    def __init__(self, files: ModelFiles, placement: Placement) -> None:
-        self._model = pretrained(transformers.AutoModelForMaskedLM, files, placement)
-        self._device = placement.device
+class PretrainedDenoiser:
+    """Runs a padded batch through a model of transformers' own, perhaps inside PEFT's wrapper."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._inner = model, unwrapped(model)
         self._lock = threading.Lock()  # the hook below belongs to one forward
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        ids, real, wanted = padded(passes, self._model.config.pad_token_id or 0)
+        ids, real, wanted = _padded(passes, getattr(self._inner.config, "pad_token_id", 0) or 0)
 
         def keep_wanted(module: Any, inputs: Any, output: Any) -> None:
             """The head then runs on the open positions alone."""
             output["last_hidden_state"] = output["last_hidden_state"][wanted][None]
 
-        with self._lock, self._model.base_model.register_forward_hook(keep_wanted):
+        device = self._inner.device
+        with self._lock, self._inner.base_model.register_forward_hook(keep_wanted):
             logits: Tensor = self._model(
-                input_ids=ids.to(self._device), attention_mask=real.long().to(self._device)
+                input_ids=ids.to(device), **self._full_attention(real.to(device))
             ).logits
         return logits[0] if logits.shape[:2] == (1, len(wanted[0])) else logits[wanted]
+
+    def _full_attention(self, real: Tensor) -> dict[str, Any]:
+        if is_masked_lm(self._inner.config.model_type):
+            return {"attention_mask": real.long()}
+        # A decoder adds its causal mask to any that has fewer than four dimensions.
+        dtype, (rows, n) = self._inner.dtype, real.shape
+        hidden = (~real).to(dtype) * torch.finfo(dtype).min
+        return {"attention_mask": hidden[:, None, None].expand(rows, 1, n, n), "use_cache": False}
+
+
+def unwrapped(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "peft_type") else model
+
+
+def _padded(passes: Sequence[Pass], pad_id: int) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
+    """Ids [passes, longest], which of them are real, and the indices of the wanted outputs."""
+    lengths = np.array([len(one.ids) for one in passes])
+    real = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(real.shape, pad_id, np.int64)
+    ids[real] = np.concatenate([one.ids for one in passes])
+    rows = np.repeat(np.arange(len(passes)), [len(one.wanted) for one in passes])
+    columns = np.concatenate([one.wanted for one in passes])
+    wanted = torch.from_numpy(rows), torch.from_numpy(columns)
+    return torch.from_numpy(ids), torch.from_numpy(real), wanted

@@ -3,15 +3,15 @@
 A view decides which tokens of one sequence a forward runs over; it owns the cache and the shift.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.denoiser import Denoiser, Pass, Store
+from decoding.denoiser import Attention, Pass, Store
 from decoding.types import Ints, Tick
 
 _IMPOSSIBLE = -1e9  # stands in for a logit of -inf, which guidance would turn into NaN
@@ -57,42 +57,36 @@ class ContextCausalView:
         before, inside = outputs[outputs < start] - done, outputs[outputs >= start] - start
         passes = []
         if done < start:
-            passes.append(Pass(ids[done:start], before, done, store, reach=start, causal=True))
+            passes.append(Pass(ids[done:start], before, done, store, start, Attention.CAUSAL))
         if len(inside):
             passes.append(Pass(ids[block], inside, start, store, reach=block.stop))
         return passes
 
 
-@dataclass
 class Reader:
-    denoiser: Denoiser
-    new_view: Callable[[], View] = lambda: whole_canvas
-    shift: int = 0  # position i is predicted by the output at i − shift
-    cfg_scale: float = 0.0
-    _views: dict[Canvas, tuple[View, View]] = field(default_factory=dict)
+    """One row's side of a forward: the passes that it needs, and its logits from their outputs."""
 
-    def read(self, canvases: Sequence[Canvas], ticks: Sequence[Tick]) -> Sequence[Tensor]:
-        """For each canvas, float32 logits [open, V] of its block's open positions."""
-        # Finished canvases drop out here, and their caches with them.
-        self._views = {
-            canvas: self._views.get(canvas) or (self.new_view(), self.new_view())
-            for canvas in canvases
-        }
-        passes, unprompted_passes, sizes = [], [], []
-        for canvas, tick in zip(canvases, ticks, strict=True):
-            block = slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
-            outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - self.shift, 0)
-            view, unprompted_view = self._views[canvas]
-            passes += view(canvas.ids, block, outputs)
-            if self.cfg_scale:
-                unprompted_passes += unprompted_view(_without_prompt(canvas), block, outputs)
-            sizes.append(len(outputs))
-            canvas.forwards += 1
-        logits = self.denoiser(passes + unprompted_passes).float()
-        if self.cfg_scale:
-            prompted, unprompted = logits.clamp(min=_IMPOSSIBLE).chunk(2)
-            logits = prompted + self.cfg_scale * (prompted - unprompted)
-        return logits.split(sizes)
+    def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
+        self._view, self._unprompted_view = new_view(), new_view()
+        self._shift, self._cfg_scale = shift, cfg_scale
+        self.forwards = 0
+
+    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        block = slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
+        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - self._shift, 0)
+        passes = self._view(canvas.ids, block, outputs)
+        if self._cfg_scale:
+            passes += self._unprompted_view(_without_prompt(canvas), block, outputs)
+        self.forwards += 1
+        return passes
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """Float32 [open, V], for the block's open positions."""
+        logits = outputs.float()
+        if not self._cfg_scale:
+            return logits
+        prompted, unprompted = logits.clamp(min=_IMPOSSIBLE).chunk(2)
+        return prompted + self._cfg_scale * (prompted - unprompted)
 
 
 def _without_prompt(canvas: Canvas) -> Ints:

@@ -1,0 +1,61 @@
+"""Rows that share forwards and nothing else. They may join and leave between any two."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from decoding.denoiser import Denoiser, Pass
+from decoding.loop import Row
+from decoding.steps import Step
+
+
+class Batch:
+    def __init__(self, denoiser: Denoiser) -> None:
+        self._denoiser = denoiser
+        self.rows: list[Row] = []
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+
+    def abort(self, row: Row) -> None:
+        self.rows = [other for other in self.rows if other is not row]
+
+    def step(self) -> dict[Row, Step | Exception]:
+        """One forward, and each row's step or its own error. Finished and failed rows leave."""
+        with torch.inference_mode(), _without_cudnn_attention():
+            outputs = self._forward({row: row.ask() for row in self.rows})
+            steps = {row: _advance(row, output) for row, output in outputs.items()}
+        self.rows = [row for row, step in steps.items() if isinstance(step, Step) and not step.done]
+        return steps
+
+    def _forward(self, asked: Mapping[Row, list[Pass]]) -> dict[Row, Tensor | Exception]:
+        try:
+            logits = self._denoiser([one for passes in asked.values() for one in passes])
+        except Exception as error:
+            if len(asked) == 1:
+                return dict.fromkeys(asked, error)
+        else:
+            sizes = [sum(len(one.wanted) for one in passes) for passes in asked.values()]
+            return dict(zip(asked, logits.split(sizes), strict=True))
+        # Each alone, to find whose fault it was. Running a pass twice does no harm.
+        return {row: self._forward({row: passes})[row] for row, passes in asked.items()}
+
+
+def _advance(row: Row, outputs: Tensor | Exception) -> Step | Exception:
+    try:
+        return outputs if isinstance(outputs, Exception) else row.advance(outputs)
+    except Exception as error:
+        return error
+
+
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds a plan for each exact shape, and ours change at every step."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)

@@ -1,0 +1,57 @@
+"""ZeroGPU's own CUDA emulation, on a torch that may have no CUDA. Import it before `unmask`.
+
+Run as a script, it decodes under every reader and choice, and prints what it found as JSON.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+torch.version.cuda = "12.8"
+torch._C._cuda_init = lambda: None
+torch.cuda._is_in_bad_fork = bool  # picklable, and false
+
+import spaces.zero.torch  # noqa: E402
+from spaces.zero.torch import patching  # noqa: E402
+
+
+def read_the_packs_back(callback=None):
+    """What a worker does to get the weights onto its GPU, with the host as the GPU."""
+    for pack in patching.tensor_packs:
+        content, offset = bytearray(Path(pack.path()).read_bytes()), 0
+        for like, size, padded in [
+            *(one for batch in pack.batches for one in batch),
+            *pack.big_tensors,
+        ]:
+            stored = torch.frombuffer(content[offset : offset + size], dtype=like.dtype)
+            for fake in pack.fakes[like]:
+                fake.data = stored.as_strided(like.shape, like.stride())
+            offset += padded
+
+
+spaces.zero.torch.init = lambda uuid: None
+spaces.zero.torch.move = read_the_packs_back
+
+if __name__ == "__main__":
+    import unmask
+    from unmask.models.transformer import forward
+
+    def outcome(pipe, settings):
+        try:
+            return pipe.generate_batch(["Name a city.", "Hi"], **settings)[0].token_ids
+        except RuntimeError as error:
+            return str(error)
+
+    found = []
+    for model, scorer, modes in json.load(sys.stdin):
+        pipe = unmask.load(model, scorer, "auto", "float32")
+        assert "cuda" in repr(pipe)
+        found.append([outcome(pipe, settings) for settings in modes])
+        if len(found) == 1:  # a tensor that was left on the host
+            rotation = forward._rotation
+            forward._rotation = lambda *a, of=rotation: [one.cpu() for one in of(*a)]
+            planted = outcome(pipe, modes[0])
+            forward._rotation = rotation
+    print(json.dumps([found, planted]))

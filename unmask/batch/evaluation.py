@@ -1,0 +1,65 @@
+"""`unmask.evaluate`, behind its public signature."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from unmask.batch.answering import Answer
+from unmask.batch.log import AnswerLog
+from unmask.batch.prompts import Entry, given_prompts, located, read_prompts
+from unmask.batch.report import Report
+from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
+from unmask.engine.engine import Engine
+from unmask.errors import UnmaskError
+
+
+def entries_of(prompts: Any) -> list[Entry]:
+    is_file = isinstance(prompts, str | Path)
+    entries = read_prompts(located(str(prompts))) if is_file else given_prompts(prompts)
+    for error in filter(None, (entry.error for entry in entries)):
+        raise UnmaskError(error)
+    return entries
+
+
+def contenders_of(compare: Any, common: Mapping[str, Any], forwards: Any) -> list[Contender]:
+    compare = {"default": {}} if compare is None else compare
+    shaped = isinstance(compare, Mapping) and all(isinstance(v, Mapping) for v in compare.values())
+    if not shaped or not compare:
+        raise UnmaskError('compare must give names their settings, as in {"a": {"steps": 4}}.')
+    budgets: list[int | None] = [None] if forwards is None else [*numbers(forwards, "forwards", 1)]
+    return [Contender.of(str(name), {**common, **own}, budgets) for name, own in compare.items()]
+
+
+def numbers(values: Any, what: str, least: int) -> list[int]:
+    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return whole_numbers(" ".join(map(str, listed)), what, least)
+
+
+def run(
+    engine: Engine,
+    study: Study,
+    judge: str | None,
+    out: Path | None,
+    overwrite: bool,
+    batch_size: int,
+) -> Report:
+    """Stops at the first error. With `out`, what was answered by then is kept."""
+    answerer, notices = measuring_answerer(engine, judge), set()
+    answered: dict[str, Answer] = {}
+    remaining = [*{task.key: task for task in study.tasks}.values()]
+    with ExitStack() as stack:
+        log = out and stack.enter_context(AnswerLog(out / "answers.jsonl", None, overwrite))
+        if log:
+            remaining, answered = log.resume(remaining, answerer, judge), log.answered
+        for task, answer in answerer.answers(remaining, batch_size):
+            if "error" in answer:
+                raise UnmaskError(f"{task.labels['name']}, {answer['error']}")
+            if log:
+                log.add(task, answer)
+            answered[task.key] = answer
+            notices |= {f"{task.labels['name']}: {notice}" for notice in answer["notices"]}
+    for notice in sorted(notices):
+        warnings.warn(notice, stacklevel=3)
+    return study.report(answered, out, model=engine.checkpoint.name, judge=judge or "none")

@@ -1,0 +1,112 @@
+"""The prompts of a job, from a file or from Python."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from scorers import TableError
+from scorers.rows import Fields, RowFile
+from unmask.errors import UnmaskError
+from unmask.files.stamps import digest
+from unmask.settings.schema import parse_assignments
+from unmask.text.messages import Messages, as_messages, with_system
+
+SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/prompts").iterdir()}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One prompt, with all that came with it."""
+
+    where: str  # its file and line
+    line: int
+    key: str  # follows its content, so that others may be added or fixed
+    fields: Fields = field(default_factory=dict)
+    messages: Messages | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+
+def located(name: str) -> Path:
+    """A file, or else a shipped set."""
+    return Path(name) if Path(name).is_file() else SHIPPED.get(name, Path(name))
+
+
+def read_prompts(path: Path, system: str | None = None) -> list[Entry]:
+    """A bad row is kept, with its error."""
+    file = RowFile(path, ["prompt", "messages", "infill"], ["id", "system", "settings", "answer"])
+    entries = _entries(file.rows(), lambda line: f"{path}, line {line}", system)
+    if not entries:
+        raise UnmaskError(f"{path} holds no prompts.")
+    return entries
+
+
+def given_prompts(prompts: Any) -> list[Entry]:
+    """Each is a prompt, or a mapping like a file's row."""
+    if isinstance(prompts, Mapping) or not isinstance(prompts, Iterable):
+        raise UnmaskError("prompts must be a list, a file or the name of a shipped set.")
+    rows = (dict(one) if isinstance(one, Mapping) else {"prompt": one} for one in prompts)
+    entries = _entries(enumerate(rows, 1), lambda line: f"prompts[{line - 1}]", None)
+    if not entries:
+        raise UnmaskError("There are no prompts.")
+    return entries
+
+
+def _entries(
+    rows: Iterable[tuple[int, Fields | TableError]], where: Any, system: str | None
+) -> list[Entry]:
+    seen, entries = Counter[str](), []
+    for line, fields in rows:
+        content = digest(fields)
+        seen[content] += 1
+        place = where(line), line, f"{content}-{seen[content]}"
+        if isinstance(fields, TableError):
+            entries.append(Entry(*place, error=str(fields)))
+            continue
+        try:
+            entries.append(Entry(*place, fields, _messages(fields, system), _settings(fields)))
+        except UnmaskError as error:
+            entries.append(Entry(*place, fields, error=f"{place[0]}: {error}"))
+    return entries
+
+
+def _messages(fields: Fields, system: str | None) -> Messages | None:
+    if fields.get("prompt") and fields.get("messages"):
+        raise UnmaskError("There is both a prompt and messages; keep one.")
+    prompt = fields.get("prompt") or _from_a_cell(fields.get("messages"), "[")
+    if not prompt and fields.get("infill"):
+        return None
+    if not fields.keys() & {"prompt", "messages"}:
+        raise UnmaskError("There is no prompt, messages or infill field.")
+    return as_messages(with_system(fields.get("system") or system, as_messages(prompt or "")))
+
+
+def _settings(fields: Fields) -> Mapping[str, Any]:
+    settings = _from_a_cell(fields.get("settings"), "{") or {}
+    if isinstance(settings, str):
+        return parse_assignments(settings)
+    if not isinstance(settings, dict):
+        raise UnmaskError("settings must be an object.")
+    return _without_nulls(settings)
+
+
+def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
+    """A table gives every row every key, so a null is one that was left out."""
+    return {
+        name: _without_nulls(value) if isinstance(value, dict) and name == "options" else value
+        for name, value in settings.items()
+        if value is not None
+    }
+
+
+def _from_a_cell(value: Any, opening: str) -> Any:
+    """A spreadsheet holds a list or an object as JSON."""
+    if not (isinstance(value, str) and value.lstrip().startswith(opening)):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    raise UnmaskError(f"The cell {value!r:.40} begins like JSON and is not valid JSON.")

@@ -1,0 +1,75 @@
+"""The running batch: requests join and leave between forwards, whatever their settings."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from decoding.batch import Batch
+from decoding.denoiser import Denoiser
+from decoding.loop import Row
+from decoding.steps import Step
+from unmask.engine.requests import Request
+from unmask.errors import explained
+from unmask.models.checkpoint import Checkpoint
+from unmask.runs.results import Result
+
+
+@dataclass(eq=False)
+class Job:
+    """A request on its way. It ends with a result or with an error."""
+
+    request: Request
+    row: Row
+    deadline: float = math.inf  # on the clock of `time.monotonic`
+    seconds: float = 0.0
+    guidance_seconds: float = 0.0
+    step: Step | None = None
+    result: Result | None = None
+    error: Exception | None = None
+
+    def check(self) -> None:
+        if self.error:
+            with explained():
+                raise self.error
+
+
+class RunningBatch:
+    def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint) -> None:
+        self._batch, self._checkpoint = Batch(denoiser), checkpoint
+        self._jobs: dict[Row, Job] = {}
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def add(self, job: Job) -> None:
+        self._jobs[job.row] = job
+        self._batch.add(job.row)
+
+    def abort(self, job: Job) -> None:
+        self._jobs.pop(job.row, None)
+        self._batch.abort(job.row)
+
+    def step(self) -> list[Job]:
+        """One forward, and the jobs that took part. Those that have ended leave."""
+        started = time.monotonic()
+        steps = self._batch.step()
+        took = time.monotonic() - started
+        jobs = [self._jobs[row] for row in steps]
+        for job, step in zip(jobs, steps.values(), strict=True):
+            if isinstance(step, Exception):
+                job.error = step
+            else:
+                self._record(job, step, took)
+            if job.result or job.error:
+                self.abort(job)
+        return jobs
+
+    def _record(self, job: Job, step: Step, took: float) -> None:
+        # A first forward loads kernels and reads the whole prompt, so it foretells nothing.
+        late = time.monotonic() + (took if job.step else 0) > job.deadline
+        job.step = step
+        job.seconds += took
+        job.guidance_seconds += step.guidance_seconds
+        if step.done or late:
+            spent = job.seconds, job.guidance_seconds
+            job.result = job.request.result(step, job.row.canvas, self._checkpoint, *spent)
