@@ -13,11 +13,12 @@ from urllib.parse import urlencode
 import torch
 import transformers
 from browser import chromium
-from measuring import timed, with_our_products
+from measuring import timed
 
 import unmask
 from decoding.denoiser import Pass
 from decoding.types import Stopwatch
+from unmask.models.transformer.products import with_our_products
 from unmask.web.app import launch
 
 PROMPT = "Honey bees live in large colonies. Each spring, the workers"

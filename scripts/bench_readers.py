@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import random_llada
 import torch
-from measuring import in_turns, with_our_products
+from measuring import in_turns
 
 from unmask.engine.loading import load_engine
 from unmask.engine.requests import Request
+from unmask.models.transformer.products import with_our_products
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing
 

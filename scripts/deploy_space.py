@@ -57,7 +57,7 @@ class Deployment:
             yield f"{self.space} would be {new}."
         except Exception:  # the Hub client and its HTTP library each have their own
             yield (
-                f"The Hub cannot be asked about {self.space}. It would be {new} or, if it exists, "
+                f"The Hub cannot be asked about {self.space}. It would be {new} or else "
                 f"lose its other files in {', '.join(_FOLDERS)} and its hardware."
             )
         loads = variables | self.variables

@@ -47,18 +47,3 @@ def peak_bytes() -> int:
 def in_new_process(work: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
-
-
-def with_our_products(model: Any) -> Any:
-    """Gives a model of transformers the matrix library that ours uses, for a fair baseline."""
-    import torch
-
-    from unmask.models.transformer.forward import Linear
-
-    def through(product: Linear) -> Callable[[torch.Tensor], torch.Tensor]:
-        return lambda x: product(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
-
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.forward = through(Linear(module.weight, module.bias))  # type: ignore[method-assign, assignment]
-    return model

@@ -91,7 +91,7 @@ def test_a_module_gives_the_tokens_of_the_same_weights_from_a_folder(
 def test_so_do_a_shifted_module_and_an_encoder(tmp_path, tokenizer, model_type, shift):
     module = encoder_twin(tmp_path) if model_type == "encoder" else twin(tmp_path, model_type)
     pipe = unmask.load(module, TABLES, tokenizer=tokenizer, mask_id=MASK, shift=shift)
-    assert tokens(pipe) == tokens(unmask.load(tmp_path, TABLES, "cpu"))
+    assert tokens(pipe) == tokens(unmask.load(tmp_path, TABLES, "cpu", tokenizer=tokenizer))
 
 
 def test_a_peft_model_equals_its_merge(llama, tokenizer, guided):

@@ -14,6 +14,7 @@ from decoding.denoiser import Pass
 from unmask.errors import UnmaskError, first_line
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
+from unmask.models.transformer.products import with_our_products
 
 
 def is_masked_lm(model_type: str) -> bool:
@@ -77,7 +78,8 @@ def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
         raise UnmaskError(
             f"The weights of {files.name} lack {missing[0]}; was it saved without its head?"
         )
-    return model.to(placement.device).eval()
+    model = model.to(placement.device).eval()
+    return with_our_products(model) if placement.device.type == "cpu" else model
 
 
 class PretrainedDenoiser:

@@ -5,12 +5,9 @@ one matrix of tokens, and attention runs pass by pass.
 """
 
 import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,36 +17,7 @@ from torch.nn import functional
 from decoding.denoiser import Attention, Pass
 from decoding.types import Bools, Ints
 from unmask.models.shape import Rope, Shape
-
-
-def _fewest_rows_for_onednn() -> float:
-    """On x86, torch's float32 product is MKL's. oneDNN's is twice as fast on a block's few rows,
-    and on AMD's processors, which MKL serves poorly, even on one.
-    """
-    if not (torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
-        return math.inf
-    with suppress(OSError), Path("/proc/cpuinfo").open() as described:
-        if "AuthenticAMD" in described.read(200):
-            return 1
-    return 5
-
-
-# By default oneDNN keeps 1,024 compiled shapes a thread: 410 MB after one long run. A forward
-# needs nine.
-for _capacity in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-    os.environ.setdefault(_capacity, "16")
-_ONEDNN_ROWS = _fewest_rows_for_onednn()
-
-
-@dataclass(frozen=True)
-class Linear:
-    weight: Tensor
-    bias: Tensor | None = None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if x.shape[0] >= _ONEDNN_ROWS and x.is_cpu and x.dtype == torch.float32:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return functional.linear(x, self.weight, self.bias)
+from unmask.models.transformer.products import Linear
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from unmask.models.families import Family
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
 from unmask.models.shape import Shape
-from unmask.models.transformer.forward import Layer, Linear, Transformer
+from unmask.models.transformer.forward import Layer, Transformer
+from unmask.models.transformer.products import Linear
 
 _IGNORED = ("inv_freq",)  # stored by some checkpoints, and computed here
 
