@@ -31,8 +31,9 @@ class Batch:
         return steps
 
     def _forward(self, asked: Mapping[Row, list[Pass]]) -> dict[Row, Tensor | Exception]:
+        together = [one for passes in asked.values() for one in passes]
         try:
-            logits = self._denoiser([one for passes in asked.values() for one in passes])
+            logits = self._denoiser(together) if together else torch.empty(0)
         except Exception as error:
             if len(asked) == 1:
                 return dict.fromkeys(asked, error)

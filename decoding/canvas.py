@@ -1,5 +1,6 @@
 """The state of one sequence while it is decoded."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -42,6 +43,14 @@ class Canvas:
 
     def commitments(self, span: slice) -> Ints:
         return np.flatnonzero(~self.open[span] & ~self.given[span]) + span.start
+
+    def with_tokens(self, tokens: Mapping[int, int]) -> "Canvas":
+        """A copy to look at, with these tokens at these positions."""
+        other = copy.copy(self)
+        other.ids, other.open = self.ids.copy(), self.open.copy()
+        other.answer = other.ids[self.start : self.start + len(self.answer)]
+        other.answer[[*tokens]], other.open[[*tokens]] = [*tokens.values()], False
+        return other
 
     def reopen(self, positions: Ints) -> None:
         self.answer[positions], self.open[positions] = self.vocabulary.mask_id, True

@@ -65,7 +65,7 @@ class LatticeChoice:
                 return measure(path)[offers.open]
 
         delays = bias * canvas.vocabulary.is_ending(ids)
-        own = np.exp(log_probs + delays - distribution.lifts()).astype(np.float64)
+        own: Floats = np.exp(log_probs + delays - distribution.lifts())
         terms = ngram_terms[offers.open], penalties[offers.open]
         return Proposal(
             positions,

@@ -21,11 +21,12 @@ PACES: dict[str, Pace] = {
 
 
 class Decision(NamedTuple):
-    """Both arrays index the proposal."""
+    """What a step does to the canvas."""
 
-    chosen: Ints
+    chosen: Ints  # indices into the proposal
     unsure: Ints = NONE  # those that the rule would leave open; committing one forces it
     threshold: float | None = None
+    reopened: Ints = NONE  # positions
 
 
 class Commitment(Protocol):

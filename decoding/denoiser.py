@@ -15,10 +15,12 @@ from decoding.types import Ints
 
 
 class Attention(Enum):
-    """What a token sees. Each of these writes its keys and values to the pass's store."""
+    """What a token sees."""
 
     FULL = auto()  # everything
     CAUSAL = auto()  # itself and what comes before
+    # Its own pass, and the store except at its own position. This alone writes nothing there.
+    SHADOW = auto()
 
 
 @dataclass(frozen=True)

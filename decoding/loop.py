@@ -28,6 +28,8 @@ class Row:
     rank: Ranking
     commit: Commitment
     stops: tuple[Stop, ...]
+    forwards: int = 0  # model calls
+    tokens_read: int = 0
     _tick: Tick = BEFORE_THE_FIRST
 
     def ask(self) -> list[Pass]:
@@ -35,18 +37,22 @@ class Row:
         self._tick = self.schedule.after(self._tick, self.canvas, self._has_work)
         self._reopened = self.reopen(self.canvas, self._tick)
         self.canvas.reopen(self._reopened)
-        return self.reader.passes(self.canvas, self._tick)
+        passes = self.reader.passes(self.canvas, self._tick)
+        self.forwards += bool(passes)
+        self.tokens_read += sum(len(one.ids) for one in passes)
+        return passes
 
     def advance(self, outputs: Tensor) -> Step:
         """Its second half."""
         canvas, tick = self.canvas, self._tick
-        proposal = self.choose(self.reader.logits(outputs), canvas, tick)
+        proposal = self.choose(self.reader.logits(outputs, canvas, tick), canvas, tick)
         decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
         canvas.commit(proposal, decision.chosen)
+        canvas.reopen(decision.reopened)
         for stop in self.stops:
             accepted, canvas.stopped = stop(proposal, canvas, tick)
             canvas.commit(proposal, accepted)
-        return record(canvas, proposal, decision, self._reopened, self.reader.forwards)
+        return record(canvas, proposal, decision, self._reopened, self.forwards)
 
     def _has_work(self, tick: Tick) -> bool:
         return self.commit.quota(self.canvas, tick) + len(self.reopen(self.canvas, tick)) > 0

@@ -63,25 +63,33 @@ class ContextCausalView:
         return passes
 
 
-class Reader:
-    """One row's side of a forward: the passes that it needs, and its logits from their outputs."""
+class Reader(Protocol):
+    """One row's side of a forward."""
 
+    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        """None at all if it knows the logits already."""
+
+    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
+        """From the outputs of those passes: float32 [open, V], for the block's open positions."""
+
+
+class ViewReader:
     def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
         self._view, self._unprompted_view = new_view(), new_view()
         self._shift, self._cfg_scale = shift, cfg_scale
-        self.forwards = 0
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
-        block = slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
-        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - self._shift, 0)
-        passes = self._view(canvas.ids, block, outputs)
+        passes = self._through(self._view, canvas.ids, canvas, tick)
         if self._cfg_scale:
-            passes += self._unprompted_view(_without_prompt(canvas), block, outputs)
-        self.forwards += 1
+            passes += self._through(self._unprompted_view, _without_prompt(canvas), canvas, tick)
         return passes
 
-    def logits(self, outputs: Tensor) -> Tensor:
-        """Float32 [open, V], for the block's open positions."""
+    def _through(self, view: View, ids: Ints, canvas: Canvas, tick: Tick) -> list[Pass]:
+        block = slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
+        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - self._shift, 0)
+        return view(ids, block, outputs)
+
+    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
         logits = outputs.float()
         if not self._cfg_scale:
             return logits

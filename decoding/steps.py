@@ -62,7 +62,7 @@ def record(
         token_ids=canvas.answer.tolist(),
         forwards=forwards,
         committed=proposal.positions[committed].tolist(),
-        reopened=reopened.tolist(),
+        reopened=sorted([*reopened.tolist(), *decision.reopened.tolist()]),
         forced=proposal.positions[forced].tolist(),
         threshold=decision.threshold,
         predictions=_predictions(proposal),

@@ -58,7 +58,7 @@ class Deployment:
         except Exception:  # the Hub client and its HTTP library each have their own
             yield (
                 f"The Hub cannot be asked about {self.space}. It would be {new} or else "
-                f"lose its other files in {', '.join(_FOLDERS)} and its hardware."
+                f"lose other files in {', '.join(_FOLDERS)}, and its hardware."
             )
         loads = variables | self.variables
         automatic = "GSAI-ML/LLaDA-8B-Instruct (16 GB)" if self.hardware == ZEROGPU else "what fits"

@@ -99,7 +99,7 @@ def test_a_version_1_trace_opens_whole():
     (stored,) = json.loads((FORMATS / "trace-v1.json").read_text())["runs"]
     (run,) = json.loads(json.dumps(traces.read(FORMATS / "trace-v1.json")))
     assert run.pop("settings").items() >= stored.pop("settings").items()
-    assert run["result"].pop("notices") == []
+    assert (run["result"].pop("notices"), run["result"].pop("tokens_read")) == ([], 0)
     assert run == stored
 
 
@@ -116,7 +116,7 @@ def test_check_passes_a_working_model_and_fails_noise(cli, tmp_path, monkeypatch
     known = [(PROMPTS[2], "", "5"), (PROMPTS[4], "", "owl"), (PROMPTS[1], "", "cat")]
     monkeypatch.setattr("unmask.engine.proving.QUESTIONS", known)
     report = cli("check", *MODEL).out
-    assert "12 of 12 modes pass" in report
+    assert "16 of 16 modes pass" in report
     assert all(word in report for word in ("torch 2.", "Hardware: ", "cache=dual", "ms each"))
     twin(tmp_path, "llama")
     assert "FAIL" in cli("check", "-m", tmp_path, "--scorer", "none", status=1).out

@@ -48,6 +48,8 @@ def combinations(draw, pipe):
         chosen["choice"] = one_of("viterbi", "sample")
     if not pipe._engine.abilities.caches:
         chosen["cache"] = "none"
+    if chosen["commit"] == "verify" and not pipe._engine.abilities.shadows:
+        chosen["commit"] = "leap"
     blocks = range(0, chosen["length"], chosen["block_length"])
     sizes = [min(chosen["block_length"], chosen["length"] - start) for start in blocks]
     windows = sum(-(-size // (chosen["small_block"] or size)) for size in sizes)
@@ -104,6 +106,30 @@ def test_each_row_of_a_batch_equals_its_solo_run(pipe, data):
     for prompt, row in zip(PROMPTS, pipe.generate_batch(PROMPTS, **chosen), strict=True):
         solo = pipe.generate(prompt, **chosen)
         assert (row.token_ids, row.forwards) == (solo.token_ids, solo.forwards)
+
+
+@settings(max_examples=80)
+@given(data=st.data())
+def test_drafts_change_nothing_but_the_calls(pipe, data):
+    chosen, prompt = data.draw(combinations(pipe)), data.draw(st.sampled_from(PROMPTS))
+    chosen["temperature"] = min(chosen["temperature"], 0.8)
+    plain, drafted = (
+        pipe.trace(prompt, **chosen, drafts=d) for d in (0, data.draw(st.integers(2, 8)))
+    )
+    assert [f.token_ids for f in drafted.frames] == [f.token_ids for f in plain.frames]
+    assert drafted.result.forwards <= plain.result.forwards
+
+
+@pytest.mark.parametrize("cache", ["none", "prefix", "dual"])
+@pytest.mark.parametrize("steps", [32, 16])
+def test_drafts_save_model_calls_and_not_arithmetic(guided, forwards, cache, steps):
+    asked = {"preset": "llada", "length": 32, "steps": steps, "cache": cache, "early_stop": False}
+    drafted = guided.generate(PROMPTS[1], drafts=8, **asked)
+    assert drafted.forwards == len(forwards.seen) <= steps * 0.8
+    assert drafted.tokens_read == sum(len(one.ids) for passes, _ in forwards.seen for one in passes)
+    plain = guided.generate(PROMPTS[1], **asked)
+    assert drafted.token_ids == plain.token_ids
+    assert drafted.tokens_read > plain.tokens_read
 
 
 def test_unseeded_runs_differ_and_leave_the_global_generators_alone(guided):

@@ -28,6 +28,13 @@ def test_original_space(guided, case):
     holds(guided, case)
 
 
+@pytest.mark.parametrize("case", cases("samplers"))
+def test_the_fields_samplers_step_by_step(plain, case):
+    holds(plain, case)
+    frames = plain.stream(case["prompt"], **case["settings"])
+    assert [frame.pieces.count(None) for frame in frames] == case["masks_left"]
+
+
 @pytest.mark.parametrize("case", cases("pangu"))
 def test_pangu(pangu, case):
     holds(pangu, case)

@@ -63,6 +63,10 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
     pipe = unmask.load(each_kind, scorer=scorer, device="cpu")
     mask_id = pipe._engine.checkpoint.vocabulary.mask_id
     for preset in PRESETS:
+        if preset == "verify":  # none of these has LLaDA's unshifted logits and our transformer
+            with pytest.raises(unmask.SettingsError, match="commit=verify needs"):
+                pipe.generate("Name a city.", preset=preset)
+            continue
         result = pipe.generate("Name a city.", preset=preset, length=6)
         assert result.token_ids
         assert mask_id not in result.token_ids

@@ -10,7 +10,6 @@ import unmask
 from unmask.cli.options import Loading, loading_options
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError
-from unmask.settings.presets import PRESETS
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -22,6 +21,8 @@ _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 @loading_options
 def check(**flags: Any) -> int:
     """Ask questions with known answers under each preset and cache. Paste it into a bug report."""
+    from unmask.settings.resolution import usable_presets
+
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")
     engine = Loading.taken_from(flags).engine()
@@ -30,7 +31,7 @@ def check(**flags: Any) -> int:
     click.echo(f"Tables: {engine.tables_summary}")
     for notice in engine.notices:
         click.echo(f"Notice: {notice}")
-    modes = [{"preset": name} for name in PRESETS]
+    modes = [{"preset": name} for name in usable_presets(engine.abilities)]
     modes += [{"preset": "llada", "cache": cache} for cache in engine.abilities.caches]
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")

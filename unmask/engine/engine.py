@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from decoding.denoiser import Denoiser
+from decoding.denoiser import Denoiser, Traits
 from scorers.tables import Tables
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
@@ -46,6 +46,7 @@ class Engine:
             short_canvas=family.encoder,
             has_endings=bool(checkpoint.vocabulary.ending_ids),
             default_preset=checkpoint.default_preset,
+            shadows=checkpoint.source.shadows and family.traits == Traits(),
             caches=checkpoint.source.caches if family.traits.sees_ahead else (),
         )
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from decoding.canvas import Canvas
+from decoding.loop import Row
 from decoding.steps import Step
 from decoding.types import Ints
 from unmask.models.checkpoint import Checkpoint
@@ -44,7 +45,7 @@ class Request:
         )
 
     def result(
-        self, step: Step, canvas: Canvas, checkpoint: Checkpoint, seconds: float, guidance: float
+        self, step: Step, row: Row, checkpoint: Checkpoint, seconds: float, guidance: float
     ) -> Result:
         ids = step.token_ids
         ending = checkpoint.vocabulary.first_ending(ids)
@@ -56,8 +57,9 @@ class Request:
             seconds=seconds,
             finish_reason="time" if not step.done else "ending" if ending < len(ids) else "length",
             settings=self.settings.model_dump(),
-            tokens=len(canvas.commitments(slice(0, ending + 1))),
+            tokens=len(row.canvas.commitments(slice(0, ending + 1))),
             guidance_seconds=guidance,
             reasoning=reasoning,
             notices=[*self.notices],
+            tokens_read=row.tokens_read,
         )

@@ -72,4 +72,4 @@ class RunningBatch:
         job.guidance_seconds += step.guidance_seconds
         if step.done or late:
             spent = job.seconds, job.guidance_seconds
-            job.result = job.request.result(step, job.row.canvas, self._checkpoint, *spent)
+            job.result = job.request.result(step, job.row, self._checkpoint, *spent)

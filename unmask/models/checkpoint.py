@@ -30,6 +30,7 @@ class Source(Protocol):
 
     name: str
     family: Family
+    shadows: bool  # whether its back end runs `Attention.SHADOW`
 
     @property
     def revision(self) -> str | None:

@@ -22,6 +22,7 @@ class FolderSource:
         self.files = files = ModelFiles(name)
         self.name, self.revision, self.config = name, files.revision, files.json("config.json")
         self.family = family = _family(name, self.config)
+        self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
         self.shape: Shape | EncoderShape = (
             EncoderShape(files)

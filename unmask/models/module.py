@@ -29,7 +29,7 @@ class _Sizes(NamedTuple):
 
 
 class ModuleSource:
-    caches, revision = (), None
+    caches, revision, shadows = (), None, False
 
     def __init__(self, module: torch.nn.Module, codec: Codec, mask_id: Any, shift: Any) -> None:
         if shift not in (None, 0, 1) or type(shift) is bool:

@@ -20,6 +20,7 @@ class Result:
     guidance_seconds: float
     reasoning: str  # what a reasoning model wrote before its answer
     notices: list[str] = field(default_factory=list)  # of settings that had no effect
+    tokens_read: int = 0  # by the model, over all of its calls
 
     def __repr__(self) -> str:
         return (

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
-from unmask.settings.schema import SINCE_VERSION_1, Settings
+from unmask.settings.schema import AS_VERSION_1, Settings
 
 FORMAT, VERSION = "unmask-trace", 2
 
@@ -57,6 +57,7 @@ class TraceResult(_Part):
     guidance_seconds: Seconds
     reasoning: str
     notices: list[str] = []
+    tokens_read: Annotated[int, Field(ge=0)] = 0
 
 
 class TraceRun(_Part):
@@ -76,7 +77,7 @@ class TraceRun(_Part):
     @field_validator("settings", mode="before")
     @classmethod
     def _as_they_were(cls, settings: Any) -> Any:
-        return SINCE_VERSION_1 | settings if isinstance(settings, dict) else settings
+        return AS_VERSION_1 | settings if isinstance(settings, dict) else settings
 
     @model_validator(mode="after")
     def _within_the_canvas(self) -> Self:

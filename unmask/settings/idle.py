@@ -51,10 +51,12 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
                 yield described.name, f"with {other}={str(getattr(s, other)).lower()}"
     if not s.uses_lattice and not s.temperature:
         yield "top_k top_p", "with choice=independent and temperature=0"
+    if s.drafts == 1:
+        yield "drafts", "with one canvas a call"
     if not s.ngram_weight:
         yield _OF_THE_TABLES, "with ngram_weight=0"
     if min(s.small_block or s.block_length, s.block_length) == 1:
-        yield "steps order left_bias commit pace threshold apd_aggressiveness remask", _ONE
+        yield "steps order left_bias commit pace threshold apd_aggressiveness remask drafts", _ONE
     if (s.small_block or 0) >= s.block_length:
         yield "small_block", f"with block_length={s.block_length}"
     if not abilities.has_endings:

@@ -12,14 +12,17 @@ from decoding.choice import Choice, IndependentChoice, LatticeChoice
 from decoding.commitment import PACES, Commitment, Paced, Remasking, Ruled
 from decoding.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.denoiser import Traits
+from decoding.drafts import DraftingReader
+from decoding.guessing import TreeDrafter
 from decoding.guidance import Guidance, NgramScorer, no_ngrams
 from decoding.loop import Row
 from decoding.ranking import Ranking, leaning_left
-from decoding.reading import CachedView, ContextCausalView, Reader, View, whole_canvas
+from decoding.reading import CachedView, ContextCausalView, Reader, View, ViewReader, whole_canvas
 from decoding.repetition import REPETITIONS
 from decoding.schedule import Schedule
 from decoding.step_view import StepView
 from decoding.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
+from decoding.verifying import ShadowReader, Verified
 from scorers.tables import Scorer, Tables
 from unmask.errors import failure_in
 from unmask.settings.parts import PARTS, Part
@@ -39,25 +42,39 @@ _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
 def row(
     canvas: Canvas, settings: Settings, abilities: Abilities, tables: Mapping[str, Tables]
 ) -> Row:
+    reader, commitment = _reading(settings, abilities.traits, tables)
     return Row(
         canvas,
         Schedule(layout_of(settings, abilities), settings.steps, ~canvas.given),
         Remasking(settings.remask),
-        _reader(settings, abilities.traits),
+        reader,
         _choice(settings, tables),
         _ranking(settings),
-        _commitment(settings),
+        commitment,
         _stops(settings),
     )
 
 
-def _reader(settings: Settings, traits: Traits) -> Reader:
+def _reading(
+    settings: Settings, traits: Traits, tables: Mapping[str, Tables]
+) -> tuple[Reader, Commitment]:
+    """These two go together: verifying needs a shadow, and drafting the size of a step."""
     views: dict[str, Callable[[], View]] = {
         "none": (lambda: whole_canvas) if traits.sees_ahead else ContextCausalView,
         "prefix": partial(CachedView, keep_suffix=False, shift=traits.shift),
         "dual": partial(CachedView, keep_suffix=True, shift=traits.shift),
     }
-    return Reader(views[settings.cache], traits.shift, settings.cfg_scale)
+    how = views[settings.cache], traits.shift, settings.cfg_scale
+    reader: Reader = ViewReader(*how)
+    commitment: Commitment = _commitment(settings)
+    if isinstance(commitment, Ruled) and settings.commit == "verify":
+        reader = shadowed = ShadowReader(*how)
+        commitment = Verified(commitment, shadowed, settings.verify_threshold)
+    if settings.drafts > 1:
+        pairs = tables.get(settings.tables or "")
+        drafter = TreeDrafter(Scorer(pairs, pair_score="smoothed") if pairs else no_ngrams)
+        reader = DraftingReader(reader, drafter, settings.drafts, commitment.quota)
+    return reader, commitment
 
 
 def _choice(settings: Settings, tables: Mapping[str, Tables]) -> Choice:

@@ -57,6 +57,26 @@ PRESETS = {
         "LLaDA's official sampler: one token a step, the most confident first.",
         {"block_length": 32},
     ),
+    "entropy": Preset(
+        "Entropy bound",
+        "EB-Sampler: as many tokens a step as hardly depend on each other.",
+        {"block_length": 32, "order": "entropy", "commit": "entropy"},
+    ),
+    "profile": Preset(
+        "Confidence profile",
+        "Fast-dLLM++: as many tokens a step as are likely to be right together.",
+        {"block_length": 32, "commit": "profile", "cache": "dual"},
+    ),
+    "leap": Preset(
+        "Local leap",
+        "LocalLeap: sure tokens, and the fairly sure ones near them.",
+        {"block_length": 32, "commit": "leap"},
+    ),
+    "verify": Preset(
+        "Draft and verify",
+        "WINO: commits boldly, and reopens what a second look doubts.",
+        {"block_length": 128, "commit": "verify", "threshold": 0.6},
+    ),
     "revise": Preset(
         "Second thoughts",
         "Reopens the least confident token before each step.",

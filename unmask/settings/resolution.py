@@ -14,7 +14,7 @@ from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.parts import complete_options
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
-from unmask.settings.schema import LATTICE_ORDERS, SINCE_VERSION_1, Settings, is_saved
+from unmask.settings.schema import AS_VERSION_1, LATTICE_ORDERS, Settings, is_saved
 
 _LATTICE_TOP_K = 16
 
@@ -30,6 +30,7 @@ class Abilities:
     short_canvas: bool = False
     has_endings: bool = True
     caches: tuple[str, ...] = ()
+    shadows: bool = False
     default_preset: str = "guided"
 
 
@@ -45,7 +46,7 @@ def resolve(
     named, given = split_preset(request)
     name = named or abilities.default_preset
     if is_saved(given):
-        given = SINCE_VERSION_1 | given
+        given = AS_VERSION_1 | given
     preset = dict(PRESETS[name].values)
     if name in GUIDED and abilities.short_canvas:
         preset |= SHORT_CANVAS
@@ -77,6 +78,12 @@ def resolve(
         settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
     _refuse_conflicts(settings, abilities, fewest)
     return settings
+
+
+def usable_presets(abilities: Abilities) -> list[str]:
+    return [
+        n for n, p in PRESETS.items() if abilities.shadows or p.values.get("commit") != "verify"
+    ]
 
 
 def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abilities) -> None:
@@ -154,6 +161,8 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
         f"This model has no {s.cache} cache; use cache={' or '.join(caches)}.": (
             s.cache not in caches
         ),
+        "commit=verify needs a bidirectional model with unshifted logits, run by our own "
+        "transformer; choose another commit rule.": s.commit == "verify" and not abilities.shadows,
         "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (
             no_masks and s.cfg_scale

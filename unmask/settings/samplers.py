@@ -52,6 +52,43 @@ def _apd(step: StepView, apd_aggressiveness: float) -> Bools:
     return step.confidence >= apd_level(step, apd_aggressiveness)
 
 
+@commit_rule("entropy")
+def _entropy_bounded(step: StepView, entropy_bound: float) -> Bools:
+    """EB-Sampler. The sum bounds the dependence among tokens that are written together."""
+    import numpy as np
+
+    entropies = step.entropy[step.ranked]
+    return _prefix(step, entropies.cumsum() - np.maximum.accumulate(entropies) <= entropy_bound)
+
+
+@commit_rule("profile")
+def _profile(step: StepView, profile_margin: float) -> Bools:
+    """Fast-dLLM++."""
+    doubts = 1 - step.confidence[step.ranked]
+    return _prefix(step, 1 - doubts.cumsum() - doubts > profile_margin)
+
+
+@commit_rule("leap")
+def _leap(step: StepView, threshold: float, leap_threshold: float, leap_radius: int) -> Bools:
+    """LocalLeap."""
+    anchors = step.confidence >= threshold
+    near = (abs(step.positions[:, None] - step.positions[anchors]) <= leap_radius).any(1)
+    return anchors | (near & (step.confidence >= leap_threshold))
+
+
+@commit_rule("verify")
+def _bold(step: StepView, threshold: float) -> Bools:
+    """WINO's commits. Its rechecking needs more of the model than a step shows."""
+    sure = (step.confidence >= threshold)[step.ranked]
+    most = min(max(7 * len(sure) // 10, 5), 20)
+    return (sure & (sure.cumsum() <= most))[step.ranked.argsort()]
+
+
+def _prefix(step: StepView, passing: Bools) -> Bools:
+    """`passing` is in rank order. True up to its first failure."""
+    return ((~passing).cumsum() == 0)[step.ranked.argsort()]
+
+
 def apd_level(step: StepView, aggressiveness: float) -> float:
     """Holds at 0.9 for the first 15% of a window's steps, then falls along a cosine to 0.5."""
     if step.steps == 1:

@@ -22,6 +22,7 @@ Needs = Mapping[str, tuple[object, ...]]  # setting -> the values that it must h
 _LATTICE: Needs = {"choice": ("viterbi", "sample")}
 _TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
 _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", "doubled")}
+_LEAP: Needs = {"commit": ("leap",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
 LATTICE_ORDERS = "path_margin", "path_probability"
@@ -52,8 +53,10 @@ _ASIDES = {
     "remasking": ", where low_confidence is called confidence",
     "scorer": ", and picks among those that load(scorer=…) or --scorer has loaded",
 }
-# Settings that came after version 1 of the formats, with the values that behave as it did.
-SINCE_VERSION_1: dict[str, Any] = {"join_endings": False, "options": {}}
+# Settings that came after version 1 of the formats. All but one are off unless they are set.
+_LATER = "join_endings options drafts entropy_bound profile_margin leap_threshold leap_radius "
+_LATER += "verify_threshold regex json_schema one_of stop min_tokens"
+AS_VERSION_1 = {"join_endings": False}
 
 
 def _setting(default: Any, group: str, about: str, needs: Needs | None = None, **range: Any) -> Any:
@@ -86,6 +89,14 @@ class Settings(BaseModel):
     )
     cache: Literal["none", "prefix", "dual"] = _setting(
         "none", "Canvas", "Reuse keys and values within a block: faster, and approximate."
+    )
+
+    drafts: int = _setting(
+        0,
+        "Canvas",
+        "Canvases read in one model call, to save calls on a GPU. The answer is the same.",
+        ge=0,
+        le=32,
     )
 
     choice: Literal["independent", "viterbi", "sample"] = _setting(
@@ -126,7 +137,7 @@ class Settings(BaseModel):
     commit: str = _setting(
         "schedule",
         "Commitment",
-        "How many a step: a fixed number, all above a threshold, or above a falling one (APD).",
+        "How many a step: a fixed number, or as many as a rule is sure of.",
     )
     pace: Literal["front", "round", "ceil"] = _setting(
         "front", "Commitment", "How the schedule rounds an uneven number a step.", _SCHEDULE
@@ -135,12 +146,41 @@ class Settings(BaseModel):
         0.9,
         "Commitment",
         "Commit every position at least this confident.",
-        {"commit": ("threshold",)},
+        {"commit": ("threshold", "leap", "verify")},
         ge=0,
         le=1,
     )
     apd_aggressiveness: float = _setting(
         0.0, "Commitment", "Lowers APD's threshold.", {"commit": ("apd",)}, ge=0, le=1
+    )
+    entropy_bound: float = _setting(
+        0.1,
+        "Commitment",
+        "The most entropy, in nats, beside the largest that a step commits.",
+        {"commit": ("entropy",)},
+        ge=0,
+    )
+    profile_margin: float = _setting(
+        0.25,
+        "Commitment",
+        "How far a step's commits must be from any rival's chance.",
+        {"commit": ("profile",)},
+        ge=0,
+        le=1,
+    )
+    leap_threshold: float = _setting(
+        0.75, "Commitment", "The confidence that is enough near a sure position.", _LEAP, ge=0, le=1
+    )
+    leap_radius: int = _setting(
+        4, "Commitment", "How near, in positions.", _LEAP, ge=0, le=MOST_TOKENS
+    )
+    verify_threshold: float = _setting(
+        0.9,
+        "Commitment",
+        "A token that is less probable when rechecked may be reopened.",
+        {"commit": ("verify",)},
+        ge=0,
+        le=1,
     )
     remask: int = _setting(
         0,
@@ -208,6 +248,10 @@ class Settings(BaseModel):
     @property
     def uses_lattice(self) -> bool:
         return self.choice != "independent"
+
+    @property
+    def reopens(self) -> bool:
+        return bool(self.remask) or self.commit == "verify"
 
     @property
     def uses_tables(self) -> bool:
@@ -356,7 +400,7 @@ def hint_for(name: str) -> str:
 
 def is_saved(values: Mapping[str, Any]) -> bool:
     """Whether these are the complete settings of an earlier run, of any version."""
-    return values.keys() >= Settings.model_fields.keys() - SINCE_VERSION_1.keys()
+    return values.keys() >= Settings.model_fields.keys() - {*_LATER.split()}
 
 
 def _plain(value: Any) -> Any:

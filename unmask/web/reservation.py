@@ -25,7 +25,7 @@ def _estimate(engine: Engine, request: Request) -> float:
     settings, causal = request.settings, not engine.abilities.traits.sees_ahead
     blocks = math.ceil(settings.length / settings.block_length)
     # Without remasking every forward commits something.
-    forwards = settings.steps if settings.remask else min(settings.steps, settings.length)
+    forwards = settings.steps if settings.reopens else min(settings.steps, settings.length)
     forwards = min(forwards + blocks, max(forwards, settings.length)) if causal else forwards
     whole = len(request.framing.before) + settings.length
     later = {"none": whole, "prefix": settings.length, "dual": settings.block_length}[
@@ -36,7 +36,8 @@ def _estimate(engine: Engine, request: Request) -> float:
         if causal
         else blocks * whole + (forwards - blocks) * later
     )
-    tokens *= 2 if settings.cfg_scale else 1
+    tokens += forwards * settings.block_length * (settings.commit == "verify")
+    tokens *= (2 if settings.cfg_scale else 1) * max(1, settings.drafts)
 
     each = _SECONDS_A_FORWARD
     if settings.uses_lattice:

@@ -35,7 +35,7 @@ SIZE_KEYS = {  # Llama's config -> the key under the architecture's name
 
 class GgufSource:
     caches = ("prefix",)
-    notices = ()
+    notices, shadows = (), False
 
     def __init__(self, name: str) -> None:
         path, self.revision = _locate(name)

@@ -90,7 +90,12 @@ class Transformer:
 
     def _attend(self, layer: int, one: Pass, rows: Ints, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """`rows` says which of the pass's tokens the queries belong to. -> [queries, q width]"""
-        if one.store:
+        visible, square = None, False
+        if one.store and one.attention is Attention.SHADOW:
+            keys, values = (kept.narrow(2, 0, one.reach) for kept in one.store.kept[layer])
+            k, v = torch.cat([keys, k], 2), torch.cat([values, v], 2)
+            visible = self._packed([np.arange(k.shape[2]) != one.start + rows[:, None]])
+        elif one.store:
             if one.store.kept is None:
                 size = 1, k.shape[1], one.store.capacity, k.shape[3]
                 one.store.kept = [(k.new_empty(size), v.new_empty(size)) for _ in self.layers]
@@ -99,11 +104,11 @@ class Transformer:
             values.narrow(2, one.start, len(one.ids)).copy_(v)
             k, v = keys.narrow(2, 0, one.reach), values.narrow(2, 0, one.reach)
 
-        causal = one.attention is Attention.CAUSAL
-        hides_some = causal and len(rows) > 0 and one.start + int(rows[0]) < k.shape[2] - 1
-        square, visible = hides_some and len(rows) == k.shape[2], None
-        if hides_some and not square:
-            visible = self._packed([np.arange(k.shape[2]) <= one.start + rows[:, None]])
+        causal = one.attention is Attention.CAUSAL and len(rows) > 0
+        if causal and one.start + int(rows[0]) < k.shape[2] - 1:  # it hides something
+            square = len(rows) == k.shape[2]
+            if not square:
+                visible = self._packed([np.arange(k.shape[2]) <= one.start + rows[:, None]])
         mixed = functional.scaled_dot_product_attention(
             q, k, v, visible, is_causal=square, enable_gqa=q.shape[1] != k.shape[1]
         )

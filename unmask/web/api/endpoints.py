@@ -8,8 +8,7 @@ import gradio as gr
 
 import unmask
 from unmask.errors import UnmaskError
-from unmask.settings.presets import PRESETS
-from unmask.settings.resolution import resolve
+from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import Settings
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Worker
@@ -68,11 +67,12 @@ def add_endpoints(worker: Worker) -> None:
 
 def _description(worker: Worker) -> dict[str, Any]:
     engine, checkpoint = worker.engine, worker.engine.checkpoint
-    presets = {name: resolve({"preset": name}, engine.abilities).model_dump() for name in PRESETS}
+    usable = usable_presets(engine.abilities)
+    presets = {name: resolve({"preset": name}, engine.abilities).model_dump() for name in usable}
     schema = Settings.model_json_schema()
     for entry in schema["properties"].values():
         del entry["default"]  # they depend on the preset
-    schema["properties"]["preset"] = {"enum": [*PRESETS], "description": "Fills what is left out."}
+    schema["properties"]["preset"] = {"enum": usable, "description": "Fills what is left out."}
     return {
         "version": unmask.__version__,
         "model": {
