@@ -1,7 +1,8 @@
 """Rows that share forwards and nothing else. They may join and leave between any two."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +13,9 @@ from decoding.steps import Step
 
 
 class Batch:
-    def __init__(self, denoiser: Denoiser) -> None:
-        self._denoiser = denoiser
+    def __init__(self, denoiser: Denoiser, turn: AbstractContextManager[Any] | None = None) -> None:
+        """`turn` is held during each forward, where batches share a model."""
+        self._denoiser, self._turn = denoiser, turn or nullcontext()
         self.rows: list[Row] = []
 
     def add(self, row: Row) -> None:
@@ -24,7 +26,7 @@ class Batch:
 
     def step(self) -> dict[Row, Step | Exception]:
         """One forward, and each row's step or its own error. Finished and failed rows leave."""
-        with torch.inference_mode(), _without_cudnn_attention():
+        with torch.inference_mode():
             outputs = self._forward({row: row.ask() for row in self.rows})
             steps = {row: _advance(row, output) for row, output in outputs.items()}
         self.rows = [row for row, step in steps.items() if isinstance(step, Step) and not step.done]
@@ -33,7 +35,8 @@ class Batch:
     def _forward(self, asked: Mapping[Row, list[Pass]]) -> dict[Row, Tensor | Exception]:
         together = [one for passes in asked.values() for one in passes]
         try:
-            logits = self._denoiser(together) if together else torch.empty(0)
+            with self._turn, without_cudnn_attention():
+                logits = self._denoiser(together) if together else torch.empty(0)
         except Exception as error:
             if len(asked) == 1:
                 return dict.fromkeys(asked, error)
@@ -52,7 +55,7 @@ def _advance(row: Row, outputs: Tensor | Exception) -> Step | Exception:
 
 
 @contextmanager
-def _without_cudnn_attention() -> Iterator[None]:
+def without_cudnn_attention() -> Iterator[None]:
     """cuDNN builds a plan for each exact shape, and ours change at every step."""
     before = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)

@@ -19,9 +19,11 @@ class Canvas:
         seed: int,
         holes: Bools | None = None,
         bans: Mapping[int, Ints] | None = None,
+        revisable: bool = False,
     ) -> None:
         """`holes` are the answer's open positions, by default all of them. `bans` rules out more
-        ids at some positions.
+        ids at some positions. If it is `revisable`, tokens may be reopened until their window is
+        full.
         """
         self.vocabulary = vocabulary
         self.ids: Ints = np.array([*prompt, *answer, *suffix], np.int64)
@@ -30,7 +32,8 @@ class Canvas:
         self.open = np.ones(len(answer), bool) if holes is None else holes.copy()
         self.given = ~self.open
         self.confidence = np.ones(len(answer))  # as recorded when each token was committed
-        self.bans = bans or {}
+        self.own_probs = np.ones(len(answer))  # the same, without the ending delay
+        self.bans, self.revisable = bans or {}, revisable
         self.rng = np.random.default_rng(seed % 2**64)
         self.stopped = False
 
@@ -43,6 +46,11 @@ class Canvas:
 
     def commitments(self, span: slice) -> Ints:
         return np.flatnonzero(~self.open[span] & ~self.given[span]) + span.start
+
+    def settled(self, window: slice) -> int:
+        """How many of the answer's first tokens can no longer change."""
+        filled = int(np.append(self.open, True).argmax())
+        return window.start if self.revisable and not self.done and filled < window.stop else filled
 
     def with_tokens(self, tokens: Mapping[int, int]) -> "Canvas":
         """A copy to look at, with these tokens at these positions."""
@@ -60,6 +68,7 @@ class Canvas:
         positions = proposal.positions[chosen]
         self.answer[positions], self.open[positions] = proposal.tokens[chosen], False
         self.confidence[positions] = proposal.confidence[chosen]
+        self.own_probs[positions] = proposal.candidates.own_probs[chosen, proposal.picks[chosen]]
 
     def neighbours(self, span: slice) -> tuple[int | None, int | None]:
         """The tokens just before and just after the span, where there are any."""

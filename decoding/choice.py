@@ -12,6 +12,7 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.distribution import Distribution
 from decoding.guidance import Guidance, Offers
+from decoding.lattice import Lattice
 from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
 
 LEADING = 5  # candidates that a step reports at each position, beside the chosen one
@@ -37,9 +38,15 @@ class IndependentChoice:
             drawn, log_prob = distribution.draw(uniforms, self.temperature, self.top_k, self.top_p)
             ids, log_probs = np.hstack([ids, drawn]), np.hstack([log_probs, log_prob])
             picks = (ids == drawn).argmax(-1)
-        zeros = np.zeros(ids.shape)
-        candidates = Candidates(ids, log_probs, np.exp(log_probs), zeros, zeros, zeros)
-        return Proposal(positions, candidates, picks, distribution.entropies, distribution.margins)
+        return unguided(positions, ids, log_probs, picks, distribution)
+
+
+def unguided(
+    positions: Ints, ids: Ints, log_probs: Floats, picks: Ints, distribution: Distribution
+) -> Proposal:
+    zeros = np.zeros(ids.shape)
+    candidates = Candidates(ids, log_probs, np.exp(log_probs), zeros, zeros, zeros)
+    return Proposal(positions, candidates, picks, distribution.entropies, distribution.margins)
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,27 @@ class LatticeChoice:
     ending_delay: float = 0.0
 
     def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
-        positions = canvas.open_positions(tick.block)
-        bias = (1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
-        distribution = Distribution(logits, canvas, positions, ending_bias=bias)
-        ids, log_probs = distribution.top(self.top_k)
+        distribution = self.distribution(logits, canvas, tick)
+        return self.among(*distribution.top(self.top_k), distribution, canvas, tick)
 
+    def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
+        bias = (1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
+        return Distribution(logits, canvas, canvas.open_positions(tick.block), ending_bias=bias)
+
+    def among(
+        self,
+        ids: Ints,
+        log_probs: Floats,
+        distribution: Distribution,
+        canvas: Canvas,
+        tick: Tick,
+        restricted: Callable[[Lattice, Offers], Lattice] = lambda lattice, offers: lattice,
+    ) -> Proposal:
         with (stopwatch := Stopwatch()):
             offers = Offers.for_block(canvas, tick.block, ids, log_probs)
-            lattice = self.guidance.lattice(offers, canvas.vocabulary, tick.index)
+            lattice = restricted(
+                self.guidance.lattice(offers, canvas.vocabulary, tick.index), offers
+            )
             path = lattice.draw_path(self.guidance.temperature, canvas.rng)
             ngram_terms, penalties = lattice.terms_along(path)
 
@@ -64,11 +84,10 @@ class LatticeChoice:
             with stopwatch:
                 return measure(path)[offers.open]
 
-        delays = bias * canvas.vocabulary.is_ending(ids)
-        own: Floats = np.exp(log_probs + delays - distribution.lifts())
+        own, delays = distribution.without_delay(ids, log_probs)
         terms = ngram_terms[offers.open], penalties[offers.open]
         return Proposal(
-            positions,
+            canvas.open_positions(tick.block),
             Candidates(ids, log_probs, own, delays, *terms),
             path[offers.open],
             distribution.entropies,

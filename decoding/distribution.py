@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from decoding import DecodingError
@@ -14,7 +15,7 @@ TEMPERATURES = 1e-20, 1e20  # beyond these nothing changes, and float32 overflow
 
 class Distribution:
     def __init__(self, logits: Tensor, canvas: Canvas, positions: Ints, ending_bias: float = 0.0):
-        vocabulary = canvas.vocabulary
+        self._vocabulary = vocabulary = canvas.vocabulary
         self.size = logits.shape[1]
         endings = self._known(np.unique(vocabulary.ending_ids))
         if ending_bias:
@@ -43,13 +44,18 @@ class Distribution:
             )
         raise DecodingError("The model's logits leave no token that may be chosen.")
 
-    def lifts(self) -> Floats:
-        """[open, 1]: how far the ending bias has raised every other token's log-probability."""
+    def on_host(self) -> NDArray[np.float32]:
+        """Every log-probability, [open, V]. Only a constraint needs them all."""
+        return self._log_probs.cpu().numpy()
+
+    def without_delay(self, ids: Ints, log_probs: Floats) -> tuple[Floats, Floats]:
+        """The model's own probabilities of these tokens, and what the ending bias took off each."""
+        delays = self._ending_bias * self._vocabulary.is_ending(ids).astype(np.float64)
         if not self._ending_bias:
-            return np.zeros((len(self._logits), 1))
-        endings = self._ending_log_probs.cpu().numpy().astype(np.float64)
-        share = np.exp(endings).sum(-1, keepdims=True)
-        return np.log1p(share * np.expm1(self._ending_bias))
+            return np.exp(log_probs), delays
+        endings = np.exp(self._ending_log_probs.cpu().numpy().astype(np.float64))
+        lifts = np.log1p(endings.sum(-1, keepdims=True) * np.expm1(self._ending_bias))
+        return np.exp(log_probs + delays - lifts), delays
 
     def draw(
         self, uniforms: Floats, temperature: float, top_k: int, top_p: float

@@ -16,11 +16,14 @@ Guess = frozenset[tuple[int, int]]  # rows and columns of the offers
 
 @dataclass(frozen=True)
 class Odds:
-    """The log-odds that a token is committed next are the sum of these times their features."""
+    """The log-odds that a token is committed next are the sum of these times their features.
 
-    sureness: float = 2.0  # its log-probability
-    pair: float = 0.5  # the tables' score of it with each neighbour that the logits did not see
-    beside_new: float = 1.5  # it has such a neighbour
+    They were tuned on ModernBERT-base, with the `tuning` prompts.
+    """
+
+    sureness: float = 3.0  # its log-probability
+    pair: float = 0.75  # the tables' score of it with each neighbour that the logits did not see
+    beside_new: float = 1.0  # it has such a neighbour
     sureness_beside_new: float = -0.5
     missed: float = 0.15  # not a feature: the chance that the next commit is none of these
 

@@ -22,13 +22,13 @@ _SLOTS = 8192
 WIDEST_FACTOR = 40.0  # the most that |triple / T| may be in `sum_sweep`
 
 
-def _cached(kernel: Any) -> Any:
+def cached(kernel: Any) -> Any:
     with suppress(RuntimeError):  # with nowhere to write, it is compiled at each start
         kernel.enable_caching()
     return kernel
 
 
-@_cached
+@cached
 @njit(nogil=True)
 def best_sweep(edges: Floats, triples: Triples, sizes: Ints) -> Floats:
     """[m-1, k, k]: the best score of all ways to arrive at each edge, without its own score."""
@@ -50,7 +50,7 @@ def best_sweep(edges: Floats, triples: Triples, sizes: Ints) -> Floats:
     return arriving
 
 
-@_cached
+@cached
 @njit(nogil=True, fastmath={"contract"})
 def _exponentiate(gaps: Floats) -> None:
     """exp(x) for x ≤ 0, as exp(x/256)^256, to 1e-10. Unlike libm's, this loop is vectorised."""
@@ -63,7 +63,7 @@ def _exponentiate(gaps: Floats) -> None:
         gaps[index] = value
 
 
-@_cached
+@cached
 @njit(nogil=True, error_model="numpy")
 def sum_sweep(edges: Floats, factors: Triples, sizes: Ints, temperature: float) -> Floats:
     """The same with T·log Σ exp(score/T) for the best, and with exp(triples/T) as `factors`."""
@@ -93,7 +93,7 @@ def sum_sweep(edges: Floats, factors: Triples, sizes: Ints, temperature: float) 
     return arriving
 
 
-@_cached
+@cached
 @njit(nogil=True)
 def trace_back(
     arriving: Floats, edges: Floats, triples: Triples, sizes: Ints, noise: Floats
@@ -114,7 +114,7 @@ def trace_back(
     return path
 
 
-@_cached
+@cached
 @njit(nogil=True)
 def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
     """For each pair of ids on each edge, the sum of its `values` on the earlier edges."""
@@ -143,7 +143,7 @@ def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
     return sums
 
 
-@_cached
+@cached
 @njit(nogil=True, error_model="numpy", fastmath=True)
 def sinkhorn(affinities: Floats, probs: Floats, rounds: int) -> Floats:
     """Scales u and v, [2, m-1, k], for which p(a)·u(a)·affinity(a, b)·v(b)·p(b) has marginals p."""

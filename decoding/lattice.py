@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from decoding import DecodingError
 from decoding.distribution import TEMPERATURES
 from decoding.kernels import WIDEST_FACTOR, Triples, best_sweep, sum_sweep, trace_back
 from decoding.types import Floats, Ints
@@ -45,15 +46,17 @@ class Lattice:
 
     def draw_path(self, temperature: float, rng: np.random.Generator) -> Ints:
         """[m] columns, drawn from exp(score / T). T = 0 gives the best path."""
-        temperature = _usable(temperature)
+        temperature = usable_temperature(temperature)
         arriving = self._sweep(temperature)
+        if not (arriving[-1] + self._edges[-1]).max() > -np.inf:
+            raise DecodingError("No path through the lattice is possible.")
         shape = self.log_probs.shape
         noise = temperature * rng.gumbel(size=shape) if temperature else np.zeros(shape)
         return trace_back(arriving, self._edges, self.triples, self._sizes, noise)
 
     def pair_marginals(self, temperature: float) -> Floats:
         """[m-1, k, k]: how likely a path drawn at T > 0 is to take each edge."""
-        temperature = _usable(temperature)
+        temperature = usable_temperature(temperature)
         scores = self._through_each_edge(temperature)
         scores -= scores.max((1, 2), keepdims=True)
         weights = np.exp(scores / temperature)
@@ -128,7 +131,7 @@ def _cold_sweep(edges: Floats, triples: Triples, temperature: float) -> Floats:
     return arriving
 
 
-def _usable(temperature: float) -> float:
+def usable_temperature(temperature: float) -> float:
     return min(max(temperature, _COLDEST), TEMPERATURES[1]) if temperature else 0.0
 
 

@@ -50,9 +50,11 @@ class Row:
         canvas.commit(proposal, decision.chosen)
         canvas.reopen(decision.reopened)
         for stop in self.stops:
-            accepted, canvas.stopped = stop(proposal, canvas, tick)
+            accepted, finished = stop(proposal, canvas, tick)
             canvas.commit(proposal, accepted)
-        return record(canvas, proposal, decision, self._reopened, self.forwards)
+            canvas.stopped |= finished
+        settled = canvas.settled(tick.window)
+        return record(canvas, proposal, decision, self._reopened, self.forwards, settled)
 
     def _has_work(self, tick: Tick) -> bool:
         return self.commit.quota(self.canvas, tick) + len(self.reopen(self.canvas, tick)) > 0

@@ -1,6 +1,6 @@
 """The record of one forward. Plain data, so it can be pickled or written as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Prediction:
     confidence: float
     overruled: bool  # guidance put this token ahead of the model's favourite
     candidates: list[Candidate]  # the most probable few, and the chosen one
+    constrained: bool = False  # the required shape ruled out the model's favourite
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +45,7 @@ class Step:
     predictions: list[Prediction]
     guidance_seconds: float
     done: bool
+    settled: int = field(default=0, kw_only=True)  # how many first tokens can no longer change
 
     def __repr__(self) -> str:
         return f"<Step {self._summary()}: {self.token_ids!s:.400}>"
@@ -54,7 +56,12 @@ class Step:
 
 
 def record(
-    canvas: Canvas, proposal: Proposal, decision: Decision, reopened: Ints, forwards: int
+    canvas: Canvas,
+    proposal: Proposal,
+    decision: Decision,
+    reopened: Ints,
+    forwards: int,
+    settled: int,
 ) -> Step:
     committed = ~canvas.open[proposal.positions]
     forced = np.sort(decision.unsure[committed[decision.unsure]])
@@ -68,6 +75,7 @@ def record(
         predictions=_predictions(proposal),
         guidance_seconds=proposal.guidance_time.seconds,
         done=canvas.done,
+        settled=settled,
     )
 
 
@@ -91,4 +99,10 @@ def _predictions(proposal: Proposal) -> list[Prediction]:
     candidates = [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     fields = proposal.positions, proposal.tokens, proposal.confidence, overruled
-    return list(map(Prediction, *(field.tolist() for field in fields), candidates))
+    predictions = list(map(Prediction, *(one.tolist() for one in fields), candidates))
+    for row, (favourite, probability) in proposal.displaced.items():
+        one = predictions[row]
+        one.overruled, one.constrained = False, True
+        if one.candidates[0].token_id != favourite:
+            one.candidates.insert(0, Candidate(favourite, probability, 0.0, 0.0))
+    return predictions

@@ -42,3 +42,11 @@ def join_endings(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
 
 def stop_at_ending(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
     return Verdict(finished=not canvas.open[: canvas.vocabulary.first_ending(canvas.answer)].any())
+
+
+@dataclass(frozen=True)
+class StopAtText:
+    is_over: Callable[[list[int]], bool]  # of the tokens that can no longer change
+
+    def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
+        return Verdict(finished=self.is_over(canvas.answer[: canvas.settled(tick.window)].tolist()))

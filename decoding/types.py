@@ -1,7 +1,7 @@
 """The values that the parts of the loop hand to each other."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -22,6 +22,12 @@ class Vocabulary:
     mask_id: int
     ending_ids: tuple[int, ...] = ()
     banned_ids: tuple[int, ...] = ()
+
+    def ending_with(self, borrowed: int | None) -> "Vocabulary":
+        if borrowed is None:
+            return self
+        banned = tuple(token for token in self.banned_ids if token != borrowed)
+        return Vocabulary(self.mask_id, (*self.ending_ids, borrowed), banned)
 
     def is_ending(self, ids: Ints) -> Bools:
         return (ids[..., None] == np.array(self.ending_ids, np.int64)).any(-1)
@@ -83,6 +89,8 @@ class Proposal:
     path_margins: Callable[[], Floats] = _needs_a_lattice
     path_probabilities: Callable[[], Floats] = _needs_a_lattice
     guidance_time: Stopwatch = field(default_factory=Stopwatch)
+    # By row, the model's favourite and its probability, where a constraint has ruled that out.
+    displaced: Mapping[int, tuple[int, float]] = field(default_factory=dict)
 
     @cached_property
     def tokens(self) -> Ints:

@@ -17,6 +17,7 @@ from huggingface_hub import errors
 
 ROOT = Path(__file__).resolve().parent.parent
 ZEROGPU = hub.SpaceHardware.ZERO_A10G.value  # the flavour kept its name when the cards changed
+_AUTO_TABLES = "pinned for LLaDA (1.5 GB), else starter"
 _ALONE = "app.py", "requirements.txt", "README.md", "LICENSE"
 _FOLDERS = "decoding", "scorers", "unmask", "docs"  # the README links to the manual
 _SUFFIXES = ".py", ".js", ".css", ".html", ".toml", ".gz", ".txt", ".jsonl", ".md", ".png", ".gif"
@@ -64,7 +65,7 @@ class Deployment:
         automatic = "GSAI-ML/LLaDA-8B-Instruct (16 GB)" if self.hardware == ZEROGPU else "what fits"
         model, tables = (loads.get(name, "auto") for name in ("UNMASK_MODEL", "UNMASK_SCORER"))
         yield f"Model: {automatic if model == 'auto' else model}."
-        yield f"Tables: {'pinned for LLaDA (1.5 GB), else starter' if tables == 'auto' else tables}."
+        yield f"Tables: {_AUTO_TABLES if tables == 'auto' else tables}."
         change = f", in place of {hardware}" * (hardware not in (None, self.hardware))
         billed = "" if self.hardware in (ZEROGPU, "cpu-basic") else ", which is billed by the hour"
         yield f"Hardware: {self.hardware}{change}{billed}."

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from decoding.batch import Batch
@@ -16,16 +17,19 @@ from decoding.denoiser import FunctionDenoiser
 from decoding.steps import Step
 from decoding.types import Vocabulary
 from unmask.engine.engine import Engine
+from unmask.engine.likelihood import likelihood
 from unmask.engine.loading import load_engine
 from unmask.engine.plain import plain_frame, run_header
 from unmask.engine.requests import Request
-from unmask.errors import UnmaskError, explained
+from unmask.errors import SettingsError, UnmaskError, explained
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
 from unmask.runs.traces import Recorder
 from unmask.settings import plan
 from unmask.settings.idle import idle_notices
+from unmask.settings.presets import for_sampling
 from unmask.settings.resolution import Abilities, resolve
+from unmask.settings.schema import SHAPES
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
 
@@ -81,13 +85,31 @@ class Pipeline:
             recorder.add(plain_frame(engine, request, frame))
         return Run(frames, recorder.run)
 
+    def sample(
+        self, prompt: Prompt, n: int, *, batch_size: int = 8, **settings: Any
+    ) -> list[Result]:
+        """`n` samples of one prompt, with consecutive seeds. The temperature is 1 unless set."""
+        _check_count("n", n)
+        _check_count("batch_size", batch_size)
+        request = self._request(prompt, for_sampling(settings))
+        return self._in_batches(request.copies(n), batch_size)
+
+    def log_likelihood(
+        self, prompt: Prompt, answer: str, *, samples: int = 128, seed: int = 0
+    ) -> float:
+        """log P(answer | prompt), in nats. It is exact for a causal model. For a diffusion model it
+        is LLaDA's estimate of a lower bound, from at most `samples` maskings.
+        """
+        _check_count("samples", samples)
+        return likelihood(self._engine, prompt, answer, samples, seed).log_likelihood
+
     def generate_batch(
         self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any
     ) -> list[Result]:
         """Each result is what `generate` gives for that prompt, up to rounding."""
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UnmaskError("prompts must be a list of prompts.")
-        _check_batch_size(batch_size)
+        _check_count("batch_size", batch_size)
         requests = []
         for index, prompt in enumerate(prompts):
             try:
@@ -95,8 +117,7 @@ class Pipeline:
             except UnmaskError as error:
                 raise type(error)(f"prompts[{index}]: {error}") from None
         _warn({notice for request in requests for notice in request.notices}, depth=1)
-        batches = (requests[i : i + batch_size] for i in range(0, len(requests), batch_size))
-        return [result for batch in batches for result in self._engine.finish(batch)]
+        return self._in_batches(requests, batch_size)
 
     def serve(
         self,
@@ -105,6 +126,8 @@ class Pipeline:
         host: str = "127.0.0.1",
         share: bool = False,
         auth: tuple[str, str] | None = None,
+        api_key: str | None = None,
+        time_limit: float | None = None,
         block: bool | None = None,
     ) -> "gradio.Blocks":
         """Serves the page and the API. Unless `block` says otherwise, a script waits here until
@@ -112,12 +135,18 @@ class Pipeline:
         """
         from unmask.web.app import launch
 
-        app = launch(self._engine, host, port, share=share, auth=auth)
+        app = launch(
+            self._engine, host, port, share=share, auth=auth, api_key=api_key, time_limit=time_limit
+        )
         print(f"Serving on {app.share_url or app.local_url}", file=sys.stderr, flush=True)
         interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
         if not interactive if block is None else block:
             app.block_thread()
         return app
+
+    def _in_batches(self, requests: Sequence[Request], size: int) -> list[Result]:
+        batches = (requests[i : i + size] for i in range(0, len(requests), size))
+        return [result for batch in batches for result in self._engine.finish(batch)]
 
     def _request(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
         request = self._engine.prepare(prompt, settings, infill)
@@ -175,7 +204,7 @@ def evaluate(
 
     if not isinstance(pipe, Pipeline) or not isinstance(metrics, Mapping | None):
         raise UnmaskError("evaluate takes what unmask.load gave, and metrics by their names.")
-    _check_batch_size(batch_size)
+    _check_count("batch_size", batch_size)
     study = Study(
         evaluation.entries_of(prompts),
         evaluation.contenders_of(compare, settings, forwards),
@@ -208,7 +237,13 @@ def decode_ids(
     abilities = Abilities(has_endings=bool(vocabulary.ending_ids))
     resolved = resolve(settings, abilities)
     _warn(idle_notices(settings, resolved, abilities), depth=1)
-    canvas = Canvas(vocabulary, prompt, [mask] * resolved.length, seed=resolved.seed or 0)
+    for name in (*SHAPES, "stop"):
+        if getattr(resolved, name) not in (None, []):
+            raise SettingsError(f"{name} is about text, so it needs a tokenizer; use unmask.load.")
+    bans = dict.fromkeys(range(resolved.min_tokens), np.array(vocabulary.ending_ids, np.int64))
+    canvas = Canvas(
+        vocabulary, prompt, [mask] * resolved.length, seed=resolved.seed or 0, bans=bans
+    )
     batch = Batch(FunctionDenoiser(logits_fn, getattr(prompt_ids, "device", "cpu")))
     batch.add(plan.row(canvas, resolved, abilities, {}))
 
@@ -229,9 +264,9 @@ def _warn(notices: Iterable[str], depth: int) -> None:
         warnings.warn(notice, stacklevel=depth + 2)
 
 
-def _check_batch_size(batch_size: Any) -> None:
-    if type(batch_size) is not int or batch_size < 1:
-        raise UnmaskError(f"batch_size must be 1 or more, not {batch_size!r:.60}.")
+def _check_count(name: str, value: Any) -> None:
+    if type(value) is not int or value < 1:
+        raise UnmaskError(f"{name} must be 1 or more, not {value!r:.60}.")
 
 
 def _ids(name: str, values: Iterable[int]) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from unmask.batch.prompts import Entry
 from unmask.batch.recipes import Recipes, loaded_identity
@@ -24,6 +24,16 @@ class Task:
     @property
     def seeded(self) -> bool:
         return self.settings.get("seed") is not None
+
+
+class Answering(Protocol):
+    """In this process, or on workers."""
+
+    def identity(self) -> list[Any]: ...
+
+    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]: ...
+
+    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]: ...
 
 
 class Answerer:

@@ -1,15 +1,22 @@
-"""The pipeline as the lm-evaluation-harness model `unmask`, for generation tasks."""
+"""The pipeline as the lm-evaluation-harness model `unmask`."""
 
 import json
-from typing import Any, NoReturn
+import logging
+from collections import Counter
+from typing import Any
 
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 from tqdm import tqdm
 
+from unmask.engine.likelihood import likelihood, of_ids, opening
 from unmask.engine.loading import load_engine
+from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
+from unmask.files.stamps import digest
 from unmask.settings.presets import split_preset
+from unmask.settings.resolution import sampled_as_asked
+from unmask.text.messages import Raw
 
 _CHAT_MARK = "\ue000unmask-chat\ue000"
 
@@ -24,38 +31,79 @@ class HarnessModel(LM):  # type: ignore[misc]
         dtype: str = "auto",
         batch_size: int | str = 8,
         max_batch_size: int | None = None,
+        mc_num: int = 128,
         **settings: Any,
     ) -> None:
         super().__init__()
         split_preset(settings)
-        self._settings = {"seed": 0, **settings}
+        if type(mc_num) is not int or mc_num < 1:
+            raise UnmaskError(f"mc_num must be 1 or more, not {mc_num!r:.60}.")
+        self._seed, self._settings, self._samples = settings.pop("seed", 0), settings, mc_num
+        self._asked, self._said = Counter[str](), set[str]()
         self._batch_size = int(batch_size) if str(batch_size).isdecimal() else 8
         scorer = None if str(scorer).lower() == "none" else scorer
         self._engine = load_engine(model, scorer, device or "auto", dtype)
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
-        """The length comes from our settings, else from the task, else from the preset."""
-        texts: list[str] = []
+        prepared, texts = [self._request(*request.args) for request in requests], []
         for start in tqdm(range(0, len(requests), self._batch_size), disable=disable_tqdm):
-            batch = [request.args for request in requests[start : start + self._batch_size]]
-            prepared = [
-                self._engine.prepare(
-                    _prompt(context), {"length": options.get("max_gen_toks"), **self._settings}
-                )
-                for context, options in batch
-            ]
-            for asked, result in zip(batch, self._engine.finish(prepared), strict=True):
-                text, stops = result.text, asked[1].get("until") or []
-                for stop in filter(None, [stops] if isinstance(stops, str) else stops):
-                    text = text.partition(stop)[0]
-                self.cache_hook.add_partial("generate_until", asked, text)
-                texts.append(text)
+            batch = slice(start, start + self._batch_size)
+            for request, result in zip(
+                requests[batch], self._engine.finish(prepared[batch]), strict=True
+            ):
+                self.cache_hook.add_partial("generate_until", request.args, result.text)
+                texts.append(result.text)
         return texts
 
-    def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> NoReturn:
-        raise UnmaskError("unmask runs generation tasks only, and this task asks for likelihoods.")
+    def _request(self, context: str, options: dict[str, Any]) -> Request:
+        """What `--model_args` says comes first, then the task, then the preset."""
+        task = dict(options)
+        stops, sampled = task.pop("until", None) or [], task.pop("do_sample", None)
+        lengths = [
+            task.pop(name, None) for name in ("max_gen_toks", "max_new_tokens", "max_tokens")
+        ]
+        if sampled is False:
+            task = {name: task[name] for name in task.keys() - {"temperature", "top_p", "top_k"}}
+        elif sampled:
+            task.setdefault("temperature", 1)
+        task["length"] = next(filter(None, lengths), None)
+        task["stop"] = [*filter(None, [stops] if isinstance(stops, str) else stops)]
+        # A task's repeats are equal requests, so each is told apart by how many came before.
+        key = digest([context, options])
+        self._asked[key] += 1
+        seed = int(digest([self._seed, key, self._asked[key]]), 16) % 2**31
+        settings = sampled_as_asked(
+            {**task, **self._settings, "seed": seed}, self._engine.abilities
+        )
+        request = self._engine.prepare(_prompt(context), settings)
+        for notice in {*request.notices} - self._said:
+            self._said.add(notice)
+            logging.getLogger("unmask").warning("%s", notice)
+        return request
 
-    loglikelihood_rolling = loglikelihood
+    def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[Any]:
+        found = []
+        for request in tqdm(requests, disable=disable_tqdm):
+            context, answer = request.args
+            one = likelihood(
+                self._engine, _prompt(context), answer, self._samples, self._seed, True
+            )
+            self.cache_hook.add_partial("loglikelihood", request.args, tuple(one))
+            found.append(tuple(one))
+        return found
+
+    def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
+        """A text beyond the context is cut into parts that do not see each other."""
+        framing, totals = opening(self._engine), []
+        room = self._engine.checkpoint.context - len(framing.before) - len(framing.after)
+        for request in tqdm(requests, disable=disable_tqdm):
+            ids = self._engine.checkpoint.tokenizer.encode(request.args[0])
+            parts = (ids[start : start + room] for start in range(0, len(ids), room))
+            each = (
+                of_ids(self._engine, framing, p, self._samples, self._seed, False) for p in parts
+            )
+            totals.append(sum((one.log_likelihood for one in each), 0.0))
+        return totals
 
     @property
     def tokenizer_name(self) -> str:
@@ -67,5 +115,11 @@ class HarnessModel(LM):  # type: ignore[misc]
 
 
 def _prompt(context: str) -> Any:
-    marked = context.startswith(_CHAT_MARK)
-    return json.loads(context.removeprefix(_CHAT_MARK)) if marked else context
+    if not context.startswith(_CHAT_MARK):
+        return Raw(context)
+    # A task may put more text after the chat, which then begins the assistant's answer.
+    messages, end = json.JSONDecoder().raw_decode(context, len(_CHAT_MARK))
+    if context[end:] and messages[-1]["role"] != "assistant":
+        messages.append({"role": "assistant", "content": ""})
+    messages[-1]["content"] += context[end:]
+    return messages

@@ -12,7 +12,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from scorers.files import naming, written_whole
-from unmask.batch.answering import Answer, Answerer, Task
+from unmask.batch.answering import Answer, Answering, Task
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 
@@ -52,7 +52,7 @@ class AnswerLog:
         self._exit.close()
 
     def resume(
-        self, tasks: Sequence[Task], answerer: Answerer, job: Any, as_version_1: Sequence[Any] = ()
+        self, tasks: Sequence[Task], answerer: Answering, job: Any, as_version_1: Sequence[Any] = ()
     ) -> list[Task]:
         """The tasks that are left. `job` is what all lines must share, beside what is loaded."""
         self._job = digest([answerer.identity(), job])

@@ -48,7 +48,7 @@ class Recipes:
 def _our_code() -> str:
     """People edit the decoder too."""
     named = (Path(inspect.getfile(module)) for module in (scorers.tables, plan, samplers))
-    files = [*sorted(Path(inspect.getfile(decoding)).parent.glob("*.py")), *named]
+    files = [*sorted(Path(inspect.getfile(decoding)).parent.rglob("*.py")), *named]
     return digest([file.read_text(encoding="utf-8") for file in files])
 
 

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 import unmask
+from unmask.cli.chat import chat
 from unmask.cli.check import check
 from unmask.cli.convert import convert
 from unmask.cli.evaluate import evaluate, harness
@@ -22,7 +23,7 @@ from unmask.settings.schema import familiar
 
 
 @click.group(
-    commands=[serve, generate, replay, scorer, evaluate, harness, convert, check],
+    commands=[serve, generate, chat, replay, scorer, evaluate, harness, convert, check],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(unmask.__version__, prog_name="unmask")

@@ -1,16 +1,21 @@
 """Working through a file of prompts, with progress and resume."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from unmask.batch.answering import Answerer, Task
+from unmask.batch.answering import Answerer, Answering, Task
 from unmask.batch.log import AnswerLog
 from unmask.batch.prompts import read_prompts
 from unmask.cli.options import Loading
 from unmask.cli.terminal import printable, progress_bar
+from unmask.engine.engine import Engine
+from unmask.errors import explained
+from unmask.settings.parts import PLUGINS, load_plugin
 
 
 def answer_file(
@@ -21,11 +26,14 @@ def answer_file(
     system: str | None,
     batch_size: int,
     overwrite: bool,
+    workers: int | None,
 ) -> int:
     """The exit status: 1 if any row was bad."""
     tasks = [Task(e, e.key, {**settings, **e.settings}) for e in read_prompts(source, system)]
-    with AnswerLog(output, source, overwrite) as log:
-        answerer = Answerer(loading.engine())
+    with (
+        AnswerLog(output, source, overwrite) as log,
+        answering(loading, Answerer, workers) as answerer,
+    ):
         job = [system, settings]
         remaining = log.resume(tasks, answerer, job, loading.version_1_jobs(*job))
         if outdated := len(log.answered.keys() - {task.key for task in tasks}):
@@ -37,11 +45,34 @@ def answer_file(
         return work_through(tasks, remaining, log, answerer, batch_size)
 
 
+@contextmanager
+def answering(
+    loading: Loading, around: Callable[[Engine], Answerer], workers: int | None
+) -> Iterator[Answering]:
+    if not workers:
+        yield around(loading.engine())
+        return
+    from unmask.batch.workers import on_ray
+
+    make = partial(_on_a_worker, loading, around, [path.resolve() for path in PLUGINS])
+    with on_ray(workers, make, on_cpu=loading.device == "cpu") as pool:
+        yield pool
+
+
+def _on_a_worker(
+    loading: Loading, around: Callable[[Engine], Answerer], plugins: list[Path]
+) -> Answerer:
+    for path in plugins:
+        load_plugin(path)
+    with explained():
+        return around(loading.engine())
+
+
 def work_through(
     tasks: Sequence[Task],
     remaining: Sequence[Task],
     log: AnswerLog,
-    answerer: Answerer,
+    answerer: Answering,
     batch_size: int,
 ) -> int:
     """Returns the exit status."""

@@ -1,6 +1,7 @@
 """`unmask eval` and `unmask harness`."""
 
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -60,21 +61,25 @@ def evaluate(
     judge: str,
     batch_size: int,
     overwrite: bool,
+    workers: int | None,
     **flags: Any,
 ) -> int:
     """Compare settings on PROMPTS, a file or a shipped set, at several budgets of forwards."""
     from unmask.batch.log import AnswerLog
     from unmask.batch.prompts import located, read_prompts
     from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
-    from unmask.cli.batch import work_through
+    from unmask.cli.batch import answering, work_through
 
     loading, common, source = Loading.taken_from(flags), settings_from(flags), located(prompts)
     budgets = whole_numbers(forwards, "--forwards", least=1)
     contenders = [Contender.parse(text, common, budgets) for text in compare]
     study = Study(read_prompts(source), contenders, whole_numbers(seeds, "--seeds", 0), against)
     named_judge = None if judge.lower() == "none" else judge
-    with AnswerLog(out / "answers.jsonl", source, overwrite) as log:
-        answerer = measuring_answerer(loading.engine(), named_judge)
+    measuring = partial(measuring_answerer, judge=named_judge)
+    with (
+        AnswerLog(out / "answers.jsonl", source, overwrite) as log,
+        answering(loading, measuring, workers) as answerer,
+    ):
         remaining = log.resume(study.tasks, answerer, named_judge, loading.version_1_jobs(judge))
         status = work_through(study.tasks, remaining, log, answerer, batch_size)
         report = study.report(log.answered, out, model=loading.model, judge=judge)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import deque
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from unmask.cli.options import (
     settings_from,
 )
 from unmask.errors import UnmaskError
+from unmask.settings.presets import for_sampling
 from unmask.text.messages import as_messages, with_system
 
 if TYPE_CHECKING:
@@ -40,6 +41,12 @@ if TYPE_CHECKING:
 @click.option("--output", type=FILE, help="Their answers, as JSON Lines. A stopped job goes on.")
 @job_options
 @plugin_option
+@click.option(
+    "--samples",
+    "-n",
+    type=click.IntRange(1, 1024),
+    help="Different answers to PROMPT, with consecutive seeds.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--trace", type=FILE, help="Save the run, for the page or `unmask replay`.")
 @loading_options
@@ -55,6 +62,8 @@ def generate(
     output: Path | None,
     batch_size: int,
     overwrite: bool,
+    workers: int | None,
+    samples: int | None,
     as_json: bool,
     trace: Path | None,
     **flags: Any,
@@ -62,37 +71,48 @@ def generate(
     """Answer PROMPT (- reads standard input), fill holes, or answer a file of prompts."""
     loading, settings = Loading.taken_from(flags), settings_from(flags)
     llama = LlamaFlags.taken_from(flags)
-    copies = llama.typed.get("copies", 1)
+    copies = samples or llama.typed.get("copies", 1)
+    settings = for_sampling(settings) if samples and samples > 1 else settings
     if prompt is not None and prompt_flag is not None:
         raise click.UsageError("Give PROMPT or --prompt, not both.")
     prompt = prompt_flag if prompt is None else prompt
     if input_file or output:
-        if not (input_file and output) or prompt or messages or infill or trace or llama.typed:
+        if (
+            not (input_file and output)
+            or prompt
+            or messages
+            or infill
+            or trace
+            or samples
+            or llama.typed
+        ):
             raise click.UsageError(
-                "--input and --output go together, without PROMPT, --messages, --infill, --trace "
-                "or llama.cpp's flags."
+                "--input and --output go together, without PROMPT, --messages, --infill, --trace, "
+                "--samples or llama.cpp's flags."
             )
         from unmask.cli.batch import answer_file
 
-        return answer_file(input_file, output, loading, settings, system, batch_size, overwrite)
+        return answer_file(
+            input_file, output, loading, settings, system, batch_size, overwrite, workers
+        )
 
     chat = _chat(prompt, system, messages)
-    if overwrite:
-        raise click.UsageError("--overwrite goes with --input and --output.")
+    if overwrite or workers:
+        raise click.UsageError("--overwrite and --workers go with --input and --output.")
     if chat is None and infill is None:
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
     if trace and not trace.parent.is_dir():
         raise UnmaskError(f"The folder of {trace} does not exist.")
     if trace and copies > 1:
-        raise click.UsageError("--trace saves one answer, so --diffusion-n-seq must be 1.")
+        raise click.UsageError("--trace saves one answer, so it does not go with several.")
     engine = loading.engine()
     request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
     for notice in [*llama.notices(settings), *request.notices]:
         click.echo(notice, err=True)
     if copies > 1:
-        _answer_often(engine, request, copies, as_json)
+        _answer_often(engine, request.copies(copies), batch_size, as_json)
     else:
-        _answer(engine, request, chat, infill, as_json, trace)
+        answer(engine, request, chat, infill, as_json, trace)
     return 0
 
 
@@ -111,25 +131,24 @@ def _chat(
     return None if prompt is None else with_system(system, as_messages(prompt))
 
 
-def _answer_often(engine: "Engine", request: "Request", copies: int, as_json: bool) -> None:
-    """Each copy gets the next seed."""
-    first = request.settings.seed or 0
-    seeded = (request.settings.model_copy(update={"seed": first + i}) for i in range(copies))
-    for result in engine.finish([replace(request, settings=one) for one in seeded]):
+def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_json: bool) -> None:
+    batches = (engine.finish(requests[i : i + size]) for i in range(0, len(requests), size))
+    for result in chain.from_iterable(batches):
         if as_json:
             click.echo(json.dumps(result.to_dict()))
         else:
             terminal.show_result(result.to_dict(), result.settings["seed"])
 
 
-def _answer(
+def answer(
     engine: "Engine",
     request: "Request",
     chat: Any,
     infill: str | None,
     as_json: bool,
     trace: Path | None,
-) -> None:
+) -> str:
+    """Shows the run, and returns its text."""
     from unmask.engine import plain
     from unmask.runs import traces
 
@@ -145,3 +164,4 @@ def _answer(
         terminal.show_result(recorder.run["result"], request.settings.seed)
     if trace:
         traces.write([recorder.run], trace)
+    return str(recorder.run["result"]["text"])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
+from unmask.files.small import read_json
 from unmask.files.stamps import content_stamp
 from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
@@ -105,6 +106,11 @@ def job_options(command: Command) -> Command:
         [
             click.option("--batch-size", type=click.IntRange(1), default=8, help=shared),
             click.option(
+                "--workers",
+                type=click.IntRange(1),
+                help="Models at once, through Ray: here, or where RAY_ADDRESS says.",
+            ),
+            click.option(
                 "--overwrite", is_flag=True, help="Drop the stored answers, and start anew."
             ),
         ],
@@ -115,6 +121,13 @@ def _flag(described: Description) -> Callable[[Command], Command]:
     flag = described.name.replace("_", "-")
     if described.kind == "boolean":
         return click.option(f"--{flag}/--no-{flag}", default=None, help=described.about)
+    if described.kind == "array":
+        return click.option(
+            f"--{flag}", metavar="TEXT", multiple=True, help=f"{described.about} May repeat."
+        )
+    if described.name in ("regex", "json_schema"):
+        metavar = "TEXT" if described.name == "regex" else "JSON|FILE"
+        return click.option(f"--{flag}", metavar=metavar, help=described.about)
     kinds = {"integer": "N", "number": "X", "string": "NAME", "object": "'NAME=VALUE ...'"}
     metavar = "|".join(map(str, described.options)) or kinds[described.kind]
     return click.option(f"--{flag}", metavar=metavar, help=described.about)
@@ -139,6 +152,10 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
         settings["preset"] = flags["preset"]
     for described in descriptions():
         typed = flags[described.name]
+        if isinstance(typed, tuple):  # each is a text, or a JSON list of them
+            typed = [text for one in typed for text in described.parse(one)] or None
+        elif described.name == "json_schema" and typed and not typed.lstrip().startswith("{"):
+            typed = read_json(Path(typed), typed)
         if typed is not None:
             settings[described.name] = described.parse(typed) if isinstance(typed, str) else typed
     split_preset(settings)

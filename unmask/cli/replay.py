@@ -17,9 +17,15 @@ from unmask.cli.options import FILE
 @click.option(
     "--delay", type=click.FloatRange(0, 60), default=0.15, show_default=True, help="Seconds a step."
 )
-def replay(trace: Path, delay: float) -> None:
+@click.option("--out", type=FILE, help="Write it as a .gif, .svg or .html file instead.")
+def replay(trace: Path, delay: float, out: Path | None) -> None:
     """Play a saved run again. It needs no model."""
     from unmask.runs import traces
+
+    if out:
+        from unmask.runs import exports
+
+        return exports.save(traces.read(trace), out)
 
     def paced(steps: list[Any]) -> Iterator[Any]:
         for step in steps:

@@ -34,18 +34,36 @@ from unmask.errors import UnmaskError
     show_envvar=True,
     help="Ask visitors to log in.",
 )
+@click.option(
+    "--api-key", envvar="UNMASK_API_KEY", show_envvar=True, help="What callers of /v1 must send."
+)
+@click.option(
+    "--time-limit",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    help="Seconds after which a run ends with a partial answer. By default 600.",
+)
+@click.option(
+    "--batch-tokens",
+    type=click.IntRange(1),
+    help="The most tokens of all running requests. By default, what memory allows.",
+)
 def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: Any) -> None:
     """Serve the page and the API."""
     user, _, password = (auth or "").partition(":")
     if auth is not None and not (user and password):
         raise click.UsageError("--auth must be USER:PASSWORD.")
+    options = {name: flags.pop(name) for name in ("api_key", "time_limit", "batch_tokens")}
+    if options["api_key"] == "":
+        raise click.UsageError("--api-key is empty, which would leave the routes open.")
     _check_address(host, port)
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
     os.environ.setdefault("NUMBA_DISABLE_CUDA", "1")
     from unmask.web.app import launch  # before the model: `spaces` must come before CUDA
 
     engine = Loading.taken_from(flags).engine()
-    app = launch(engine, host, port, share=share, auth=(user, password) if auth else None)
+    app = launch(
+        engine, host, port, share=share, auth=(user, password) if auth else None, **options
+    )
     app.block_thread()
 
 

@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FINISHES = {"ending": "ended", "length": "filled the canvas", "time": "ran out of time"}
+_FINISHES = {
+    "ending": "ended",
+    "length": "filled the canvas",
+    "stop": "met a stop string",
+    "time": "ran out of time",
+}
 
 
 def printable(text: str) -> str:

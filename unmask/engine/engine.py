@@ -2,21 +2,29 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from decoding.canvas import Canvas
+from decoding.constraint.block import Constraint
 from decoding.denoiser import Denoiser, Traits
+from decoding.steps import Step
+from decoding.stopping import StopAtText
 from scorers.tables import Tables
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
+from unmask.errors import SettingsError
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.hardware import Placement
 from unmask.runs.results import Frame, Result
 from unmask.settings import plan
 from unmask.settings.idle import idle_notices
+from unmask.settings.presets import split_preset
 from unmask.settings.resolution import Abilities, resolve
-from unmask.text.answers import answer_and_reasoning
-from unmask.text.framing import for_answer, for_infill
+from unmask.shapes.fitting import Fitter
+from unmask.shapes.patterns import pattern_of
+from unmask.text.framing import for_answer, for_infill, mistyped_holes
+from unmask.text.stops import is_stopped
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Engine:
         """`scorers` are the tables as the user named them."""
         self.model, self.tables, self.scorers, self.notices = model, tables, scorers, notices
         self.checkpoint = checkpoint = model.checkpoint
-        family = checkpoint.family
+        self.fitter, family = Fitter(checkpoint), checkpoint.family
         self.abilities = Abilities(
             traits=family.traits,
             vocab_size=checkpoint.shape.vocab_size,
@@ -67,19 +75,55 @@ class Engine:
             framing = for_infill(infill, prompt, self.checkpoint)
         holes = framing.open(len(framing.template)) if framing.template else None
         used = len(framing.before) + len(framing.after)
-        resolved = resolve(settings, self.abilities, used, holes)
+        _, given = split_preset(settings)
+        if given.get("stop") and infill is not None:
+            raise SettingsError("stop cannot be used in an infill, whose given text must stay.")
+        pattern, needed = pattern_of(given), 0
+        if pattern:
+            # A continuation's text is exactly its tokens' bytes, which is what the pattern sees.
+            framing = replace(framing, continues=True, borrowed_ending=self.fitter.borrowed)
+            needed = self.fitter.least_length(pattern)
+        resolved = resolve(settings, self.abilities, used, holes, needed)
         notices = idle_notices(settings, resolved, self.abilities, infill is not None)
-        return Request(framing, resolved, notices)
+        request = Request(framing, resolved, notices + mistyped_holes(framing.given), pattern)
+        if pattern:
+            self._refuse_what_cannot_fit(request, pattern["name"], needed)
+        return request
+
+    def _refuse_what_cannot_fit(self, request: Request, name: str, needed: int) -> None:
+        constraint, settings = (
+            self._constraint(request, request.canvas(self.checkpoint)),
+            request.settings,
+        )
+        if constraint is None or constraint.possible:
+            return
+        if request.framing.template:
+            raise SettingsError(f"{name} cannot be met by filling these holes in this text.")
+        if settings.length < needed:
+            raise SettingsError(
+                f"{name} needs a length of at least {needed}, not {settings.length}."
+            )
+        raise SettingsError(
+            f"{name} allows no answer of {settings.min_tokens} to {settings.length} tokens; "
+            "change min_tokens or length."
+        )
+
+    def _constraint(self, request: Request, canvas: Canvas) -> Constraint | None:
+        if not request.pattern:
+            return None
+        return Constraint(self.fitter.automaton(request.pattern), canvas, self.fitter.borrowed)
 
     def job(self, request: Request, deadline: float = math.inf) -> Job:
         """It takes no forward that would end past `deadline`."""
-        canvas = request.canvas(self.checkpoint)
-        return Job(
-            request, plan.row(canvas, request.settings, self.abilities, self.tables), deadline
+        canvas, settings = request.canvas(self.checkpoint), request.settings
+        at_text = StopAtText(
+            lambda ids: is_stopped(request.text(ids, self.checkpoint), settings.stop)
         )
+        own = self._constraint(request, canvas), [at_text] * bool(settings.stop)
+        return Job(request, plan.row(canvas, settings, self.abilities, self.tables, *own), deadline)
 
-    def batch(self, *jobs: Job) -> RunningBatch:
-        batch = RunningBatch(self.model.denoiser, self.checkpoint)
+    def batch(self, *jobs: Job, turn: Any = None) -> RunningBatch:
+        batch = RunningBatch(self.model.denoiser, self.checkpoint, turn)
         for job in jobs:
             batch.add(job)
         return batch
@@ -102,13 +146,13 @@ class Engine:
     def frames(self, request: Request, deadline: float = math.inf) -> Iterator[Frame]:
         batch = self.batch(self.job(request, deadline))
         while batch:
-            yield from map(self.frame, batch.step())
+            (job,) = batch.step()
+            job.check()
+            assert job.step
+            yield self.frame(request, job.step, job.result)
 
-    def frame(self, job: Job) -> Frame:
-        """Of its latest step, or its error."""
-        job.check()
-        assert job.step
-        ids, checkpoint = job.step.token_ids, self.checkpoint
+    def frame(self, request: Request, step: Step, result: Result | None) -> Frame:
+        ids, checkpoint = step.token_ids, self.checkpoint
         pieces = checkpoint.tokenizer.pieces(ids, checkpoint.vocabulary.mask_id)
-        text, _ = answer_and_reasoning(ids, job.request.framing, checkpoint)
-        return Frame(**vars(job.step), text=text, pieces=pieces, result=job.result)
+        text = result.text if result else request.text(ids, checkpoint)
+        return Frame(**vars(step), text=text, pieces=pieces, result=result)

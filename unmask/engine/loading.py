@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+import decoding.constraint.choice
 import decoding.guidance
 import scorers.tables
 from unmask.engine.engine import Engine, Model
@@ -100,13 +101,15 @@ def _load(
     return Engine(model, tables, [*map(str, listed(scorer))], notices)
 
 
-def compile_kernels() -> None:
+def compile_kernels(shapes: bool = False) -> None:
     message = "Compiling the guidance kernels, which takes some seconds, once."
     notice = threading.Timer(_SLOW_COMPILE, log.warning, [message])
     notice.start()
     try:
         scorers.tables.compile_kernels()
         decoding.guidance.compile_kernels()
+        if shapes:
+            decoding.constraint.choice.compile_kernels()
     finally:
         notice.cancel()
         notice.join()  # no thread may be running at a fork

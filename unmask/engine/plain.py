@@ -14,7 +14,7 @@ from unmask.text.messages import as_messages
 Plain = dict[str, Any]
 
 # Every open position at every step would grow with the square of the steps. So beside its
-# commits a run reports about this many predictions, the most confident of each step.
+# commits a run reports about this many predictions.
 _PREDICTIONS_A_RUN = 4096
 END_MARK = "∎"
 
@@ -24,7 +24,7 @@ def plain_frames(engine: Engine, request: Request, deadline: float = math.inf) -
 
 
 def plain_frame(engine: Engine, request: Request, frame: Frame) -> Plain:
-    tokenizer, vocabulary = engine.checkpoint.tokenizer, engine.checkpoint.vocabulary
+    tokenizer, vocabulary = engine.checkpoint.tokenizer, request.vocabulary(engine.checkpoint)
     settings = request.settings
     allowance = max(1, _PREDICTIONS_A_RUN // min(settings.steps, 2 * settings.length))
     pieces = zip(frame.token_ids, frame.pieces, strict=True)
@@ -40,8 +40,13 @@ def plain_frame(engine: Engine, request: Request, frame: Frame) -> Plain:
 
 
 def _reported(frame: Frame, allowance: int) -> list[Prediction]:
+    """The commits; then their neighbours, so that the lattice can be drawn; then the surest."""
     committed = set(frame.committed)
-    ranked = sorted(frame.predictions, key=lambda p: (p.position not in committed, -p.confidence))
+    near = {position + gap for position in committed for gap in range(-3, 4)}
+    ranked = sorted(
+        frame.predictions,
+        key=lambda p: (p.position not in committed, p.position not in near, -p.confidence),
+    )
     return sorted(ranked[: len(committed) + allowance], key=lambda p: p.position)
 
 
@@ -61,6 +66,7 @@ def _plain(prediction: Prediction, tokenizer: Tokenizer) -> Plain:
         "token_id": prediction.token_id,
         "confidence": prediction.confidence,
         "overruled": prediction.overruled,
+        "constrained": prediction.constrained,
         "candidates": candidates,
     }
 

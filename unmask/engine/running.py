@@ -3,13 +3,14 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from decoding.batch import Batch
 from decoding.denoiser import Denoiser
 from decoding.loop import Row
 from decoding.steps import Step
 from unmask.engine.requests import Request
-from unmask.errors import explained
+from unmask.errors import UnmaskError, explained
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 
@@ -34,8 +35,8 @@ class Job:
 
 
 class RunningBatch:
-    def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint) -> None:
-        self._batch, self._checkpoint = Batch(denoiser), checkpoint
+    def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint, turn: Any = None) -> None:
+        self._batch, self._checkpoint = Batch(denoiser, turn), checkpoint
         self._jobs: dict[Row, Job] = {}
 
     def __len__(self) -> int:
@@ -72,4 +73,7 @@ class RunningBatch:
         job.guidance_seconds += step.guidance_seconds
         if step.done or late:
             spent = job.seconds, job.guidance_seconds
-            job.result = job.request.result(step, job.row, self._checkpoint, *spent)
+            try:
+                job.result = job.request.result(step, job.row, self._checkpoint, *spent)
+            except UnmaskError as error:
+                job.error = error

@@ -16,6 +16,10 @@ from unmask.models.codecs import Codec
 
 _BROKEN = "\ufffd"  # what part of a character's bytes decodes to
 _LONGEST_CHARACTER_RUN = 16  # tokens
+# A byte-level vocabulary writes a printable byte as itself, and the others from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
+_BYTE_OF |= {chr(256 + i): byte for i, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 
 
 def is_control(token: str, codec: Codec) -> bool:
@@ -108,6 +112,15 @@ class Tokenizer:
         piece = self.piece(token_id)
         return self.tokens.get(token_id, "") if _BROKEN in piece else piece
 
+    def spelling(self, token_id: int) -> bytes:
+        """The token's bytes, which may be part of a character. Empty if they cannot be told."""
+        piece, name = self.decode_continuation([token_id]), self.tokens[token_id]
+        if _BROKEN not in piece or _BROKEN in name:
+            return piece.encode()
+        if re.fullmatch(r"<0x[0-9A-F]{2}>", name):
+            return bytes.fromhex(name[3:5])
+        return bytes(map(_BYTE_OF.__getitem__, name)) if _BYTE_OF.keys() >= {*name} else b""
+
     def pieces(self, ids: Sequence[int], mask_id: int) -> list[str | None]:
         """Each token's text, None for a mask. A split character goes to the token that ends it."""
         pieces: list[str | None] = []
@@ -125,6 +138,12 @@ class Tokenizer:
             unfinished = text.endswith(_BROKEN) and len(run) < _LONGEST_CHARACTER_RUN
             run, shown = (run, len(whole)) if unfinished else ([], 0)
         return pieces
+
+    @cached_property
+    def unspaced(self) -> Ints:
+        """The ids whose text does not begin with a space."""
+        others = (i for i in self.tokens if not self.decode_continuation([i]).startswith(" "))
+        return np.fromiter(others, np.int64)
 
     @cached_property
     def word_continuations(self) -> Ints:

@@ -14,13 +14,15 @@ class Result:
     token_ids: list[int]
     forwards: int
     seconds: float
-    finish_reason: str  # "ending", "length", or on a server "time"
+    finish_reason: str  # "ending", "length", "stop", or on a server "time"
     settings: dict[str, Any]  # complete, so they replay the run
     tokens: int  # generated tokens, up to and including the first ending
     guidance_seconds: float
     reasoning: str  # what a reasoning model wrote before its answer
     notices: list[str] = field(default_factory=list)  # of settings that had no effect
     tokens_read: int = 0  # by the model, over all of its calls
+    # For each of `token_ids`, the model's own when it was committed. None for given text.
+    logprobs: list[float | None] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return (

@@ -1,7 +1,7 @@
 """A saved run, or two compared: the JSON that the page and `unmask replay` open."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +13,7 @@ from unmask.files.small import read_json
 from unmask.settings.schema import AS_VERSION_1, Settings
 
 FORMAT, VERSION = "unmask-trace", 2
+STAMP = {"format": FORMAT, "version": VERSION}
 
 Index = Annotated[int, Field(ge=0, le=2**32)]
 Share = Annotated[float, Field(ge=0, le=1.001)]
@@ -33,6 +34,7 @@ class TracePrediction(_Part):
     token_id: Index
     confidence: Share
     overruled: bool
+    constrained: bool = False
     # id, text, probability, n-gram term, penalty
     candidates: Annotated[list[tuple[Index, str, Share, float, float]], Field(max_length=64)]
 
@@ -52,11 +54,12 @@ class TraceResult(_Part):
     token_ids: list[Index]
     forwards: Index
     seconds: Seconds
-    finish_reason: Literal["ending", "length", "time"]
+    finish_reason: Literal["ending", "length", "stop", "time"]
     tokens: Index
     guidance_seconds: Seconds
     reasoning: str
     notices: list[str] = []
+    logprobs: list[float | None] = []
     tokens_read: Annotated[int, Field(ge=0)] = 0
 
 
@@ -124,8 +127,8 @@ def _compact(prediction: Mapping[str, Any]) -> dict[str, Any]:
     return {**prediction, "confidence": short(prediction["confidence"]), "candidates": candidates}
 
 
-def dumps(runs: list[dict[str, Any]]) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, "runs": runs}, separators=(",", ":"))
+def dumps(runs: Sequence[Mapping[str, Any]]) -> str:
+    return json.dumps({**STAMP, "runs": runs}, separators=(",", ":"))
 
 
 def write(runs: list[dict[str, Any]], path: Path) -> None:
@@ -136,7 +139,10 @@ def write(runs: list[dict[str, Any]], path: Path) -> None:
 def read(path: Path, name: str | None = None) -> list[dict[str, Any]]:
     """Its runs, with every value of the type and range that a viewer expects."""
     name = name or str(path)
-    content = read_json(path, name)
+    return runs_of(read_json(path, name), name)
+
+
+def runs_of(content: Any, name: str) -> list[dict[str, Any]]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise UnmaskError(f"{name} is not an unmask trace.")
     if content.get("version") not in (1, VERSION):

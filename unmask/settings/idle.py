@@ -6,7 +6,7 @@ from typing import Any
 
 from unmask.settings.presets import PRESETS
 from unmask.settings.resolution import Abilities
-from unmask.settings.schema import Settings, descriptions, is_saved
+from unmask.settings.schema import SHAPES, Settings, descriptions, is_saved
 
 _OF_THE_TABLES = "tables ngram_order pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"
@@ -41,7 +41,9 @@ def idle_notices(
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
     base = Settings.model_fields[name].default if name in Settings.model_fields else None
-    return value is None or (value == base and (base in (0, "off", "none") or name == "top_p"))
+    return value is None or (
+        value == base and (base in (0, "off", "none", [], {}) or name == "top_p")
+    )
 
 
 def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tuple[str, str]]:
@@ -59,7 +61,7 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
         yield "steps order left_bias commit pace threshold apd_aggressiveness remask drafts", _ONE
     if (s.small_block or 0) >= s.block_length:
         yield "small_block", f"with block_length={s.block_length}"
-    if not abilities.has_endings:
-        yield "ending_delay early_stop join_endings", "on a model that has no ending"
+    if not abilities.has_endings and all(getattr(s, name) is None for name in SHAPES):
+        yield "min_tokens ending_delay early_stop join_endings", "on a model that has no ending"
     if infilling:
         yield "length", "in an infill, whose text sets the length"

@@ -1,6 +1,6 @@
 """The only place where settings become the parts of the decode loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choice import Choice, IndependentChoice, LatticeChoice
 from decoding.commitment import PACES, Commitment, Paced, Remasking, Ruled
+from decoding.constraint.block import Constraint
+from decoding.constraint.choice import ValidIndependently, ValidOnALattice
 from decoding.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.denoiser import Traits
 from decoding.drafts import DraftingReader
@@ -40,7 +42,12 @@ _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
 
 
 def row(
-    canvas: Canvas, settings: Settings, abilities: Abilities, tables: Mapping[str, Tables]
+    canvas: Canvas,
+    settings: Settings,
+    abilities: Abilities,
+    tables: Mapping[str, Tables],
+    constraint: Constraint | None = None,
+    more_stops: Sequence[Stop] = (),
 ) -> Row:
     reader, commitment = _reading(settings, abilities.traits, tables)
     return Row(
@@ -48,10 +55,10 @@ def row(
         Schedule(layout_of(settings, abilities), settings.steps, ~canvas.given),
         Remasking(settings.remask),
         reader,
-        _choice(settings, tables),
+        _choice(settings, tables, constraint),
         _ranking(settings),
         commitment,
-        _stops(settings),
+        (*_stops(settings), *more_stops),
     )
 
 
@@ -77,10 +84,14 @@ def _reading(
     return reader, commitment
 
 
-def _choice(settings: Settings, tables: Mapping[str, Tables]) -> Choice:
+def _choice(
+    settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None
+) -> Choice:
     if not settings.uses_lattice:
-        return IndependentChoice(settings.temperature, settings.top_k, settings.top_p)
-    return LatticeChoice(guidance(settings, tables), settings.top_k, settings.ending_delay)
+        alone = IndependentChoice(settings.temperature, settings.top_k, settings.top_p)
+        return ValidIndependently(alone, constraint) if constraint else alone
+    jointly = LatticeChoice(guidance(settings, tables), settings.top_k, settings.ending_delay)
+    return ValidOnALattice(jointly, constraint) if constraint else jointly
 
 
 def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:

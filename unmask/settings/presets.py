@@ -130,3 +130,13 @@ def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]
     if name is not None and (not isinstance(name, str) or name not in PRESETS):
         raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
     return name, checked({key: value for key, value in request.items() if key != "preset"})
+
+
+def for_sampling(request: Mapping[str, Any]) -> dict[str, Any]:
+    """For several answers to one prompt, which must differ unless the user has said otherwise."""
+    name, given = split_preset(request)
+    preset = PRESETS[name].values if name else {}
+    more: dict[str, Any] = {} if "temperature" in {**preset, **given} else {"temperature": 1}
+    if preset.get("choice") == "viterbi" and "choice" not in given:
+        more["choice"] = "sample"
+    return {**request, **more}

@@ -40,9 +40,16 @@ def layout_of(settings: Settings, abilities: Abilities) -> Layout:
 
 
 def resolve(
-    request: Mapping[str, Any], abilities: Abilities, used: int = 0, holes: Bools | None = None
+    request: Mapping[str, Any],
+    abilities: Abilities,
+    used: int = 0,
+    holes: Bools | None = None,
+    needed: int = 0,
 ) -> Settings:
-    """Complete settings for an answer beside `used` other tokens. `holes` fixes its shape."""
+    """Complete settings for an answer beside `used` other tokens. `holes` fixes its length.
+
+    The shortest answer of the required shape has `needed` tokens.
+    """
     named, given = split_preset(request)
     name = named or abilities.default_preset
     if is_saved(given):
@@ -60,6 +67,10 @@ def resolve(
     if "top_k" not in preset | given and values["choice"] != "independent":
         values["top_k"] = _LATTICE_TOP_K
     values["top_k"] = min(values["top_k"], abilities.vocab_size or values["top_k"])
+    if "length" not in given:  # with room for a shape's free parts
+        values["length"] = max(
+            values["length"], needed and needed * 3 // 2 + 8, values["min_tokens"]
+        )
     if holes is not None:
         values["length"] = given["length"] = len(holes)
     _fit_canvas(values, given, preset, abilities, used)
@@ -78,6 +89,15 @@ def resolve(
         settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
     _refuse_conflicts(settings, abilities, fewest)
     return settings
+
+
+def sampled_as_asked(request: Mapping[str, Any], abilities: Abilities) -> dict[str, Any]:
+    """For callers who know nothing of `choice`, so that their temperature and top_p both act."""
+    name, given = split_preset(request)
+    guided = "choice" in PRESETS[name or abilities.default_preset].values and abilities.table_orders
+    if not (guided and given.get("temperature")) or "choice" in given:
+        return dict(request)
+    return {**request, "choice": "independent" if given.get("top_p", 1) < 1 else "sample"}
 
 
 def usable_presets(abilities: Abilities) -> list[str]:
@@ -163,6 +183,7 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
         ),
         "commit=verify needs a bidirectional model with unshifted logits, run by our own "
         "transformer; choose another commit rule.": s.commit == "verify" and not abilities.shadows,
+        f"min_tokens must be at most the length, {s.length}.": s.min_tokens > s.length,
         "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (
             no_masks and s.cfg_scale

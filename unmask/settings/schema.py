@@ -4,13 +4,13 @@ import difflib
 import json
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from unmask.errors import SettingsError
 from unmask.settings.parts import PARTS, Option
@@ -25,6 +25,8 @@ _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", 
 _LEAP: Needs = {"commit": ("leap",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
+SHAPES = "regex", "json_schema", "one_of"
+MOST_BYTES = 100_000
 LATTICE_ORDERS = "path_margin", "path_probability"
 PROBABILITY_ORDERS = "confidence", "path_probability"
 
@@ -33,6 +35,9 @@ Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 Clip = Annotated[float, Field(ge=0, le=100)]
 
 
+_ASSIGNMENT = re.compile(
+    r"""([^\s,][^\s,=]*)(?:\s*(=)\s*(?:'([^']*)'|"([^"]*)"|(\S*?)(?=,[\w.-]+\s*=|,?\s|,?$)))?"""
+)
 # What other decoders call our settings.
 _FAMILIAR = {
     "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_length max_gen_toks",
@@ -48,6 +53,11 @@ _FAMILIAR = {
     "repetition": "repetition_penalty",
     "early_stop": "early_stopping eos_early_stop",
     "ngram_weight": "bigram_weight",
+    "json_schema": "response_format guided_json schema",
+    "regex": "guided_regex pattern",
+    "one_of": "guided_choice choices",
+    "stop": "stop_strings stop_sequences until",
+    "min_tokens": "min_new_tokens min_length",
 }
 _ASIDES = {
     "remasking": ", where low_confidence is called confidence",
@@ -231,6 +241,22 @@ class Settings(BaseModel):
         6, "Repetition", "The step at which it is gone.", {**_PENALTY, "repetition_fade": (True,)}
     )
 
+    regex: str | None = _setting(
+        None, "Output", "A regular expression that the whole answer matches."
+    )
+    json_schema: dict[str, JsonValue] | None = _setting(
+        None, "Output", "A JSON schema that the answer satisfies."
+    )
+    one_of: list[str] | None = _setting(
+        None, "Output", "Texts, of which the answer is one.", min_length=1
+    )
+    stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = _setting(
+        [], "Output", "Texts before the first of which the answer ends.", max_length=64
+    )
+
+    min_tokens: int = _setting(
+        0, "Stopping", "No ending before this many tokens.", ge=0, le=MOST_TOKENS
+    )
     ending_delay: float = _setting(
         0.0, "Stopping", "Holds back endings, for longer answers. 0 is off, else 1 or more.", ge=0
     )
@@ -263,7 +289,7 @@ class Description:
     """What a flag or a control needs to know of a setting."""
 
     name: str
-    kind: str  # integer, number, boolean, string or object
+    kind: str  # integer, number, boolean, string, array or object
     about: str
     group: str
     needs: Mapping[str, list[object]]
@@ -277,8 +303,13 @@ class Description:
 
     def parse(self, text: str) -> Any:
         """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
+        if self.kind == "array":
+            listed = _json_or_text(text) if text.lstrip("[ ").startswith('"') else None
+            return listed if isinstance(listed, list) else [text]
         if self.kind == "object":
             return _object(text)
+        if self.name == "regex":
+            return text
         words = {"true": True, "false": False} if self.kind == "boolean" else {}
         if self.optional and text.lower() in ("none", "null"):
             return None
@@ -290,10 +321,9 @@ class Description:
 
 def _object(text: str) -> Any:
     """JSON, or `level=0.7 name=x`."""
-    pairs = [word.partition("=") for word in _words(text)]
-    if text.lstrip().startswith("{") or not all(equals for _, equals, _ in pairs):
+    if text.lstrip().startswith("{") or "=" not in text:
         return _json_or_text(text)
-    return {name: _json_or_text(value) for name, _, value in pairs}
+    return {name: _json_or_text(value) for name, value in _assignments(text)}
 
 
 def _json_or_text(text: str) -> Any:
@@ -305,8 +335,12 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def _words(assignments: str) -> list[str]:
-    return re.sub(r"\s*=\s*", "=", assignments).replace(",", " ").split()
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
+    """Apart by spaces or commas. A value with a space stands in quotes."""
+    for name, equals, single, double, bare in _ASSIGNMENT.findall(text):
+        if not equals:
+            raise SettingsError(f"Write a setting as name=value, not {name!r:.60}.")
+        yield name, single or double or bare
 
 
 def descriptions() -> list[Description]:
@@ -345,10 +379,7 @@ def parse_assignments(text: str) -> dict[str, Any]:
     """`steps=4 choice=sample options.level=0.7` -> settings."""
     described = {description.name: description for description in descriptions()}
     values: dict[str, Any] = {}
-    for assignment in _words(text):
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise SettingsError(f"Write a setting as name=value, not {assignment!r:.60}.")
+    for name, value in _assignments(text):
         name = name.replace("-", "_")
         if name.startswith("options."):
             values["options"] = {
@@ -370,6 +401,7 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value is not None or Settings.model_fields[name].default is None
     }
+    given |= {name: [given[name]] for name in ("stop",) if isinstance(given.get(name), str)}
     try:
         settings = Settings(**given)
     except ValidationError as error:
@@ -378,12 +410,24 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
         if fault["loc"][0] == "options":
             rule = "must give each name a number, text, true or false"
         raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
+    for name in given:
+        if isinstance(value := getattr(settings, name), str | list | dict):
+            _check_writable(name, value)
     for name, known in PARTS.items():
         if (value := getattr(settings, name)) not in known:
             raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
     if 0 < settings.ending_delay < 1:
         raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
     return settings.model_dump(exclude_unset=True)
+
+
+def _check_writable(name: str, value: Any) -> None:
+    try:
+        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
+    except ValueError:
+        raise SettingsError(f"{name} must hold valid Unicode text and finite numbers.") from None
+    if size > MOST_BYTES:
+        raise SettingsError(f"{name} may take {MOST_BYTES:,} bytes, not {size:,}.")
 
 
 def familiar(name: str) -> str | None:
@@ -405,6 +449,10 @@ def is_saved(values: Mapping[str, Any]) -> bool:
 
 def _plain(value: Any) -> Any:
     """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.model_json_schema()
+    if isinstance(value, tuple):
+        return [*value]
     if isinstance(value, Mapping):
         return {k: v.item() if getattr(v, "ndim", None) == 0 else v for k, v in value.items()}
     if getattr(value, "ndim", None) == 0:

@@ -8,7 +8,10 @@ def answer_and_reasoning(
     ids: list[int], framing: Framing, checkpoint: Checkpoint
 ) -> tuple[str, str]:
     """Both stop before the first ending, and leave masks out."""
-    tokenizer, vocabulary = checkpoint.tokenizer, checkpoint.vocabulary
+    tokenizer, vocabulary = (
+        checkpoint.tokenizer,
+        checkpoint.vocabulary.ending_with(framing.borrowed_ending),
+    )
     decode = tokenizer.decode_continuation if framing.continues else tokenizer.decode
     ids = ids[: vocabulary.first_ending(ids)]
 

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.messages import as_messages
+from unmask.text.messages import Raw, as_messages
 
 _HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")
+_NEARLY_A_HOLE = re.compile(r"[\[<(]\s*MASK\b[^\]>)\n]{0,8}[\]>)]?|\[MASK\w{1,4}\]", re.IGNORECASE)
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
 
 
@@ -28,6 +29,7 @@ class Framing:
     given: list[str] = field(default_factory=list)
     holes: list[list[int]] = field(default_factory=list)
     word_starts: list[int] = field(default_factory=list)
+    borrowed_ending: int | None = None  # where a shape lets a model with no ending finish early
 
     def open(self, length: int) -> Bools:
         """Which of the answer's positions are to be filled."""
@@ -37,7 +39,7 @@ class Framing:
         return is_open
 
 
-def _check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
+def check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
     if len(text) > checkpoint.context * _MOST_CHARACTERS_A_TOKEN:
         raise UnmaskError(
             f"The {what} is too long: {len(text):,} characters, for a context of "
@@ -52,30 +54,43 @@ def _check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
 def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)
-    _check_text(text, "prompt", checkpoint)
+    check_text(text, "prompt", checkpoint)
     # A word's token holds the space before it, so a trailing space would split the next word.
-    if not checkpoint.chats:
+    if not checkpoint.chats or isinstance(prompt, Raw):
         before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
-        return Framing(before, _closing(checkpoint), continues=True)
+        return Framing(before, closing_ids(checkpoint), continues=True)
     # A template would close the assistant's last message, and ask for another.
     begun = messages.pop()["content"].rstrip(" ") if messages[-1]["role"] == "assistant" else ""
     before = tokenizer.encode_chat(messages, checkpoint.family.template_arguments)
     return Framing(before + tokenizer.encode(begun), continues=bool(begun))
 
 
-def _closing(checkpoint: Checkpoint) -> list[int]:
+def closing_ids(checkpoint: Checkpoint) -> list[int]:
     return [*checkpoint.tokenizer.codec.suffix] if checkpoint.family.encoder else []
+
+
+class Holes(NamedTuple):
+    """An infill whose texts are never searched for [MASK]."""
+
+    given: list[str]
+    sizes: list[int]  # of the holes between them
+
+
+def _holes_in(text: Any, checkpoint: Checkpoint) -> Holes:
+    if not isinstance(text, str):
+        raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
+    check_text(text, "text to infill", checkpoint)
+    parts = _HOLE.split(text)
+    if len(parts) == 1:
+        advice = mistyped_holes(parts) or ["Mark one with [MASK] or [MASK*4]."]
+        raise UnmaskError(f"The text to infill has no hole. {advice[0]}")
+    return Holes(parts[::2], [_hole_size(size) for size in parts[1::2]])
 
 
 def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
     """With a prompt, the text is the answer to it."""
-    if not isinstance(text, str):
-        raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
-    _check_text(text, "text to infill", checkpoint)
-    parts = _HOLE.split(text)
-    given, sizes = parts[::2], [_hole_size(size) for size in parts[1::2]]
-    if not sizes:
-        raise UnmaskError("The text to infill has no hole; mark one with [MASK] or [MASK*4].")
+    given, sizes = text if isinstance(text, Holes) else _holes_in(text, checkpoint)
+    check_text("".join(given), "text to infill", checkpoint)
     if sum(sizes) > checkpoint.context:
         raise UnmaskError(f"The holes exceed the model's context of {checkpoint.context:,} tokens.")
 
@@ -91,7 +106,7 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
     template += tokenizer.encode(given[-1])
 
     if prompt is None:
-        around = Framing([*tokenizer.codec.prefix], _closing(checkpoint))
+        around = Framing([*tokenizer.codec.prefix], closing_ids(checkpoint))
     else:
         around = for_answer(prompt, checkpoint)
     if not checkpoint.family.traits.sees_ahead:
@@ -102,6 +117,11 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
         if not around.before and not holes[0][0]:
             raise UnmaskError(f"A {checkpoint.family.kind} model needs text before the first hole.")
     return Framing(around.before, around.after, True, template, given, holes, word_starts)
+
+
+def mistyped_holes(given: list[str]) -> list[str]:
+    found = dict.fromkeys(one for text in given for one in _NEARLY_A_HOLE.findall(text))
+    return [f"{one!r} is kept as text; a hole is written [MASK] or [MASK*2]." for one in found][:3]
 
 
 def _hole_size(written: str | None) -> int:

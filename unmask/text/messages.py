@@ -11,6 +11,10 @@ Messages = list[dict[str, str]]
 _ROLES = "system", "user", "assistant"
 
 
+class Raw(str):
+    """A prompt that the model continues as it is, even if it has a chat template."""
+
+
 def as_messages(prompt: Any) -> Messages:
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(messages, list | tuple):

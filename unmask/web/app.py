@@ -2,24 +2,28 @@
 
 import logging
 import os
-from typing import Any
 
 import gradio as gr
+from starlette.middleware import Middleware
 
 from unmask.engine.engine import Engine
 from unmask.engine.loading import compile_kernels
 from unmask.errors import UnmaskError
+from unmask.models.hardware import on_zerogpu
 from unmask.web.api import endpoints, gradio_faults, original_endpoint
-from unmask.web.limits import LIMITS
-from unmask.web.page.layout import ASSETS, Page
+from unmask.web.api.openai_routes import OpenAi
+from unmask.web.gate import Gate
+from unmask.web.limits import LIMITS, THREADS
+from unmask.web.page.layout import STYLES, add_page
 from unmask.web.worker import Worker
 
+log = logging.getLogger("unmask")
 
-def build_app(engine: Engine) -> gr.Blocks:
+
+def _blocks(worker: Worker) -> gr.Blocks:
     gradio_faults.mend_stream_diffs()
-    worker = Worker(engine)
     with gr.Blocks(title="unmask", analytics_enabled=False, delete_cache=(600, 600)) as app:
-        Page(worker, app)
+        add_page(worker)
         endpoints.add_endpoints(worker)
         original_endpoint.add_endpoint(worker)
     # ZeroGPU's own default lets one request wait.
@@ -29,30 +33,48 @@ def build_app(engine: Engine) -> gr.Blocks:
 
 
 def launch(
-    engine: Engine, host: str | None = None, port: int | None = None, **options: Any
+    engine: Engine,
+    host: str | None = None,
+    port: int | None = None,
+    *,
+    share: bool = False,
+    auth: tuple[str, str] | None = None,
+    api_key: str | None = None,
+    time_limit: float | None = None,
+    batch_tokens: int | None = None,
 ) -> gr.Blocks:
     """Returns once the server listens. A Space sets the host and the port in the environment."""
-    compile_kernels()  # now: a fork during compilation hangs the child
-    app = build_app(engine)
-    fonts: dict[str, Any] = {  # none that has to be fetched
-        "font": [gr.themes.Font(name) for name in ("system-ui", "sans-serif")],
-        "font_mono": [gr.themes.Font(name) for name in ("ui-monospace", "monospace")],
-    }
+    compile_kernels(shapes=on_zerogpu())  # now: a fork during compilation hangs the child
+    if on_zerogpu():
+        _ = engine.fitter.spellings  # once, and not in each worker's reserved time
+    worker = Worker(engine, time_limit, batch_tokens)
+    app = _blocks(worker)
+    fonts = [gr.themes.Font(name) for name in ("system-ui", "sans-serif")]  # none is fetched
     try:
         _, address, public_address = app.launch(
             server_name=host,
             server_port=port,
-            theme=gr.themes.Base(primary_hue="blue", neutral_hue="slate", **fonts),
-            css_paths=[ASSETS / "page.css", ASSETS / "viewer.css"],
-            max_file_size=f"{LIMITS['trace_megabytes']}mb",
+            share=share,
+            auth=auth,
+            theme=gr.themes.Base(
+                primary_hue="blue",
+                neutral_hue="slate",
+                font=fonts,
+                font_mono=[gr.themes.Font("monospace")],
+            ),
+            css_paths=STYLES,
             footer_links=["api", "settings"],
             ssr_mode=False,
             run_history=False,
             state_session_capacity=128,  # Gradio keeps a copy of the page for each
+            max_threads=THREADS,
             quiet=True,
-            app_kwargs={"exception_handlers": {TypeError: gradio_faults.refuse_wrong_keys}},
+            app_kwargs={
+                "routes": OpenAi(worker, api_key, auth).routes(),
+                "middleware": [Middleware(Gate)],
+                "exception_handlers": {TypeError: gradio_faults.refuse_wrong_keys},
+            },
             prevent_thread_lock=True,
-            **options,
         )
     except OSError as error:
         where = host or os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1")
@@ -60,7 +82,7 @@ def launch(
             f"Cannot listen on {where}, port {port or 'default'}: the port is taken or the host is "
             "not this machine; choose another with --port or --host."
         ) from error
-    logging.getLogger("unmask").info(
-        "Serving on %s", " and ".join(filter(None, [address, public_address]))
-    )
+    if api_key and not auth:
+        log.warning("The API key guards /v1 alone; the page and Gradio's routes need --auth.")
+    log.info("Serving on %s", " and ".join(filter(None, [address, public_address])))
     return app

@@ -6,7 +6,10 @@ from typing import Any
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
+from unmask.models.hardware import free_bytes, on_zerogpu
+from unmask.models.shape import Shape
 from unmask.settings.presets import split_preset
+from unmask.text.framing import Holes
 from unmask.text.messages import as_messages
 
 LIMITS = {
@@ -16,25 +19,37 @@ LIMITS = {
     "length": 1024,
     "steps": 1024,
     "lattice_top_k": 100,
+    "drafts": 8,
+    "samples": 16,
     "queue": 64,
-    "concurrent_requests": 4,
+    "concurrent_requests": 32,
+    "paused_requests": 8,
+    "run_seconds": 600,
+    "batch_tokens": 32_768,
+    "body_megabytes": 2,
+    "gpu_workers": 4,
     "gpu_seconds": 75,  # ZeroGPU asks for 1.5 times this; an anonymous visitor has 120
     "trace_megabytes": 32,
 }
+# For handlers, which mostly wait: every place, and room for the calls that need none.
+THREADS = LIMITS["concurrent_requests"] + LIMITS["queue"] + 32
 
 
-def admit(engine: Engine, prompt: Any, settings: Any, infill: str | None = None) -> Request:
+def admit(engine: Engine, prompt: Any, settings: Any, infill: Any = None) -> Request:
     """Checks everything, the cheapest first, before a GPU is asked for."""
     settings = {} if settings is None else settings
     if not isinstance(settings, Mapping):
         raise SettingsError(f"settings must be an object, not {type(settings).__name__}.")
     _, given = split_preset(settings)
     _within("length", given.get("length", 0))
-    _within("steps", given.get("steps", 0))
+    for name in ("steps", "drafts"):
+        _within(name, given.get(name, 0))
+    for name, value in given.items():
+        if not _fits_64_bits(value):
+            raise SettingsError(f"{name} must fit in 64 bits, and 100 levels, on this server.")
     messages = [] if prompt is None and infill is not None else as_messages(prompt)
-    texts = [message["content"] for message in messages] + [
-        infill if isinstance(infill, str) else ""
-    ]
+    texts = [message["content"] for message in messages]
+    texts += infill.given if isinstance(infill, Holes) else [infill] * isinstance(infill, str)
     _prompt_within("messages", len(messages))
     _prompt_within("characters", sum(map(len, texts)))
 
@@ -44,6 +59,25 @@ def admit(engine: Engine, prompt: Any, settings: Any, infill: str | None = None)
     if request.settings.uses_lattice:
         _within("top_k", request.settings.top_k, limit="lattice_top_k")
     return request
+
+
+def default_batch_tokens(engine: Engine) -> int:
+    """As many as have their keys and values in half of the free memory."""
+    shape, placement = engine.checkpoint.shape, engine.model.placement
+    if not isinstance(shape, Shape) or on_zerogpu():
+        return LIMITS["batch_tokens"]
+    a_token = (
+        2 * shape.num_hidden_layers * shape.kv_heads * shape.head_size * placement.dtype.itemsize
+    )
+    return int(min(LIMITS["batch_tokens"], free_bytes(placement.device) / 2 / a_token))
+
+
+def _fits_64_bits(value: Any, depth: int = 0) -> bool:
+    """Else Gradio cannot write the result, and drops the client's other jobs with it."""
+    if isinstance(value, dict | list):
+        inside = value.values() if isinstance(value, dict) else value
+        return depth < 100 and all(_fits_64_bits(one, depth + 1) for one in inside)
+    return not isinstance(value, int) or -(2**63) <= value < 2**64
 
 
 def _within(setting: str, value: int, limit: str | None = None) -> None:

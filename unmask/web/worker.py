@@ -1,79 +1,116 @@
-"""The one function that runs under `spaces.GPU`. Only plain data goes in and comes out."""
+"""Runs what the routes have admitted: in the shared batch, or on ZeroGPU in a reservation."""
 
-import atexit
 import logging
-import math
 import threading
-import time
-from collections.abc import Generator, Sequence
-from contextlib import closing
-
-import gradio as gr
-import spaces
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from queue import SimpleQueue
+from typing import Any
 
 from unmask.engine.engine import Engine
-from unmask.engine.plain import Plain, plain_frames
+from unmask.engine.plain import Plain, plain_frame
 from unmask.engine.requests import Request
-from unmask.errors import UnmaskError, first_line
+from unmask.engine.running import Job
+from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.hardware import on_zerogpu
-from unmask.web.reservation import START_SECONDS, reservation
+from unmask.web.limits import LIMITS, default_batch_tokens
+from unmask.web.scheduler import Scheduler, Ticket
+from unmask.web.zerogpu import Reserver
 
 Frames = Generator[tuple[int, Plain], None, None]  # each with its request's number
 
 
+class Busy(UnmaskError):
+    """The server has no place for another request."""
+
+
+class RunFailed(UnmaskError):
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
 class Worker:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(
+        self, engine: Engine, time_limit: float | None = None, batch_tokens: int | None = None
+    ) -> None:
         self.engine = engine
-        turn = threading.Lock()  # on one shared device, visitors take turns forward by forward
-        atexit.register(turn.acquire)  # torch aborts the process if it ends during a forward
-
-        # A closure, not a method: arguments are pickled, while the engine arrives by fork.
-        @spaces.GPU(duration=lambda jobs, seconds: seconds)
-        def work(jobs: list[Plain], seconds: int) -> Generator[Plain, None, None]:
-            deadline = time.monotonic() + seconds - START_SECONDS if on_zerogpu() else math.inf
-            runs = {
-                i: plain_frames(engine, Request.from_dict(j), deadline) for i, j in enumerate(jobs)
-            }
-            try:
-                while runs:
-                    for number in [*runs]:
-                        with turn:
-                            frame = next(runs[number])
-                        if frame["result"]:
-                            del runs[number]
-                        yield {"number": number, "frame": frame}
-            # A raised error would lose its message at the fork, and the warm worker too.
-            except UnmaskError as error:
-                yield {"error": str(error)}
-            except Exception as error:
-                logging.getLogger("unmask").exception("A run failed.")
-                yield {"error": f"The run failed with {type(error).__name__}: {first_line(error)}."}
-
-        self._work = work
-
-    def frames(self, requests: Sequence[Request]) -> Frames:
-        """The requests advance in turn, in one reservation. Closing this releases the GPU."""
-        seconds = reservation(self.engine, requests)
-        failure = None
-        try:
-            with closing(self._work([request.to_dict() for request in requests], seconds)) as work:
-                for message in work:
-                    if "error" in message:
-                        failure = message["error"]
-                    else:
-                        yield message["number"], message["frame"]
-        except gr.Error as error:
-            failure = _explain(error, seconds)
-        if failure:
-            raise UnmaskError(failure)
-
-
-def _explain(error: gr.Error, seconds: int) -> str:
-    said = str(error.message).strip().rstrip(".")
-    if "quota" in error.title:
-        return (
-            f"ZeroGPU's daily quota does not cover this request, which needs up to {seconds} s of "
-            f"GPU time. Fewer steps need less, and signing in to Hugging Face gives more. "
-            f"ZeroGPU says: {said}."
+        self.limits: dict[str, float] = LIMITS | {
+            "run_seconds": time_limit or LIMITS["run_seconds"],
+            "batch_tokens": batch_tokens or default_batch_tokens(engine),
+        }
+        self._places = threading.Semaphore(LIMITS["concurrent_requests"] + LIMITS["queue"])
+        self._runner: Reserver | Scheduler = (
+            Reserver(engine, explain)
+            if on_zerogpu()
+            else Scheduler(engine, int(self.limits["batch_tokens"]), self.limits["run_seconds"])
         )
-    return f"ZeroGPU could not finish this request ({said}); try again."
+
+    def frames(
+        self,
+        requests: Sequence[Request],
+        is_cancelled: Callable[[], bool] = bool,
+        every: bool = True,
+    ) -> Frames:
+        """`every` frame, or only each request's last. Closing this ends the runs too."""
+        with place_among(self._places, "The server is full; try again in a moment."):
+            if isinstance(self._runner, Scheduler):
+                messages = self._batched(self._runner, requests, is_cancelled, every)
+            else:
+                messages = self._runner.messages(requests, is_cancelled)
+            with closing(messages):
+                for number, frame in messages:
+                    if isinstance(frame, str):
+                        raise RunFailed(frame, number)
+                    if every or frame["result"]:
+                        yield number, frame
+
+    def _batched(
+        self,
+        scheduler: Scheduler,
+        requests: Sequence[Request],
+        is_cancelled: Callable[[], bool],
+        every: bool,
+    ) -> Generator[tuple[int, Plain | str], None, None]:
+        engine, closed = self.engine, threading.Event()
+        jobs = {engine.job(request): number for number, request in enumerate(requests)}
+        updates: SimpleQueue[Any] = SimpleQueue()
+
+        def deliver(job: Job | None) -> None:
+            if job is None or every or job.result or job.error:
+                updates.put(job and (jobs[job], job.step, job.result, job.error))
+
+        for job in jobs:
+            scheduler.submit(Ticket(job, lambda: closed.is_set() or is_cancelled(), deliver))
+        try:
+            left = len(jobs)
+            while left and (update := updates.get()) and not is_cancelled():
+                number, step, result, error = update
+                request, left = requests[number], left - bool(result)
+                if error:
+                    yield number, explain(error)
+                    return
+                yield number, plain_frame(engine, request, engine.frame(request, step, result))
+        finally:
+            closed.set()
+
+
+@contextmanager
+def place_among(places: threading.Semaphore, refusal: str) -> Iterator[None]:
+    if not places.acquire(blocking=False):
+        raise Busy(refusal)
+    try:
+        yield
+    finally:
+        places.release()
+
+
+def explain(error: Exception) -> str:
+    try:
+        with explained():
+            raise error
+    except UnmaskError as known:
+        return str(known)
+    except Exception:
+        logging.getLogger("unmask").exception("A run failed.")
+        return f"The run failed with {type(error).__name__}: {first_line(error)}."

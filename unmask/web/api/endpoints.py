@@ -10,13 +10,13 @@ import unmask
 from unmask.errors import UnmaskError
 from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import Settings
+from unmask.web.api.gradio_faults import has_left
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Worker
 
-SHARED_QUEUE: dict[str, Any] = {
-    "concurrency_id": "model",
-    "concurrency_limit": LIMITS["concurrent_requests"],
-}
+
+def shared_queue() -> dict[str, Any]:
+    return {"concurrency_id": "model", "concurrency_limit": LIMITS["concurrent_requests"]}
 
 
 @contextmanager
@@ -30,30 +30,32 @@ def told_to_the_client() -> Iterator[None]:
 def add_endpoints(worker: Worker) -> None:
     engine = worker.engine
 
-    def frames(prompt: Any, settings: Any, infill: Any) -> Generator[dict[str, Any], None, None]:
+    def frames(
+        prompt: Any, settings: Any, infill: Any, every: bool
+    ) -> Generator[dict[str, Any], None, None]:
         with told_to_the_client():
             request = admit(engine, prompt, settings, infill)
-            with closing(worker.frames([request])) as running:
+            with closing(worker.frames([request], has_left(), every)) as running:
                 yield from (frame for _, frame in running)
 
     # Gradio reads these hints for its schema, and wants the yielded type as the return type.
     def decode(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[type-arg, misc]
         """Streams one JSON frame a forward. The last frame also holds the result's fields."""
-        with closing(frames(prompt, settings, None)) as running:
+        with closing(frames(prompt, settings, None, every=True)) as running:
             for frame in running:
                 result = frame.pop("result")
                 yield {**frame, **(result or {}), "done": bool(result)}
 
     def answer(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[type-arg]
         """Returns only the result: text, token_ids, forwards, seconds, finish_reason, settings."""
-        return result_of(frames(prompt, settings, None))
+        return result_of(frames(prompt, settings, None, every=False))
 
     def infill(text: str, settings: dict | None = None, prompt: str | list | None = None) -> dict:  # type: ignore[type-arg]
         """Fills each [MASK] or [MASK*n] in the text, and returns the result."""
-        return result_of(frames(prompt, settings, "" if text is None else text))
+        return result_of(frames(prompt, settings, "" if text is None else text, every=False))
 
     def result_of(running: Iterator[dict[str, Any]]) -> dict[str, Any]:
-        return [frame["result"] for frame in running if frame["result"]][-1]
+        return next((frame["result"] for frame in [*running]), {})  # none, if it was cancelled
 
     def describe() -> dict:  # type: ignore[type-arg]
         """The model, its tables, the presets, the limits and the settings' JSON schema."""
@@ -61,7 +63,7 @@ def add_endpoints(worker: Worker) -> None:
 
     description = _description(worker)
     for endpoint in (decode, answer, infill):
-        gr.api(endpoint, **SHARED_QUEUE)
+        gr.api(endpoint, **shared_queue())
     gr.api(describe, concurrency_limit=None)
 
 
@@ -71,7 +73,7 @@ def _description(worker: Worker) -> dict[str, Any]:
     presets = {name: resolve({"preset": name}, engine.abilities).model_dump() for name in usable}
     schema = Settings.model_json_schema()
     for entry in schema["properties"].values():
-        del entry["default"]  # they depend on the preset
+        entry.pop("default", None)  # they depend on the preset
     schema["properties"]["preset"] = {"enum": usable, "description": "Fills what is left out."}
     return {
         "version": unmask.__version__,
@@ -93,6 +95,6 @@ def _description(worker: Worker) -> dict[str, Any]:
         "notices": engine.notices,
         "default_preset": engine.abilities.default_preset,
         "presets": {name: {**values, "seed": None} for name, values in presets.items()},
-        "limits": LIMITS,
+        "limits": worker.limits,
         "settings_schema": schema,
     }

@@ -1,10 +1,14 @@
-"""Works around two faults of Gradio's that callers of the API would meet."""
+"""Works around faults of Gradio's that callers of the API would meet."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gradio.utils
 from fastapi import Request
 from fastapi.responses import JSONResponse
+from gradio.context import LocalContext
+
+from unmask.web.gate import GONE
 
 _gradios_diff = gradio.utils.diff
 
@@ -19,6 +23,15 @@ def mend_stream_diffs() -> None:
         return [["replace", [], new]] if nested else edits
 
     gradio.utils.diff = diff
+
+
+def has_left() -> Callable[[], bool]:
+    """Whether the caller has cancelled or gone. Gradio tells a handler only at its next yield."""
+    blocks, event_id = LocalContext.blocks.get(None), LocalContext.event_id.get(None)
+    if not (blocks and event_id):  # a call that skipped the queue
+        return GONE.get().is_set
+    events = blocks._queue.event_ids_to_events
+    return lambda: not getattr(events.get(event_id), "alive", False)
 
 
 def refuse_wrong_keys(request: Request, error: TypeError) -> JSONResponse:

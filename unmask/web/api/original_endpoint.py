@@ -2,25 +2,29 @@
 
 import inspect
 import json
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from html import escape
 from typing import Any
 
 import gradio as gr
 
 from unmask.engine.plain import Plain
-from unmask.web.api.endpoints import SHARED_QUEUE, told_to_the_client
+from unmask.web.api.endpoints import told_to_the_client
+from unmask.web.api.gradio_faults import has_left
 from unmask.web.api.original_call import OriginalCall
-from unmask.web.limits import admit
-from unmask.web.worker import Worker
+from unmask.web.limits import LIMITS, admit
+from unmask.web.worker import Worker, place_among
 
-_FINISHES = {"ending": "answer finished ({})", "time": "stopped at the GPU time limit"}
+_FINISHES = {"ending": "answer finished ({})", "time": "stopped at the time limit"}
 
 
 def add_endpoint(worker: Worker) -> None:
     engine, fields = worker.engine, OriginalCall.model_fields
+    pausing = threading.Semaphore(LIMITS["paused_requests"])
+    refusal = "Too many calls with pause_per_step are running; try again, or leave it at 0."
 
     def generate(*arguments: Any) -> Iterator[tuple[str, str]]:
         """A drop-in for the /generate of the Space Ruurd/llada-8b-instruct."""
@@ -33,7 +37,8 @@ def add_endpoint(worker: Worker) -> None:
                 notes + call.idle(settings, request.settings, engine.abilities),
                 engine.checkpoint.eos_id,
             )
-            with closing(worker.frames([request])) as frames:
+            place = place_among(pausing, refusal) if call.pause_per_step else nullcontext()
+            with place, closing(worker.frames([request], has_left())) as frames:
                 for _, frame in frames:
                     view.add(frame)
                     yield view.status(frame), view.html(frame)
@@ -48,8 +53,8 @@ def add_endpoint(worker: Worker) -> None:
     ]
     generate.__signature__ = inspect.Signature(parameters, return_annotation=tuple[str, str])  # type: ignore[attr-defined]
     generate.__annotations__ = {**hints, "return": tuple[str, str]}
-    # A queue of its own, so that pauses keep nobody else waiting.
-    gr.api(generate, **SHARED_QUEUE | {"concurrency_id": "original"})
+    # None of these waits in Gradio's queue, which they could fill while they pause.
+    gr.api(generate, concurrency_limit=None)
 
 
 class _View:

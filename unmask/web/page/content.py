@@ -1,10 +1,15 @@
-"""The page's words: what is loaded, and examples that suit it."""
+"""What the page is told at its start: the model, the settings, and examples that suit them."""
 
-from html import escape
-from typing import NamedTuple
+import json
+from dataclasses import asdict
+from typing import Any
 
 from unmask.engine.engine import Engine
-from unmask.settings.presets import GUIDED
+from unmask.settings.presets import GUIDED, PRESETS
+from unmask.settings.resolution import resolve, usable_presets
+from unmask.settings.schema import descriptions
+from unmask.web.limits import LIMITS
+from unmask.web.page.forms import typed
 
 _CHAT_EXAMPLES = [
     "What do you know about Amsterdam?",
@@ -24,61 +29,131 @@ _INFILL_EXAMPLES = [
     "def add(a, b):\n    return [MASK*3]\n",
 ]
 _OPEN_ENDED_INFILL_EXAMPLES = ["It rained all day, so [MASK*12]"]
+_CITY = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "maxLength": 16},
+        "country": {"type": "string", "maxLength": 16},
+        "is_capital": {"type": "boolean"},
+    },
+    "required": ["city", "country", "is_capital"],
+}
+_LABELS = {
+    "cfg_scale": "CFG scale",
+    "apd_aggressiveness": "APD aggressiveness",
+    "top_k": "Top-k",
+    "top_p": "Top-p",
+    "regex": "Regular expression",
+    "json_schema": "JSON schema",
+}
 
 
-class Comparison(NamedTuple):
-    title: str
-    left: str  # settings, as they are typed
-    right: str
+def configuration(engine: Engine) -> dict[str, Any]:
+    abilities, checkpoint = engine.abilities, engine.checkpoint
+    chats, sees_ahead = checkpoint.chats, abilities.traits.sees_ahead
+    asks_json = "Describe Paris as JSON." if chats else "Paris, the capital of France, as JSON:"
+    return {
+        "model": checkpoint.name,
+        "about": [f"Model: {engine.model}.", f"Tables: {engine.tables_summary}."],
+        "notices": engine.notices,
+        "chats": chats,
+        "limits": LIMITS,
+        "settings": _settings(engine),
+        "presets": {name: _preset(engine, name) for name in usable_presets(abilities)},
+        "frontRow": _front_row(engine),
+        "examples": _CHAT_EXAMPLES if chats else _CONTINUATION_EXAMPLES,
+        "jsonExample": {"prompt": asks_json, "schema": json.dumps(_CITY, indent=1)},
+        "infills": _INFILL_EXAMPLES if sees_ahead else _OPEN_ENDED_INFILL_EXAMPLES,
+        "comparisons": _comparisons(engine),
+    }
 
 
-def examples(engine: Engine) -> list[str]:
-    return _CHAT_EXAMPLES if engine.checkpoint.chats else _CONTINUATION_EXAMPLES
+def _settings(engine: Engine) -> list[dict[str, Any]]:
+    """With only those options that the model and the tables allow."""
+    abilities, listed = engine.abilities, []
+    for described in descriptions():
+        name, options = described.name, described.options
+        if name == "tables":
+            options = [*abilities.table_orders]
+        elif name == "cache":
+            options = ["none", *abilities.caches]
+        elif name == "commit" and not abilities.shadows:
+            options = [option for option in options if option != "verify"]
+        words = name.replace("_", " ").capitalize().replace("Pmi", "PMI").replace("Ngram", "N-gram")
+        if name not in ("tables", "cache") or len(options) > 1:
+            listed.append(
+                asdict(described) | {"label": _LABELS.get(name, words), "options": options}
+            )
+    return listed
 
 
-def infill_examples(engine: Engine) -> list[str]:
-    return (
-        _OPEN_ENDED_INFILL_EXAMPLES if not engine.abilities.traits.sees_ahead else _INFILL_EXAMPLES
-    )
+def _preset(engine: Engine, name: str) -> dict[str, Any]:
+    preset, values = PRESETS[name], resolve({"preset": name}, engine.abilities).model_dump()
+    return {
+        "title": preset.title,
+        "about": preset.about,
+        "values": typed(values | {"seed": None}),
+        "stepsFollow": "steps" not in preset.values,
+    }
 
 
-def presets(engine: Engine) -> list[str]:
-    """Those that differ from each other on this model."""
-    if not engine.abilities.traits.knows_masks:
-        return ["autoregressive"]
-    if not engine.abilities.traits.sees_ahead:
-        return ["pangu", "pangu-fast", "pangu-code", "guided", "autoregressive"]
-    return ["guided", "fluent", "fast", "llada", "revise", "autoregressive", "space"]
+def _front_row(engine: Engine) -> list[str]:
+    """The default first."""
+    traits, default = engine.abilities.traits, engine.abilities.default_preset
+    if not traits.knows_masks:
+        return [default]
+    if not traits.sees_ahead:
+        return [default, "pangu-fast", "pangu-code", "guided"]
+    return [*dict.fromkeys([default, *GUIDED, "fast", "llada"])]
 
 
-def comparisons(engine: Engine) -> list[Comparison]:
-    if not engine.abilities.traits.knows_masks:
-        return [Comparison("Greedy or sampled", "temperature=0", "temperature=1")]
-    default = engine.abilities.default_preset
-    guided = f"preset={default if default in GUIDED else 'guided'}"
-    few, many, revised = f"{guided} steps=8", f"{guided} steps=16", "preset=revise steps=16"
+def _comparisons(engine: Engine) -> list[dict[str, Any]]:
+    def pair(
+        title: str, about: str, shared: dict[str, Any], *sides: tuple[str, str]
+    ) -> dict[str, Any]:
+        edits = typed({name: shared[name] for name in ("length", "steps") if name in shared})
+        both = {"preset": shared["preset"], "edits": edits}
+        listed = [
+            both | {"label": label, "more": f"{shared.get('more', '')} {more}".strip()}
+            for label, more in sides
+        ]
+        return {"title": title, "about": about, "sides": listed}
+
+    abilities = engine.abilities
+    if not abilities.traits.knows_masks:
+        about = "The sampled side draws each token at random, so it takes less likely turns."
+        sides = ("Greedy", ""), ("Sampled", "temperature=1")
+        return [pair("Greedy or sampled", about, {"preset": abilities.default_preset}, *sides)]
+    preset = abilities.default_preset if abilities.default_preset in GUIDED else "guided"
+    few, many = {"preset": preset, "steps": 8}, {"preset": preset, "steps": 16}
     apd = "commit=apd"
-    if engine.abilities.short_canvas:  # an encoder soon wanders, and is seldom sure
-        few, many = f"{guided} length=12 steps=2", f"{guided} length=16 steps=16"
-        revised, apd = f"{guided} length=16 steps=8", "commit=apd apd_aggressiveness=0.5"
-    guidance = Comparison("Guidance or none", f"{few} choice=independent", f"{few} choice=viterbi")
+    if abilities.short_canvas:  # an encoder soon wanders, and is seldom sure
+        few, many = few | {"length": 12, "steps": 2}, many | {"length": 16}
+        apd += " apd_aggressiveness=0.5"
+    unguided = "ngram_weight=0"
+    if preset == "fluent":  # its order needs guidance, and would be a second difference
+        few, unguided = few | {"more": "order=confidence left_bias=0"}, f"{unguided} repetition=off"
+    guidance = pair(
+        "Guidance or none",
+        "Look for doubled words and neighbours that do not fit on the side with no guidance.",
+        few,
+        ("Guidance", ""),
+        ("No guidance", unguided),
+    )
     return [
         *([guidance] if engine.tables else []),
-        Comparison("Fixed schedule or APD", f"{many} commit=schedule", f"{many} {apd}"),
-        Comparison("Irreversible or remasking", f"{revised} remask=0", f"{revised} remask=2"),
+        pair(
+            "Fixed schedule or APD",
+            "APD commits all that it is sure of at once. See whether it needs fewer forwards.",
+            many,
+            ("Fixed schedule", ""),
+            ("APD", apd),
+        ),
+        pair(
+            "Irreversible or remasking",
+            "Remasking reopens the weakest tokens. Look for dashed ones that came back changed.",
+            many | ({"steps": 8} if abilities.short_canvas else {}),
+            ("Irreversible", ""),
+            ("Remasking", "remask=2"),
+        ),
     ]
-
-
-def header(engine: Engine) -> str:
-    role = "" if engine.checkpoint.chats else " It continues text; it does not chat."
-    notices = "".join(f"<li>{escape(notice)}</li>" for notice in engine.notices)
-    return f"""
-        <header class="um-header">
-          <h1>unmask</h1>
-          <p>A diffusion model starts from blanks and fills several at each step. Tokens filled
-            together cannot see each other (“the the”), so <b>guidance</b> picks the ones that fit
-            together, from n-gram counts, with no extra step.</p>
-          <p class="um-loaded"><b>Model</b> {escape(str(engine.model))}.{role}
-            <b>Tables</b> {escape(engine.tables_summary)}.</p>
-          <ul class="um-notices">{notices}</ul>
-        </header>"""

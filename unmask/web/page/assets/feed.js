@@ -1,2 +1,2 @@
-// Hands each new value of the feed to the viewer.
-watch("value", () => window.dispatchEvent(new CustomEvent("unmask-feed", { detail: props.value })));
+// Hands each new value of the feed to the page.
+watch("value", () => window.unmask?.read(props.value ?? ""));

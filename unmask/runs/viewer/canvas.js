@@ -1,5 +1,4 @@
 // The tokens of one run, and the table that explains one of them.
-const visible = (text) => text.replaceAll(" ", "␣").replaceAll("\n", "↵").replaceAll("\t", "⇥");
 
 class TokenCanvas {
   constructor(run, onSelect) {
@@ -34,7 +33,7 @@ class TokenCanvas {
     shown[to]?.focus();
   }
 
-  draw(state, { colouring, selected, other, live }) {
+  draw(state, { colouring, guesses, selected, other, live }) {
     const finished = this.run.data.result && state.count === this.run.steps.length;
     state.cells.forEach((cell, position) => {
       const masked = cell.text === null;
@@ -48,6 +47,7 @@ class TokenCanvas {
         reopened: cell.reopened,
         forced: cell.forced,
         overruled: committed && cell.prediction?.overruled,
+        constrained: committed && cell.prediction?.constrained,
         differs: !masked && rival !== null && rival !== cell.text && position <= state.end,
         beyond: position > state.end,
         gone: position > state.end && finished,
@@ -59,23 +59,28 @@ class TokenCanvas {
         confidence: 1 - (cell.prediction?.confidence ?? 1),
       }[colouring];
       const colour = committed ? shade(share, 0.3) : "";
-      const signature = JSON.stringify([className, colour, cell.text]);
+      const guess = masked && guesses && cell.prediction ? chosenText(cell.prediction) : "";
+      const signature = `${className}\0${colour}\0${cell.text}\0${guess}`;
       if (this.drawn[position] === signature) return;
       this.drawn[position] = signature;
       const span = this.spans[position];
       span.className = className;
       span.style.backgroundColor = colour;
       span.textContent = masked ? "" : cell.text;
+      span.dataset.guess = guess.trim() || visible(guess);
       span.dataset.breaks = cell.text?.startsWith("\n") ? "↵" : "";
       span.setAttribute("aria-label", `${position + 1}: ${masked ? "mask" : visible(cell.text)}`);
     });
-    // While tokens arrive the box only grows, so nothing below it jumps.
-    if (!live) this.node.style.minHeight = finished ? "" : this.node.style.minHeight;
-    else this.node.style.minHeight = `${this.node.offsetHeight}px`;
+    if (!live) this.loosen();
+    else this.node.style.minHeight = `${this.node.offsetHeight}px`; // so that nothing below it jumps
+  }
+
+  loosen() {
+    this.node.style.minHeight = "";
   }
 }
 
-function explain(state, position) {
+function explain(run, state, position) {
   const cell = state.cells[position];
   const title = (text) => make("p", "", make("b", "", `Position ${position + 1}`), ` ${text}`);
   if (cell.given) return [title("is given text. It never changes.")];
@@ -87,22 +92,23 @@ function explain(state, position) {
     committed
       ? `was committed at step ${cell.step + 1}`
       : `is still open; this is its prediction at step ${cell.predictedAt + 1}`,
-    cell.forced && "below the threshold, to stay within the steps",
+    cell.forced && "though the rule was not sure of it, to stay within the steps",
     cell.reopened && "after being reopened",
   ];
-  const why = prediction.overruled ? " Guidance overruled the model's favourite." : "";
-  const signed = (value) =>
-    (Math.abs(value) >= 0.005 ? (value > 0 ? "+" : "−") + Math.abs(value).toFixed(2) : "0");
+  const why = [
+    prediction.constrained && " The output format chose it: it rules out the model's favourite.",
+    prediction.overruled && " Guidance overruled the model's favourite.",
+    run.drawsAtRandom && ` It was drawn at random, at temperature ${run.data.settings.temperature}.`,
+  ].filter(Boolean).join("");
   const rows = prediction.candidates.map(([id, text, probability, ngram, penalty]) => {
     const won = id === prediction.token_id;
     const bar = make("span", "um-bar");
     bar.style.width = `${Math.min(1, probability) * 4}em`;
-    const percent = `${(100 * probability).toPrecision(probability < 0.1 ? 2 : 3)}%`;
     return make(
       "tr",
       won ? "um-won" : "",
       make("td", "", make("code", "", visible(text)), won ? " ✓" : ""),
-      make("td", "", bar, percent),
+      make("td", "", bar, percent(probability)),
       make("td", "", signed(ngram)),
       make("td", "", signed(-penalty)),
     );

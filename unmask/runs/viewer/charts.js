@@ -1,5 +1,5 @@
 // The picture of the order of commitment, and the table of figures.
-const FINISHES = { ending: "ended", length: "filled the canvas", time: "ran out of GPU time" };
+const FINISHES = { ending: "ended", length: "filled the canvas", stop: "met a stop string", time: "ran out of time" };
 
 // Positions run across and steps run down. A threshold is drawn in a strip on the right.
 function drawOrder(picture, run, count) {
@@ -57,6 +57,20 @@ function figuresOf(run) {
   };
 }
 
+// One line on how a finished comparison came out.
+function outcome(runs) {
+  if (runs.length < 2 || !runs.every((run) => run.data.result)) return [];
+  return runs.flatMap(({ name, data, tally }) => [
+    make("b", "", `${name}: `),
+    [
+      counted(data.result.forwards, "forward"),
+      counted(tally.doubled, "doubled token"),
+      counted(tally.repeated, "repeated phrase"),
+      `${counted(tally.overruled, "token")} overruled. `,
+    ].join(", "),
+  ]);
+}
+
 function figures(runs) {
   const columns = runs.map(figuresOf);
   const names = Object.keys(columns[0]);
@@ -66,6 +80,6 @@ function figures(runs) {
   }
   const row = (name) =>
     make("tr", "", make("th", "", name), ...columns.map((one) => make("td", "", one[name] ?? "–")));
-  const headings = ["", "Left", "Right"].map((name) => make("th", "", name));
+  const headings = ["", ...runs.map((run) => run.name)].map((name) => make("th", "", name));
   return make("table", "", make("tr", "", ...headings), ...names.map(row));
 }

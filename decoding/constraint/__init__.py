@@ -1,0 +1,1 @@
+"""Keeps a canvas completable to an answer that an automaton accepts, after every step."""

@@ -1,0 +1,88 @@
+"""Answers tasks on several Ray workers, each with a model of its own. It needs the extra `ray`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from unmask.batch.answering import Answer, Answerer, Task
+from unmask.errors import UnmaskError, first_line
+from unmask.models.hardware import usable_cores
+
+_RETRIES = 3  # of a worker that dies, and of its batch
+
+
+class _Worker:
+    def __init__(self, make: Callable[[], Answerer]) -> None:
+        self._make = make
+        self._answerer: Answerer | None = None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """It loads at its first call, so that a failure to load is that call's error."""
+        self._answerer = self._answerer or self._make()
+        return getattr(self._answerer, method)(*arguments)
+
+
+class Pool:
+    """An `Answerer` for the driver, which loads no model."""
+
+    def __init__(self, workers: list[Any]) -> None:
+        self._workers = workers
+
+    def identity(self) -> list[Any]:
+        import ray
+
+        first, *others = ray.get([worker.call.remote("identity") for worker in self._workers])
+        if any(other != first for other in others):
+            raise UnmaskError("The workers loaded different models, types or tables; name each.")
+        return list(first)
+
+    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
+        import ray
+
+        return list(ray.get(self._workers[0].call.remote("still_true", stored)))
+
+    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
+        from ray.util import ActorPool
+
+        batches = [tasks[start : start + batch_size] for start in range(0, len(tasks), batch_size)]
+        answered = ActorPool(self._workers).map(lambda w, b: w.call.remote("answer", b), batches)
+        for batch, answers in zip(batches, answered, strict=True):
+            yield from zip(batch, answers, strict=True)
+
+
+@contextmanager
+def on_ray(count: int, make: Callable[[], Answerer], on_cpu: bool) -> Iterator[Pool]:
+    if not find_spec("ray"):
+        raise UnmaskError("--workers needs Ray; in unmask's folder run: pip install -e '.[ray]'")
+    joining = bool(os.environ.get("RAY_ADDRESS"))
+    if not joining:  # read when Ray is imported
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    import ray
+
+    local = {"address": "local", "include_dashboard": False, "object_store_memory": 200 * 2**20}
+    try:
+        ray.init(logging_level=logging.ERROR, **({} if joining else local | {"num_cpus": count}))
+        gpus = 0 if on_cpu else int(ray.cluster_resources().get("GPU", 0))
+        room = gpus or int(ray.cluster_resources().get("CPU", 0))
+        if count > room:
+            raise UnmaskError(
+                f"--workers is {count}, and there are {room} {'GPUs' if gpus else 'CPUs'}."
+            )
+        threads = {} if joining else {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
+        remote: Any = ray.remote(
+            num_cpus=1,
+            num_gpus=min(gpus, 1),
+            max_restarts=_RETRIES,
+            max_task_retries=_RETRIES,
+            runtime_env={"env_vars": threads},
+        )(_Worker)
+        yield Pool([remote.remote(make) for _ in range(count)])
+    except ray.exceptions.RayTaskError as error:
+        raise UnmaskError(str(error.cause) or first_line(error)) from None
+    except (ray.exceptions.RayError, ConnectionError) as error:
+        raise UnmaskError(f"Ray failed: {first_line(error)}.") from error
+    finally:
+        ray.shutdown()

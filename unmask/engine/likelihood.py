@@ -1,0 +1,68 @@
+"""The likelihood of a text, after a prompt."""
+
+from typing import Any
+
+import numpy as np
+
+from decoding.likelihood import Likelihood, Masked, causal
+from unmask.engine.engine import Engine
+from unmask.errors import UnmaskError, explained
+from unmask.text.framing import Framing, check_text, closing_ids, for_answer
+from unmask.text.messages import Raw, as_messages
+
+
+def likelihood(
+    engine: Engine, prompt: Any, answer: Any, samples: int, seed: int, with_greedy: bool = False
+) -> Likelihood:
+    if not isinstance(answer, str):
+        raise UnmaskError(f"The answer must be text, not {type(answer).__name__}.")
+    check_text(answer, "answer", engine.checkpoint)
+    framing, ids = _framed(engine, prompt, answer)
+    size, context = len(framing.before) + len(ids) + len(framing.after), engine.checkpoint.context
+    if size > context:
+        raise UnmaskError(
+            f"The prompt and the answer have {size:,} tokens; the context is {context:,}."
+        )
+    return of_ids(engine, framing, ids, samples, seed, with_greedy)
+
+
+def of_ids(
+    engine: Engine, framing: Framing, answer: list[int], samples: int, seed: int, with_greedy: bool
+) -> Likelihood:
+    traits, start = engine.abilities.traits, len(framing.before)
+    ids = np.array([*framing.before, *answer, *framing.after], np.int64)
+    if not answer:
+        return Likelihood(0.0, True)
+    with explained():
+        if not traits.sees_ahead:
+            return causal(engine.model.denoiser, ids, start)
+        mask_id = engine.checkpoint.vocabulary.mask_id
+        masked = Masked(
+            engine.model.denoiser, traits, mask_id, ids, range(start, start + len(answer))
+        )
+        bound = masked.bound(samples, np.random.default_rng(seed % 2**64))
+        return Likelihood(bound, with_greedy and masked.is_greedy())
+
+
+def opening(engine: Engine) -> Framing:
+    """For a text with no prompt. A model that predicts the next token needs one to start from."""
+    checkpoint = engine.checkpoint
+    before = [*checkpoint.tokenizer.codec.prefix]
+    if not before and engine.abilities.traits.shift:
+        start = checkpoint.tokenizer.id_of("bos_token")
+        before = [(checkpoint.eos_id or 0) if start is None else start]
+    return Framing(before, closing_ids(checkpoint), continues=True)
+
+
+def _framed(engine: Engine, prompt: Any, answer: str) -> tuple[Framing, list[int]]:
+    encode = engine.checkpoint.tokenizer.encode
+    if isinstance(prompt, str) and not prompt.strip():
+        return opening(engine), encode(prompt + answer)
+    framing, last = for_answer(prompt, engine.checkpoint), as_messages(prompt)[-1]["content"]
+    if not framing.continues:
+        return framing, encode(answer)
+    if not isinstance(prompt, Raw):
+        return framing, encode(last[len(last.rstrip(" ")) :] + answer)
+    # As the harness has it: trailing white space belongs to the answer, and both are split as one.
+    kept = for_answer(Raw(prompt.rstrip()), engine.checkpoint)
+    return kept, encode(prompt + answer)[len(encode(prompt.rstrip())) :]

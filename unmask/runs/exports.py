@@ -1,0 +1,39 @@
+"""Runs as a file: a trace, a replay in one HTML file, or an animation."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from string import Template
+
+from scorers.files import written_whole
+from unmask.errors import UnmaskError
+from unmask.runs import feed, traces
+from unmask.runs.feed import Recorded
+
+
+def as_html(runs: Sequence[Recorded]) -> str:
+    return Template(feed.viewer_file("replay.html")).substitute(
+        style=feed.viewer_file("viewer.css"),
+        viewer=feed.viewer_file("viewer.html"),
+        script=feed.viewer_script(),
+        feed=feed.whole(runs),
+    )
+
+
+def exported(runs: Sequence[Recorded], suffix: str) -> bytes:
+    from unmask.runs import animation
+
+    writers: dict[str, Callable[[Sequence[Recorded]], bytes]] = {
+        ".json": lambda runs: traces.dumps(runs).encode(),
+        ".html": lambda runs: as_html(runs).encode(),
+        ".svg": animation.as_svg,
+        ".gif": animation.as_gif,
+    }
+    if suffix not in writers:
+        raise UnmaskError(f"A run is saved as {', '.join(writers)}, not as {suffix!r:.40}.")
+    return writers[suffix](runs)
+
+
+def save(runs: Sequence[Recorded], path: Path) -> None:
+    content = exported(runs, path.suffix.lower())
+    with written_whole(path) as file:
+        file.write(content)

@@ -1,0 +1,114 @@
+"""A run, or a comparison, as Python, as a command and as a link."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from unmask.settings import parts
+from unmask.settings.presets import PRESETS
+from unmask.settings.schema import Settings, with_effect
+
+Recorded = Mapping[str, Any]
+
+LINK_VERSION = 2
+
+
+def _essential(run: Recorded) -> dict[str, Any]:
+    """The settings that the defaults would not supply."""
+    base = Settings().model_dump()
+    preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
+    always = {"length", "steps", "block_length", *(preset.values if preset else base)}
+    effective = with_effect(run["settings"])
+    if run["infill"] is not None:
+        del effective["length"]
+    return {k: v for k, v in effective.items() if v is not None and (k in always or v != base[k])}
+
+
+def _prompt(run: Recorded) -> Any:
+    messages = run["messages"]
+    return messages[0]["content"] if [m["role"] for m in messages] == ["user"] else messages or None
+
+
+def _theirs(run: Recorded) -> list[str]:
+    """The user's own parts that it names."""
+    names = ((run["settings"][setting], known) for setting, known in parts.PARTS.items())
+    return [
+        name
+        for name, known in names
+        if name not in known or ((part := known[name]) and not part.ours)
+    ]
+
+
+def as_python(runs: Sequence[Recorded]) -> str:
+    first, scorers = runs[0], runs[0]["scorers"]
+    scorer = scorers[0] if len(scorers) == 1 else scorers or None
+    tokenizer = f", tokenizer={first['tokenizer']!r}" if first["tokenizer"] else ""
+    code = "import unmask\n\n"
+    if theirs := sorted({name for run in runs for name in _theirs(run)}):
+        code += f"# First register {', '.join(map(ascii, theirs))}.\n"
+    code += f"pipe = unmask.load({first['model']!r}, scorer={scorer!r}{tokenizer})\n"
+    for run in runs:
+        method, arguments = "generate", [repr(_prompt(run))]
+        if run["infill"] is not None:
+            method = "infill"
+            arguments = [repr(run["infill"]), f"prompt={_prompt(run)!r}"][
+                : 1 + bool(run["messages"])
+            ]
+        arguments += [f"{name}={value!r}" for name, value in _essential(run).items()]
+        listed = "".join(f"    {argument},\n" for argument in arguments)
+        code += f"\n# {run['label']!r}\n" * (len(runs) > 1)
+        code += f"result = pipe.{method}(\n{listed})\nprint(result.text)\n"
+    return code
+
+
+def as_command(runs: Sequence[Recorded]) -> str:
+    return " &&\n".join(map(_command, runs))
+
+
+def _command(run: Recorded) -> str:
+    words = ["unmask", "generate", f"--model={run['model']}"]
+    words += [f"--scorer={name}" for name in run["scorers"] or ["none"]]
+    words += [f"--tokenizer={run['tokenizer']}"] if run["tokenizer"] else []
+    words += [f"--plugin={path}" for path in parts.PLUGINS if _theirs(run)]  # never a trace's
+    for name, value in _essential(run).items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words.append(
+                f"--{flag}={json.dumps(value) if isinstance(value, list | dict) else value}"
+            )
+    if run["infill"] is not None:
+        words.append(f"--infill={run['infill']}")
+    prompt = _prompt(run)
+    if isinstance(prompt, list):
+        words.append(f"--messages={json.dumps(prompt, ensure_ascii=False)}")
+    return shlex.join(words + (["--", prompt] if isinstance(prompt, str) else []))
+
+
+def as_query(runs: Sequence[Recorded]) -> str:
+    first = runs[0]
+    query: dict[str, Any] = {"v": LINK_VERSION}
+    if len(runs) > 1:
+        query["sides"] = [{"label": run["label"], "settings": _essential(run)} for run in runs]
+    else:
+        query["settings"] = _essential(first)
+    turns = [message for message in first["messages"] if message["role"] != "system"]
+    if system := [m["content"] for m in first["messages"] if m["role"] == "system"]:
+        query["system"] = system[0]
+    if turns:
+        query["prompt"] = turns[-1]["content"]
+    if turns[:-1]:
+        query["history"] = turns[:-1]
+    if first["infill"] is not None:
+        query["infill"] = first["infill"]
+    compact: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False}
+    return urlencode(
+        {k: v if isinstance(v, str) else json.dumps(v, **compact) for k, v in query.items()}
+    )
+
+
+def shared(runs: Sequence[Recorded]) -> dict[str, str]:
+    return {"python": as_python(runs), "command": as_command(runs), "query": as_query(runs)}

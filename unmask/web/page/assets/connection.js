@@ -1,0 +1,68 @@
+// The page's one run, and its other calls to the server.
+const QUIET_MS = 3000; // without news of a run, after which the server is asked if it is there
+const LOST = "The server does not answer. Check your connection, and try again.";
+
+async function ask(what, more = {}) {
+  try {
+    return (await server.call({ do: what, ...more })) ?? { error: LOST };
+  } catch {
+    return { error: LOST };
+  }
+}
+
+class Connection {
+  constructor(onEvent) {
+    // The server ends a run when it hears a higher number from its page, in whatever order.
+    this.page = crypto.getRandomValues(new Uint32Array(4)).join("-");
+    Object.assign(this, { onEvent, number: 0, active: false });
+    window.unmask = {
+      read: (text) => this.read(text),
+      failed: () => this.fail("The server is full or did not answer. Try again in a moment."),
+    };
+    window.addEventListener("pagehide", () => this.stop());
+  }
+
+  start(asked) {
+    if (this.active) ask("stop", { page: this.page, number: ++this.number }); // ahead of the queue
+    Object.assign(this, { number: this.number + 1, active: true, taken: 0 });
+    window.unmask.request = JSON.stringify({ ...asked, page: this.page, number: this.number });
+    trigger("submit");
+    this.watch();
+  }
+
+  stop() {
+    if (this.active) ask("stop", { page: this.page, number: ++this.number });
+    this.active = false;
+  }
+
+  read(text) {
+    const opening = `{"kind":"open","number":${this.number}}\n`;
+    if (!this.active || !text.startsWith(opening)) return;
+    const lines = text.slice(this.taken || opening.length).split("\n").filter(Boolean);
+    this.taken = Math.max(this.taken, text.length);
+    this.watch();
+    for (const event of lines.map((line) => JSON.parse(line))) {
+      if (event.kind === "close") this.active = false;
+      this.onEvent(event);
+    }
+  }
+
+  fail(error) {
+    if (!this.active) return;
+    this.stop();
+    this.onEvent({ kind: "close", error });
+  }
+
+  watch() {
+    clearTimeout(this.timer);
+    const { number } = this;
+    this.timer = setTimeout(async () => {
+      if (!this.active) return;
+      const silence = new Promise((resolve) => setTimeout(resolve, 10 * QUIET_MS, { error: LOST }));
+      const { error } = await Promise.race([ask("stop", { page: this.page, number: 0 }), silence]);
+      if (number !== this.number) return;
+      if (error) this.fail(error);
+      else this.watch();
+    }, QUIET_MS);
+  }
+}
