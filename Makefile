@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MARKS ?= not slow
 BIN = .venv/bin
 
 .PHONY: run test lint
@@ -7,7 +8,7 @@ run: .venv/installed
 	$(BIN)/unmask serve $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m '$(MARKS)' $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from scorers import TableError, table_format
 from scorers.corpora import Document, Documents, Source
 from scorers.counts import Column, Counts, Ints
-from scorers.files import written_whole
+from scorers.files import naming, written_whole
 from scorers.tally import Tally, count_chunk
 
 CHUNK_TOKENS = 4_000_000  # counted in memory at once; a killed build loses at most this much
@@ -178,7 +178,7 @@ def _work_folder(out: Path) -> Iterator[Path]:
         raise TableError(f"Another process is building {out}.") from None
     finished = False
     try:
-        with lock:
+        with lock, naming(out):
             yield folder
         finished = True
     finally:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,44 +49,66 @@ class Documents:
         return (self._files_read + within) / len(self._source.files)
 
     def __iter__(self) -> Iterator[Document]:
-        source, seen = self._source, set()
-        columns = [source.column] if source.column else ["text", "content", "ids"]
+        source, seen, skipped = self._source, set[bytes](), Counter[str]()
+        columns = [source.column] if source.column else ["text", "content", "ids", "messages"]
         for self._files_read, name in enumerate(source.files):
             self._file = file = RowFile(source.fetch(name), columns, others=[_TRUNCATED])
             for line, row in file.rows(source.whole_files):
                 if isinstance(row, TableError):
                     raise row
-                content = self._content(file, line, row)
-                if isinstance(content, list):
-                    yield Document(content, False, name)
-                    continue
-                try:
-                    digest = hashlib.blake2b(content.encode(), digest_size=16).digest()
-                except UnicodeEncodeError:
-                    raise file.fault(
-                        line, "the text is not UTF-8; save the file as UTF-8"
-                    ) from None
-                if content.strip() and len(content) >= source.min_characters and digest not in seen:
-                    if not source.keep_duplicates:
-                        seen.add(digest)
-                    truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
-                    yield Document(content, not truncated, name)
+                truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
+                for content in self._contents(file, line, row) or [""]:
+                    if isinstance(content, list):
+                        yield Document(content, False, name)
+                    elif reason := self._reason_to_skip(content, seen, file, line):
+                        skipped[reason] += 1
+                    else:
+                        yield Document(content, not truncated, name)
+        if skipped:
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+            logging.getLogger("unmask").warning("\nNot counted from %s: %s.", source.name, counts)
 
-    def _content(self, file: RowFile, line: int, row: Fields) -> str | list[int]:
-        column = next((name for name in file.columns if name in row), None)
+    def _reason_to_skip(self, text: str, seen: set[bytes], file: RowFile, line: int) -> str | None:
+        try:
+            digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
+        except UnicodeEncodeError:
+            raise file.fault(line, "the text is not UTF-8; save the file as UTF-8") from None
+        if not text.strip():
+            return "with no text"
+        if len(text) < self._source.min_characters:
+            return "too short"
+        if digest in seen:
+            return "repeated"
+        if not self._source.keep_duplicates:
+            seen.add(digest)
+        return None
+
+    def _contents(self, file: RowFile, line: int, row: Fields) -> Sequence[str | list[int]]:
+        """A text, a list of ids, or the assistant's turns of a chat."""
+        present = [name for name in file.columns if name in row]
+        if not present:
+            others = ", ".join(map(ascii, row))[:200] or "none"
+            raise file.fault(line, f"no column named {file.wanted} (it has {others})")
+        column = next((name for name in present if row[name] not in (None, "")), None)
         if column is None:
-            present = ", ".join(map(ascii, row))[:200] or "none"
-            raise file.fault(line, f"no column named {file.wanted} (it has {present})")
+            return []
         value: Any = row[column]
-        if value is None or (isinstance(value, str) and column != "ids"):
-            return value or ""
+        if isinstance(value, str) and column not in ("ids", "messages"):
+            return [value]
         if isinstance(value, str):  # a list in a CSV's cell
             try:
                 value = json.loads(value)
             except (ValueError, RecursionError):
-                raise file.fault(line, f"{column} is not a JSON list of token ids") from None
+                raise file.fault(line, f"{column} is not a JSON list") from None
+        if isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
+            turns = [one.get("content") or "" for one in value if one.get("role") == "assistant"]
+            if not all("role" in one for one in value) or {*map(type, turns)} - {str}:
+                raise file.fault(
+                    line, f"each message of {column} needs a role, and text as content"
+                )
+            return turns
         if not isinstance(value, list) or {*map(type, value)} - {int}:
-            raise file.fault(line, f"{column} is neither text nor a list of token ids")
+            raise file.fault(line, f"{column} is neither text, a chat nor a list of token ids")
         if value and not 0 <= min(value) <= max(value) < self._vocab_size:
             raise file.fault(line, f"an id lies outside the vocabulary of {self._vocab_size:,}")
-        return value
+        return [value]

@@ -1,40 +1,39 @@
 """Opening text as people save it, and writing files whole or not at all."""
 
-import codecs
+import glob
 import gzip
 import io
+import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+import charset_normalizer
+import psutil
 
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    for encoding, zeros in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if zeros.count(0) > len(zeros) / 2:
-            return encoding
-    return "utf-8-sig"
+_SAMPLE = 1 << 20  # bytes
 
 
 def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
-    """Undoes gzip, byte-order marks, UTF-16 and any kind of line end.
+    """Undoes gzip, the encoding and any kind of line end.
 
-    Bytes that are not UTF-8 become lone surrogates, so that the reader can name their line.
+    Bytes that do not fit the encoding become lone surrogates, so that a reader can name their line.
     """
-    stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-    return io.TextIOWrapper(stream, _encoding(stream.peek(256)[:256]), errors="surrogateescape")
+    unpacked: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    stream = io.BufferedReader(unpacked, _SAMPLE)
+    sample = stream.peek(_SAMPLE)
+    encoding = json.detect_encoding(sample)
+    # charset-normalizer misreads some clean Unicode, such as "½ × ²", so it gets only the rest.
+    no_utf_8 = sample.decode(errors="ignore").isascii() and not sample.isascii()
+    if encoding == "utf-8" and (no_utf_8 or b"\0" in sample):
+        others = ["utf_16_le", "utf_16_be"] if b"\0" in sample else ["cp1252"]
+        found = charset_normalizer.from_bytes(sample, cp_isolation=others).best()
+        encoding = found.encoding if found else encoding
+    return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 
 @contextmanager
@@ -50,6 +49,10 @@ def naming(path: Path, *stand_ins: Path) -> Iterator[None]:
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[IO[bytes]]:
+    if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
+        with naming(path), path.open("wb") as file:
+            yield file
+        return
     with drafted(path) as draft, draft.open("wb") as file:
         yield file
 
@@ -57,17 +60,21 @@ def written_whole(path: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
     """An empty file beside `path`, which takes its place once everything is on disk."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    real = path.resolve()  # a link stays a link
+    for left in real.parent.glob(f".{glob.escape(real.name)}.*.*.tmp"):
+        owner = left.name.split(".")[-3]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):  # it was killed
+            left.unlink(missing_ok=True)
+    draft = real.with_name(f".{real.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
     try:
-        draft.touch(exist_ok=False)
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        if error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
+        with naming(path, draft):
+            draft.touch(exist_ok=False)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(real, draft)
+            draft.replace(real)
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()

@@ -3,7 +3,9 @@
 import csv
 import json
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ Rows = Iterator[tuple[int, Fields | TableError]]  # a bad row comes as its error
 
 _FORMATS = {
     **dict.fromkeys((".txt", ".text", ".md"), "text"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".jsonl", ".jsonlines", ".jl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
@@ -68,6 +70,12 @@ class RowFile:
                 # A spreadsheet's "Unicode Text" is a table with tabs, saved as .txt.
                 headings = [*map(tidy, first.strip().split("\t"))]
                 tabbed = len(headings) > 1 and {*headings} & {*self.columns}
+                if self.format in (None, "text") and not whole and self._is_a_json_row(first):
+                    if self.format:
+                        raise self.fault(
+                            1, "this could be text or JSON Lines; name the file .jsonl"
+                        )
+                    self.format = "jsonl"
                 if self.format == "jsonl":
                     yield from self._json_lines(lines)
                 elif self.format == "csv" or tabbed:
@@ -78,6 +86,13 @@ class RowFile:
             if getattr(error, "errno", None):
                 raise
             raise TableError(f"{self.path} is damaged or cut short: {error}.") from error
+
+    def _is_a_json_row(self, line: str) -> bool:
+        with suppress(ValueError, RecursionError):
+            return line.lstrip()[:1] == "{" and bool(
+                {*map(tidy, json.loads(line))} & {*self.columns}
+            )
+        return False
 
     def _text(self, lines: Iterable[str]) -> Rows:
         for number, line in enumerate(lines, 1):
@@ -105,42 +120,53 @@ class RowFile:
     def _csv(self, text: Iterator[str]) -> Rows:
         csv.field_size_limit(2**31 - 1)
         head = list(islice(text, _TITLE_ROWS))
-        skipped, delimiter, names = self._header(head)
-        spaced = f"{delimiter} " in head[skipped - 1]  # then a cell's first space is not its text
-        lines = chain(head[skipped:], text)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        number, dialect, names = self._header(head)
+        lines = _Lines(chain(head[number:], text))
+        reader = csv.reader(lines, **dialect, strict=True)
         while True:
-            number = skipped + reader.line_num + 1
+            number += len(lines.taken)
+            lines.taken = []
             try:
                 cells = next(reader, None)
+                if _swallowed_rows(lines.taken, dialect["delimiter"], len(names)):
+                    raise csv.Error("the lines after it look like rows")
             except csv.Error as error:
-                yield number, self.fault(number, f"a quote is not closed or not doubled ({error})")
+                lines.give_back_all_but_one()  # so that a stray quote costs only its own row
+                yield (
+                    number + 1,
+                    self.fault(number + 1, f"a quote is not closed or not doubled ({error})"),
+                )
                 continue
             if cells is None:
                 return
             if not "".join(cells).strip(" \t\x1a"):
                 continue
             if any(cells[len(names) :]) or not set(names[: len(cells)]) & {*self.columns}:
-                yield number, self.fault(number, f"{len(cells)} cells under {len(names)} headings")
+                yield (
+                    number + 1,
+                    self.fault(number + 1, f"{len(cells)} cells under {len(names)} headings"),
+                )
             else:
-                yield number, dict(zip(names, cells, strict=False))
+                yield number + 1, dict(zip(names, cells, strict=False))
 
-    def _header(self, head: list[str]) -> tuple[int, str, list[str]]:
-        """The lines up to and including the header, its delimiter, and its names."""
-        for number, line in enumerate(head, 1):
-            for delimiter in ",;\t|":
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                names = [*map(tidy, cells)]
-                if {*names} & {*self.columns}:
-                    if twice := [name for name in self.columns if names.count(name) > 1]:
-                        raise self.fault(number, f"two columns are named {twice[0]}")
-                    # With one column, a comma in a cell is text whatever the file's delimiter.
-                    return number, delimiter if len(names) > 1 else "\x1f", names
-        first = next((line.strip() for line in head if line.strip()), "")
-        raise TableError(
-            f"{self.path} has no header with a column named {self.wanted} "
-            f"(it begins {first!a:.120})."
-        )
+    def _header(self, head: list[str]) -> tuple[int, dict[str, Any], list[str]]:
+        """The header's line number, the dialect, and the names."""
+        filled = [
+            (n, *_as_a_header(line)) for n, line in enumerate(head, 1) if line.strip(" ,;|\t\n")
+        ]
+        found = [one for one in filled if {*one[2]} & {*self.columns}]
+        if not found:
+            first = next((line.strip() for line in head if line.strip()), "")
+            raise TableError(
+                f"{self.path} has no header with a column named {self.wanted} "
+                f"(it begins {first!a:.120})."
+            )
+        (number, dialect, names), *later = found
+        if len(names) == 1 and (wider := [one[0] for one in later if len(one[2]) > 1]):
+            raise self.fault(number, f"this or line {wider[0]} could be the header; remove a title")
+        if twice := [name for name in self.columns if names.count(name) > 1]:
+            raise self.fault(number, f"two columns are named {twice[0]}")
+        return number, dialect, names
 
     def _parquet(self, raw: Any) -> Rows:
         import pyarrow.parquet
@@ -148,7 +174,7 @@ class RowFile:
         try:
             file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
             names = {tidy(name): name for name in file.schema_arrow.names}
-            found = [name for name in self.columns if name in names][:1]
+            found = [name for name in self.columns if name in names]
             if not found:
                 present = ", ".join(map(ascii, names))[:200]
                 raise TableError(
@@ -167,3 +193,42 @@ class RowFile:
     @property
     def wanted(self) -> str:
         return " or ".join(self.columns)
+
+
+class _Lines:
+    """Remembers the lines of the row that is being read."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines, self._again = lines, deque[str]()
+        self.taken: list[str] = []
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        self.taken.append(self._again.popleft() if self._again else next(self._lines))
+        return self.taken[-1]
+
+    def give_back_all_but_one(self) -> None:
+        self._again.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+
+
+def _as_a_header(line: str) -> tuple[dict[str, Any], list[str]]:
+    """The line's dialect, and its names up to the last that is not empty."""
+    # With one column, a comma in a cell is text.
+    dialect: dict[str, Any] = {"delimiter": "\x1f"}
+    with suppress(csv.Error):
+        sniffed = csv.Sniffer().sniff(line[:1000].replace('"', "").replace("'", ""), ",;\t|")
+        dialect = {"delimiter": sniffed.delimiter, "skipinitialspace": sniffed.skipinitialspace}
+    names = [*map(tidy, next(csv.reader([line], **dialect), []))]
+    while names and not names[-1]:
+        names.pop()
+    return dialect, names
+
+
+def _swallowed_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Two stray quotes make one cell of the rows between them."""
+    rows = [line.split(delimiter) for line in lines]
+    numbered = delimiter == "\t" or all(row[0].strip().isdecimal() for row in rows)
+    return len(rows) > 1 and width > 1 and numbered and all(len(row) == width for row in rows)

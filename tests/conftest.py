@@ -9,6 +9,7 @@ import huggingface_hub
 import pytest
 from hub_server import HubServer
 from hypothesis import HealthCheck, settings
+from pages import context, visit  # noqa: F401 (fixtures)
 from support import LLADA, PANGU, TABLES, free_port, unavailable
 
 import unmask

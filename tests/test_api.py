@@ -114,7 +114,7 @@ def test_only_the_documented_endpoints_are_listed(client):
         ("Hi", {"steps": 1025}, "steps may be at most 1,024"),
         ("Hi", {"top_k": 101, "length": 4}, "top_k may be at most 100"),
         ("z" * 3500, {}, "tokens, where this server takes 3,072"),
-        pytest.param("z" * 10**7, {}, "10,000,000 characters", id="10 MB"),
+        pytest.param("z" * 10**6, {}, "1,000,000 characters", id="1 MB"),
     ],
     ids=lambda value: ascii(value)[:20],
 )
@@ -173,6 +173,11 @@ def test_the_original_endpoints_status(client):
     assert "masked at iteration" not in page
     assert "bigram_model_path is ignored" in status
     assert "the original tables are not loaded" in status
+    assert "No effect" not in status
+    assert (
+        "choice=viterbi: temperature"
+        in client.predict(**asked, temperature=0.5, api_name="/generate")[0]
+    )
     assert json.loads(status.partition("Decoding metrics: ")[2])["selector_calls"] <= 8
     with pytest.raises(AppError, match="remasking_strategy"):
         client.predict(remasking_strategy="Other", api_name="/generate")
@@ -180,10 +185,14 @@ def test_the_original_endpoints_status(client):
 
 @pytest.mark.parametrize(("language", "program"), [("python", sys.executable), ("sh", "sh")])
 def test_the_examples_in_the_docs(served, guided, language, program):
-    (code,) = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
-    code = code.replace("http://127.0.0.1:7860", served)
-    printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
-    assert guided.generate(PROMPTS[0], **SHORT).text in printed
+    examples = re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL
+    )
+    assert language == "sh" or examples[0].startswith("from openai import")
+    for code in examples:
+        code = code.replace("http://127.0.0.1:7860", served)
+        printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
+        assert guided.generate(PROMPTS[0], **SHORT).text in printed
 
 
 @pytest.mark.parametrize(("body", "named"), [({"promt": "Hi"}, "promt"), ({}, "prompt")])

@@ -99,8 +99,58 @@ def test_a_version_1_trace_opens_whole():
     (stored,) = json.loads((FORMATS / "trace-v1.json").read_text())["runs"]
     (run,) = json.loads(json.dumps(traces.read(FORMATS / "trace-v1.json")))
     assert run.pop("settings").items() >= stored.pop("settings").items()
-    assert (run["result"].pop("notices"), run["result"].pop("tokens_read")) == ([], 0)
+    assert [run["result"].pop(name) for name in ("notices", "logprobs", "tokens_read")] == [
+        [],
+        [],
+        0,
+    ]
+    for step in run["steps"]:
+        assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
     assert run == stored
+
+
+def test_a_chat_keeps_its_turns(cli, guided, monkeypatch):
+    lines = iter([PROMPTS[2], PROMPTS[0], "/redo", "/new", "z" * 5000, PROMPTS[0], "/quit"])
+    monkeypatch.setattr("builtins.input", lambda _: next(lines))
+    said = cli("chat", *MODEL, "--length", 16)
+    first, alone = (guided.generate(prompt, length=16).text for prompt in (PROMPTS[2], PROMPTS[0]))
+    turns = zip(("user", "assistant", "user"), (PROMPTS[2], first, PROMPTS[0]), strict=True)
+    second = guided.generate([{"role": r, "content": c} for r, c in turns], length=16).text
+    assert said.out.splitlines() == [first, second, second, alone]
+    assert "too long" in said.err
+
+
+def test_several_samples_and_the_two_temperatures(cli, guided):
+    asked = "generate", PROMPTS[1], *MODEL, "--length", 24, "--seed", 1
+    expected = [result.text for result in guided.sample(PROMPTS[1], 3, length=24, seed=1)]
+    assert cli(*asked, "-n", 3).out.splitlines() == expected
+    assert "no guidance; --temperature samples with guidance" in cli(*asked, "--temp", 1).err
+    assert "here it is --length" in cli(*asked, "--max-new-tokens", 4, status=2).err
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".svg"])
+def test_a_trace_becomes_an_animation(cli, guided, tmp_path, suffix):
+    from xml.etree import ElementTree
+
+    from PIL import Image
+
+    run, out = (
+        guided.trace("<a> & \x1b" + PROMPTS[1], length=12, steps=4, min_tokens=12),
+        tmp_path / f"run{suffix}",
+    )
+    run.save(tmp_path / "run.json")
+    run.save(tmp_path / f"direct{suffix}")
+    cli("replay", tmp_path / "run.json", "--out", out)
+    assert out.read_bytes() == (tmp_path / f"direct{suffix}").read_bytes()
+    if suffix == ".gif":
+        assert Image.open(out).n_frames == 1 + len(run.frames)
+    else:
+        shown = ElementTree.parse(out).findall("{*}g[@opacity='1']/{*}text")
+        texts = [
+            one.text for one in sorted(shown, key=lambda t: (int(t.get("y")), int(t.get("x"))))
+        ]
+        assert "".join(texts[2:]) == run.result.text
+    assert "not as '.mp4'" in cli("replay", tmp_path / "run.json", "--out", "a.mp4", status=1).err
 
 
 def test_a_taken_port_is_named_before_the_model_loads(cli):

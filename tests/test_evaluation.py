@@ -1,12 +1,11 @@
-"""`unmask eval`, and the model for lm-evaluation-harness."""
+"""`unmask eval`."""
 
 import json
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
-from support import LLADA, PROMPTS, TABLES, read_lines, twin, unavailable
+from support import LLADA, PROMPTS, TABLES, read_lines, twin
 
 from unmask.batch.answering import Task
 from unmask.batch.judge import Judge
@@ -144,34 +143,10 @@ def test_a_bad_study_is_named(cli, tmp_path, arguments, cause):
     assert cause in cli("eval", "--out", tmp_path, *MODEL, *arguments, status=1).err
 
 
+@pytest.mark.slow
 def test_real_gpt2_prefers_guided_text_in_one_forward(modernbert, cli, tmp_path):
     flags = "-m", modernbert.model_name, "--forwards", 1, "--out", tmp_path
     cli("eval", "infills", *flags)
     _, _, guided = json.loads((tmp_path / "summary.json").read_text())["cells"]
     assert guided["differences"]["judge_loss"]["interval"][1] < 0
     assert guided["differences"]["doubled"]["interval"][1] < 0
-
-
-@pytest.mark.parametrize("chat", [[], ["--apply_chat_template"]])
-def test_the_harness_scores_a_local_task(cli, tmp_path, monkeypatch, chat):
-    if not find_spec("lm_eval"):
-        unavailable("The harness extra is not installed.")
-    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
-    rows = [{"q": PROMPTS[2], "a": "2, 3, 4"}, {"q": PROMPTS[2], "a": "wrong"}]
-    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    task = {
-        "task": "counting",
-        "dataset_path": "json",
-        "dataset_kwargs": {"data_files": str(tmp_path / "rows.jsonl"), "cache_dir": str(tmp_path)},
-        "test_split": "train",
-        "output_type": "generate_until",
-        "doc_to_text": "q",
-        "doc_to_target": "a",
-        "generation_kwargs": {"until": [", 5"], "max_gen_toks": 24},
-        "metric_list": [{"metric": "exact_match"}],
-    }
-    (tmp_path / "counting.yaml").write_text(json.dumps(task))
-    flags = "--tasks", "counting", "--include_path", tmp_path, "--output_path", tmp_path / "out"
-    cli("harness", *flags, *chat, "--model_args", f"model={LLADA},scorer={TABLES},preset=fast")
-    (results,) = (tmp_path / "out").rglob("results*.json")
-    assert json.loads(results.read_text())["results"]["counting"]["exact_match,none"] == 0.5

@@ -19,11 +19,10 @@ from scorers.tables import Scorer
 from unmask.batch.answering import Answerer, Task
 from unmask.batch.prompts import read_prompts
 from unmask.errors import explained
-from unmask.runs import traces
+from unmask.runs import exports, sharing, traces
 from unmask.settings.saved import read_settings
 from unmask.table_sources.recipes import SHIPPED, read_recipe
 from unmask.table_sources.sources import read_tables
-from unmask.web.page.actions import open_trace
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 FORMATS = ROOT / "tests/formats"
@@ -92,8 +91,9 @@ def test_tables(tmp_path, source):
 
 def test_traces(tmp_path):
     def read(path):
-        assert open_trace(path).encode().endswith(b"}\n")
-        traces.read(path)
+        runs = traces.read(path)
+        assert all(exports.exported(runs, suffix) for suffix in (".html", ".svg"))
+        assert sharing.shared(runs)
 
     whole = (FORMATS / "trace-v1.json").read_bytes()
     survives(read, damaged_json(json.loads(whole), tmp_path / "trace"))

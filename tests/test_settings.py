@@ -192,7 +192,16 @@ def test_the_public_api():
     assert set(unmask.__all__) == public | {"UnmaskError", "SettingsError"}
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
-    assert methods == {"generate", "stream", "infill", "generate_batch", "trace", "serve"} | {
+    assert methods == {
+        "generate",
+        "stream",
+        "infill",
+        "generate_batch",
+        "trace",
+        "serve",
+        "sample",
+        "log_likelihood",
+    } | {
         "model_name",
         "table_names",
         "notices",

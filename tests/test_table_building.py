@@ -170,11 +170,12 @@ def test_files_as_people_save_them(build, written, plain, name):
         ("a.csv", "id,text\n1,a\n2,b,c\n", "a.csv, line 3"),
         ("a.csv", "id,body\n1,a\n", "no header with a column named text"),
         ("a.csv", "id,body\n1,a\n", "(it begins 'id,body')"),
-        ("a.txt", "one\ncafé".encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("a.txt", b"one\n" * 300_000 + b"caf\xe9", "line 300001: the text is not UTF-8"),
         ("a.txt.gz", gzip.compress(b"one two" * 99)[:-12], "damaged or cut short"),
         ("a.parquet", "no", "not Parquet"),
         ("a.txt", "\n", "holds no text"),
     ],
+    ids=lambda value: ascii(value)[:30],
 )
 def test_a_bad_source_is_named(build, written, tmp_path, name, content, cause):
     assert cause in build(written(name, content), status=1)

@@ -114,6 +114,7 @@ def test_the_weights_were_packed_for_the_gpu(space):
     assert pack.stat().st_size > sum(path.stat().st_size for path in LLADA.glob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
     base = {"length": 4, "steps": 4, "block_length": 2, "seed": 0, "early_stop": False}
     choices = [
@@ -121,6 +122,7 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
         {"choice": "independent", "temperature": 1, "order": "margin"},
         {"choice": "independent", "temperature": 1, "top_p": 0.8, "top_k": 3},
         {"choice": "independent", "temperature": 1, "top_p": 0.8, "commit": "apd"},
+        {"choice": "independent", "commit": "entropy", "regex": "[a-z ]+", "drafts": 3},
         {"choice": "viterbi", "preset": "fluent", "cfg_scale": 1},
         {"choice": "sample", "temperature": 1, "repetition": "risk", "remask": 1},
     ]
@@ -128,10 +130,14 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
     twin(tmp_path / "shifted", "Dream", vocab_size=4096)  # wide enough for the two-stage top-k
     encoder_twin(tmp_path / "encoder")
     asked = [
-        (str(LLADA), str(TABLES), [base | one for one in choices + caches]),
-        (str(tmp_path / "shifted"), None, [base | one for one in choices[:4] + caches]),
+        (
+            str(LLADA),
+            str(TABLES),
+            [base | one for one in [*choices, *caches, {"commit": "verify"}]],
+        ),
+        (str(tmp_path / "shifted"), None, [base | one for one in choices[:5] + caches]),
         (str(PANGU), None, [base | one for one in choices[:2]]),
-        (str(tmp_path / "encoder"), str(TABLES), [base | one for one in choices[4:]]),
+        (str(tmp_path / "encoder"), str(TABLES), [base | one for one in choices[5:]]),
     ]
     emulated = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": "http://127.0.0.1:1"}
     printed = subprocess.check_output(
@@ -157,6 +163,16 @@ def test_unseeded_visitors_get_different_samples(space):
     space.scheduler.warm = False
     first, second = (ask(space, seed=None, choice="sample", temperature=20) for _ in range(2))
     assert first["token_ids"] != second["token_ids"]
+
+
+def test_a_shape_crosses_the_fork(space):
+    space.scheduler.warm = False
+    assert ask(space, one_of=["owl", "fox"], choice="viterbi")["text"] in ("owl", "fox")
+
+
+def test_openais_routes_are_off_and_say_so(space):
+    reply = httpx.post(f"{space.url}/v1/completions", json={"prompt": "Hi"})
+    assert (reply.status_code, "ZeroGPU" in reply.text, space.scheduler.asked) == (501, True, [])
 
 
 def test_a_bad_request_asks_for_no_gpu(space):

@@ -49,7 +49,7 @@ def scorer() -> None:
 @click.option("--recipe", help="A TOML file of sources, or a shipped one: original, expanded.")
 @click.option("--model", "-m", help="Whose tokenizer to count with. Its weights are not needed.")
 @_out
-@click.option("--column", help="By default text, then content, then ids.")
+@click.option("--column", help="By default text, then content, ids or messages.")
 @click.option(
     "--max-tokens", type=click.IntRange(1), help="The most tokens taken from each source."
 )

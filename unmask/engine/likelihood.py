@@ -65,4 +65,4 @@ def _framed(engine: Engine, prompt: Any, answer: str) -> tuple[Framing, list[int
         return framing, encode(last[len(last.rstrip(" ")) :] + answer)
     # As the harness has it: trailing white space belongs to the answer, and both are split as one.
     kept = for_answer(Raw(prompt.rstrip()), engine.checkpoint)
-    return kept, encode(prompt + answer)[len(encode(prompt.rstrip())) :]
+    return kept, encode(prompt + answer)[len(encode(prompt.rstrip())) :] or encode(answer)

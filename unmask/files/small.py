@@ -18,7 +18,7 @@ def read_text(path: Path, name: str) -> str:
             text = as_text(raw).read(MOST_CHARACTERS + 1)
         text.encode()
     except UnicodeError:
-        raise UnmaskError(f"{name} is not text in UTF-8 or UTF-16.") from None
+        raise UnmaskError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise UnmaskError(
             f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}."

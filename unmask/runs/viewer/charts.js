@@ -60,15 +60,17 @@ function figuresOf(run) {
 // One line on how a finished comparison came out.
 function outcome(runs) {
   if (runs.length < 2 || !runs.every((run) => run.data.result)) return [];
-  return runs.flatMap(({ name, data, tally }) => [
+  return runs.map(({ name, data, tally }) => make(
+    "span",
+    "",
     make("b", "", `${name}: `),
     [
       counted(data.result.forwards, "forward"),
       counted(tally.doubled, "doubled token"),
       counted(tally.repeated, "repeated phrase"),
-      `${counted(tally.overruled, "token")} overruled. `,
+      `${counted(tally.overruled, "token")} overruled`,
     ].join(", "),
-  ]);
+  ));
 }
 
 function figures(runs) {

@@ -1,0 +1,160 @@
+"""Likelihoods, and the model for lm-evaluation-harness."""
+
+import itertools
+import json
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import random_llada
+import torch
+from support import LLADA, MASK, PROMPTS, TABLES, twin, unavailable
+
+import unmask
+
+
+def test_the_estimate_equals_the_mean_over_every_order_of_unmasking(plain):
+    """The bound is the mean log-likelihood over all orders, here through transformers' Llama."""
+    llama, text = random_llada.as_llama(LLADA, "cpu", torch.float32), "The old fox looks"
+    prompt = plain._engine.prepare(PROMPTS[1], {}).framing.before
+    answer = plain._engine.checkpoint.tokenizer.encode(text)
+
+    def in_order(order):
+        ids, total = torch.tensor([prompt + [MASK] * len(answer)]), 0.0
+        for i in order:
+            logits = llama(ids, attention_mask=torch.zeros(1, 1, *ids.shape[1:] * 2)).logits
+            total += logits[0, len(prompt) + i].log_softmax(-1)[answer[i]].item()
+            ids[0, len(prompt) + i] = answer[i]
+        return total
+
+    exact = np.mean([*map(in_order, itertools.permutations(range(len(answer))))])
+    assert len(answer) == 4
+    assert plain.log_likelihood(PROMPTS[1], text) == pytest.approx(exact, abs=1e-3)
+    drawn = [plain.log_likelihood(PROMPTS[1], text, samples=6, seed=seed) for seed in range(100)]
+    assert abs(np.mean(drawn) - exact) < 4 * np.std(drawn) / 10
+    assert drawn[0] == plain.log_likelihood(PROMPTS[1], text, samples=6) != drawn[1]
+
+
+def test_a_causal_models_is_exact_however_long(tmp_path):
+    model = twin(tmp_path, "llama", max_position_embeddings=1024)
+    pipe, text = unmask.load(tmp_path, None, "cpu"), " The old fox." * 150
+    prompt, answer = (
+        pipe._engine.prepare("Hi", {}).framing.before,
+        pipe._engine.checkpoint.tokenizer.encode(text),
+    )
+    loss = model(
+        torch.tensor([prompt + answer]), labels=torch.tensor([[-100] * len(prompt) + answer])
+    ).loss
+    assert len(answer) > 512
+    assert pipe.log_likelihood("Hi", text) == pytest.approx(-loss.item() * len(answer), rel=1e-5)
+    with pytest.raises(unmask.UnmaskError, match="the context is 1,024"):
+        pipe.log_likelihood("Hi", text * 2)
+
+
+@pytest.fixture
+def harness():
+    if not find_spec("lm_eval"):
+        unavailable("The harness extra is not installed.")
+    from unmask.batch.harness import HarnessModel
+
+    return lambda model=LLADA, scorer=TABLES, **more: HarnessModel(
+        str(model), scorer, "cpu", **more
+    )
+
+
+def asked(*arguments):
+    return [SimpleNamespace(args=one) for one in arguments]
+
+
+def test_a_context_stays_raw_and_an_assistants_prefix_is_continued(harness, monkeypatch):
+    model, seen = harness(length=16), []
+    finish = model._engine.finish
+    monkeypatch.setattr(model._engine, "finish", lambda batch: seen.extend(batch) or finish(batch))
+    chat = [{"role": "user", "content": "Count from 1 to 4."}]
+    begun = model.apply_chat_template([*chat, {"role": "assistant", "content": "1, 2,"}], False)
+    contexts = "The old", begun, model.apply_chat_template(chat) + "1, 2,"
+    assert model.generate_until(asked(*((one, {}) for one in contexts)))[1:] == [" 3, 4."] * 2
+    assert model._engine.checkpoint.tokenizer.decode(seen[0].framing.before) == "The old"
+
+
+def test_repeats_are_different_samples_that_replay(harness):
+    def repeats(**options):
+        model = harness(length=32)
+        context = model.apply_chat_template([{"role": "user", "content": PROMPTS[1]}])
+        return model.generate_until(asked((context, options)) * 3)
+
+    assert len({*repeats(temperature=1.0)}) == 3
+    assert repeats(temperature=1.0, top_p=0.9) == repeats(temperature=1.0, top_p=0.9)
+    assert len({*repeats(temperature=1.0, do_sample=False)}) == 1
+    with pytest.raises(unmask.SettingsError, match="num_beams"):
+        repeats(num_beams=4)
+
+
+@pytest.mark.slow
+def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
+    ours = harness(smollm.model_name, None)
+    from lm_eval.models.huggingface import HFLM
+
+    theirs = HFLM(str(smollm._engine.checkpoint.source.files.folder), device="cpu", dtype="float32")
+    pairs = asked(
+        ("The capital of France is", " Paris"),
+        ("Q: 2 + 2?\nA: ", "four, I think"),
+        ("It is un", "believably good"),
+    )
+    found, expected = (model.loglikelihood(pairs, disable_tqdm=True) for model in (ours, theirs))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    text = asked(("It rained, so we stayed at home.",))
+    np.testing.assert_allclose(
+        *(m.loglikelihood_rolling(text, disable_tqdm=True) for m in (ours, theirs)), atol=1e-3
+    )
+
+
+@pytest.mark.slow
+def test_local_tasks_are_scored(harness, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    rows = [
+        {"q": PROMPTS[2], "a": a, "choices": ["The owl", "2, 3, 4"], "gold": 1}
+        for a in ("2, 3, 4", "wrong")
+    ]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    common = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": str(tmp_path / "rows.jsonl"), "cache_dir": str(tmp_path)},
+        "test_split": "train",
+        "doc_to_text": "q",
+    }
+    tasks = {
+        "counting": {
+            "output_type": "generate_until",
+            "doc_to_target": "a",
+            "generation_kwargs": {"until": [", 5"], "max_gen_toks": 24},
+            "metric_list": [{"metric": "exact_match"}],
+        },
+        "choosing": {
+            "output_type": "multiple_choice",
+            "doc_to_choice": "choices",
+            "doc_to_target": "gold",
+            "target_delimiter": "",
+            "metric_list": [{"metric": "acc"}],
+        },
+    }
+    for name, task in tasks.items():
+        (tmp_path / f"{name}.yaml").write_text(json.dumps({"task": name} | common | task))
+    flags = (
+        "--tasks",
+        ",".join(tasks),
+        "--include_path",
+        tmp_path,
+        "--output_path",
+        tmp_path / "out",
+    )
+    cli(
+        "harness",
+        *flags,
+        "--apply_chat_template",
+        "--model_args",
+        f"model={LLADA},scorer={TABLES},preset=fast",
+    )
+    scores = json.loads(next((tmp_path / "out").rglob("results*.json")).read_text())["results"]
+    assert (scores["counting"]["exact_match,none"], scores["choosing"]["acc,none"]) == (0.5, 1)
