@@ -26,7 +26,7 @@ def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
     unpacked: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
     stream = io.BufferedReader(unpacked, _SAMPLE)
     sample = stream.peek(_SAMPLE)
-    encoding = json.detect_encoding(sample)
+    encoding: str = json.detect_encoding(sample)
     # charset-normalizer misreads some clean Unicode, such as "½ × ²", so it gets only the rest.
     no_utf_8 = sample.decode(errors="ignore").isascii() and not sample.isascii()
     if encoding == "utf-8" and (no_utf_8 or b"\0" in sample):

@@ -57,7 +57,7 @@ def the_page(pipe: unmask.Pipeline, threads: int) -> None:
         page = browser.new_page()
         query = urlencode({"prompt": PROMPT, "settings": json.dumps(settings)})
         page.goto(f"{app.local_url}?{query}")
-        page.wait_for_function("document.querySelector('#um-seed input')?.value === '0'")
+        page.wait_for_function("document.querySelector('#um-app[data-ready]')")
 
         def run() -> None:
             page.evaluate(_CLICK_AND_WAIT)

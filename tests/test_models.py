@@ -158,6 +158,11 @@ def _drop_a_tensor(folder):
         (lambda f: (f / "tokenizer.json").write_text("[]"), "the tokenizer"),
         (lambda f: (f / SHARD).unlink(), SHARD),
         (lambda f: (f / SHARD).write_bytes((f / SHARD).read_bytes()[:-9]), f"{SHARD} is damaged"),
+        (lambda f: (f / "adapter_config.json").write_text("{}"), "LoRA adapter"),
+        (
+            lambda f: edit_json(f / "config.json", quantization_config={"quant_method": "gptq"}),
+            "GPTQ",
+        ),
         (_drop_a_tensor, "lack model.transformer"),
     ],
 )

@@ -285,7 +285,7 @@ def test_a_run_displays_itself_in_a_notebook(context, guided):
     page.set_content(run._repr_html_())
     frame = page.frame_locator("iframe")
     expect(frame.locator(".um-counter")).to_have_text("Step 4 of 4")
-    expect(frame.locator(".um-canvas")).to_have_text(run.result.text)
+    expect(frame.locator(".um-canvas")).to_contain_text(run.result.text)
     expect(frame.locator(".um-lattice svg")).to_be_visible()
     page.close()
 

@@ -38,7 +38,7 @@ def test_stop_ends_the_one_run_however_soon_and_nothing_hidden_enters_the_chat(
     expect(page.get_by_role("status").first).to_have_text("Stopped.")
     click(page, "Redo")
     press(page, "New chat", "empty")
-    page.get_by_label("Length", exact=True).fill("4")
+    setting(page, "length").fill("4")
     say(page, PROMPTS[0])
     assert ran(page)[0]["messages"] == [{"role": "user", "content": PROMPTS[0]}]
     assert settles(forwards, 0)
@@ -47,7 +47,8 @@ def test_stop_ends_the_one_run_however_soon_and_nothing_hidden_enters_the_chat(
 def test_what_runs_is_what_is_shown(visit, delay):
     page = visit(delay=delay)
     page.evaluate("""() => {
-        for (const name of ["fluent", "fast"]) document.querySelector(`[data-preset=${name}]`).click();
+        for (const name of ["fluent", "fast"])
+            document.querySelector(`[data-preset=${name}]`).click();
         document.querySelector("#um-go").click();
     }""")
     reaches(page, "done")
@@ -89,7 +90,8 @@ def test_a_long_comparison_draws_once_a_frame_and_a_resize_leaves_no_tall_canvas
     page.evaluate("""() => {
         window.counts = { draws: 0, frames: 0 };
         const figures = document.querySelector(".um-figures");
-        new MutationObserver((all) => { counts.draws += all.length; }).observe(figures, { childList: true });
+        new MutationObserver((all) => { counts.draws += all.length; })
+            .observe(figures, { childList: true });
         (function frame() { counts.frames++; requestAnimationFrame(frame); })();
     }""")
     page.set_viewport_size({"width": 320, "height": 768})
@@ -106,8 +108,8 @@ def test_a_long_comparison_draws_once_a_frame_and_a_resize_leaves_no_tall_canvas
 def test_a_dead_server_does_not_leave_the_page_decoding(visit, delay):
     with server_process("-m", "unmask", "serve") as url:
         page = visit(url=url, delay=delay)
-        for name in ("Length", "Steps"):
-            page.get_by_label(name, exact=True).fill("1024")
+        for name in ("length", "steps"):
+            setting(page, name).fill("1024")
         setting(page, "early_stop").uncheck()
         press(page, state="running")
     reaches(page, "error")

@@ -64,7 +64,7 @@ class Small:
         self.paths = sorted({p[: self.block] for p in kept})
         self.open = [i for i in range(self.block) if i not in self.fixed]
         self.log_probs = torch.from_numpy(self.logits).log_softmax(-1).numpy()
-        arrays = fitting._arrays(pattern_of({"regex": regex}))
+        arrays = fitting.as_arrays(pattern_of({"regex": regex}))
         self.automaton = Automaton.of(*arrays, Spellings.of(TEXTS), 8, [END], padded=False)
 
     def scorer(self, ids):

@@ -22,6 +22,7 @@ class FolderSource:
         self.files = files = ModelFiles(name)
         self.name, self.revision, self.config = name, files.revision, files.json("config.json")
         self.family = family = _family(name, self.config)
+        _refuse_what_is_not_applied(files, self.config)
         self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
         self.shape: Shape | EncoderShape = (
@@ -72,3 +73,16 @@ def _family(name: str, config: dict[str, Any]) -> Family:
         f"The config.json of {name} has model_type {model_type!r:.40}, which is neither a masked "
         f"language model nor one of {', '.join(FAMILIES)}."
     )
+
+
+def _refuse_what_is_not_applied(files: ModelFiles, config: dict[str, Any]) -> None:
+    instead = "load it with transformers and pass the module to unmask.load"
+    if isinstance(quantized := config.get("quantization_config"), dict):
+        method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
+        raise UnmaskError(
+            f"{files.name} is quantized with {method}; use a GGUF file, or {instead}."
+        )
+    if (files.folder / "adapter_config.json").exists():
+        raise UnmaskError(
+            f"{files.name} holds a LoRA adapter, which would not be applied; merge it, or {instead}."
+        )

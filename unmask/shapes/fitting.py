@@ -37,7 +37,7 @@ class Fitter:
             endings = self._checkpoint.vocabulary.ending_with(self.borrowed).ending_ids
             size, padded = self._checkpoint.shape.vocab_size, self.borrowed is not None
             with explained():
-                known = Automaton.of(*_arrays(pattern), self.spellings, size, endings, padded)
+                known = Automaton.of(*as_arrays(pattern), self.spellings, size, endings, padded)
             self._automata = dict([*self._automata.items(), (pattern["key"], known)][-_KEPT:])
         return known
 
@@ -52,7 +52,7 @@ class Fitter:
 
 def check(text: str, pattern: Pattern, schema: dict[str, Any] | None) -> None:
     """On the text itself, which a lossy tokenizer may have changed."""
-    (targets, accepting), state = _arrays(pattern), 0
+    (targets, accepting), state = as_arrays(pattern), 0
     for byte in text.encode():
         state = targets[state, byte] if state >= 0 else -1
     if state < 0 or not accepting[state]:
@@ -65,6 +65,6 @@ def check(text: str, pattern: Pattern, schema: dict[str, Any] | None) -> None:
         schemas.check(text, schema)
 
 
-def _arrays(pattern: Pattern) -> tuple[Small, Bools]:
+def as_arrays(pattern: Pattern) -> tuple[Small, Bools]:
     targets = np.array(pattern["targets"], np.int32)[pattern["kinds"]].T.copy()
     return targets, np.array(pattern["accepting"])

@@ -48,7 +48,7 @@ function drawLattice(run, state, position, room) {
     const name = node.text === null ? "mask" : visible(node.text);
     const terms = [[node.ngram, "um-gain"], [-node.penalty, "um-cost"]]
       .filter(([value]) => Math.abs(value) >= 0.05)
-      .map(([value, kind]) => svg("tspan", { class: kind, dx: 4 }, signed(value).slice(0, -1)));
+      .map(([value, kind]) => svg("tspan", { class: kind, dx: 4 }, signed(value, 1)));
     const kinds = [node.fixed ? "fixed" : node.chosen && "chosen", !node.fixed && row === column.own && "own"];
     return svg(
       "g",

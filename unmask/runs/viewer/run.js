@@ -81,6 +81,6 @@ function shade(share, alpha) {
 
 const visible = (text) => text.replaceAll(" ", "␣").replaceAll("\n", "↵").replaceAll("\t", "⇥");
 const percent = (p) => (p < 0.0001 ? "<0.01%" : `${(100 * p).toPrecision(p < 0.1 ? 2 : 3)}%`);
-const signed = (x) => (Math.abs(x) >= 0.005 ? (x > 0 ? "+" : "−") + Math.abs(x).toFixed(2) : "0");
+const signed = (x, digits = 2) => (Math.abs(x) >= 0.005 ? (x > 0 ? "+" : "−") + Math.abs(x).toFixed(digits) : "0");
 const counted = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 const chosenText = (one) => one.candidates.find(([id]) => id === one.token_id)?.[1] ?? "";

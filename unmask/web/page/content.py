@@ -114,7 +114,7 @@ def _comparisons(engine: Engine) -> list[dict[str, Any]]:
         edits = typed({name: shared[name] for name in ("length", "steps") if name in shared})
         both = {"preset": shared["preset"], "edits": edits}
         listed = [
-            both | {"label": label, "more": f"{shared.get('more', '')} {more}".strip()}
+            both | {"label": label, "more": f"{more} {shared.get('more', '')}".strip()}
             for label, more in sides
         ]
         return {"title": title, "about": about, "sides": listed}

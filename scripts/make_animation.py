@@ -1,0 +1,33 @@
+"""Makes the README's animation: the page's "Guidance or none" on ModernBERT, in four steps.
+
+python scripts/make_animation.py
+"""
+
+from typing import Any
+
+from measuring import ROOT
+
+import unmask
+from unmask.models.files import MODERNBERT
+from unmask.runs import exports
+
+PROMPT = "Amsterdam is the capital of the Netherlands. The city is known for"
+SHARED: dict[str, Any] = {
+    "preset": "fluent",
+    "length": 20,
+    "steps": 4,
+    "order": "confidence",
+    "left_bias": 0,
+}
+SIDES: dict[str, dict[str, Any]] = {
+    "Guidance": {},
+    "No guidance": {"ngram_weight": 0, "repetition": "off"},
+}
+
+if __name__ == "__main__":
+    pipe = unmask.load(MODERNBERT, device="cpu")
+    runs = [
+        pipe.trace(PROMPT, **SHARED | own)._recorded | {"label": name}
+        for name, own in SIDES.items()
+    ]
+    exports.save(runs, ROOT / "docs/run.gif")
