@@ -58,6 +58,23 @@ def test_the_settings_page_is_current():
     assert not stale, "run scripts/write_settings_doc.py"
 
 
+def test_the_map_names_every_folder_and_loose_module():
+    inside = [path for path in (ROOT / "unmask").iterdir() if not path.name.startswith(("_", "py.", "data"))]
+    table = (ROOT / "docs/architecture.md").read_text().partition("| Layer |")[2].partition("\n\n")[0]
+    named = re.findall(r"`([\w./]+)`", "".join(line.split("|")[2] for line in table.splitlines()[2:]))
+    assert sorted(name.rstrip("/") for name in named) == sorted(path.name for path in inside)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["README.md", "docs/usage.md", "docs/shapes.md"])
+def test_the_python_examples_run(modernbert, monkeypatch, tmp_path, capsys, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_: modernbert._engine)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
+    exec(code, {})
+    assert len(capsys.readouterr().out.splitlines()) >= code.count("print(")
+
+
 def test_the_limits_page_is_current():
     stated = re.findall(r"\| `(\w+)` \| ([\d,]+) \|", (ROOT / "docs/limits.md").read_text())
     assert dict(stated) == {name: f"{value:,}" for name, value in LIMITS.items()}

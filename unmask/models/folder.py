@@ -84,5 +84,5 @@ def _refuse_what_is_not_applied(files: ModelFiles, config: dict[str, Any]) -> No
         )
     if (files.folder / "adapter_config.json").exists():
         raise UnmaskError(
-            f"{files.name} holds a LoRA adapter, which would not be applied; merge it, or {instead}."
+            f"{files.name} holds a LoRA adapter, which is not applied; merge it, or {instead}."
         )

@@ -27,7 +27,10 @@ def add_endpoint(worker: Worker) -> None:
     refusal = "Too many calls with pause_per_step are running; try again, or leave it at 0."
 
     def generate(*arguments: Any) -> Iterator[tuple[str, str]]:
-        """A drop-in for the /generate of the Space Ruurd/llada-8b-instruct."""
+        """A drop-in for the /generate of the Space Ruurd/llada-8b-instruct.
+
+        As there, revisable_tokens must stay false; use remask with /decode.
+        """
         with told_to_the_client():
             call = OriginalCall.of(dict(zip(fields, arguments, strict=False)))
             settings, notes = call.settings(engine.abilities.table_orders)
