@@ -4,6 +4,7 @@ import glob
 import gzip
 import io
 import json
+import logging
 import os
 import secrets
 import shutil
@@ -33,6 +34,10 @@ def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
         others = ["utf_16_le", "utf_16_be"] if b"\0" in sample else ["cp1252"]
         found = charset_normalizer.from_bytes(sample, cp_isolation=others).best()
         encoding = found.encoding if found else encoding
+        if encoding == "cp1252":  # other one-byte encodings look the same
+            logging.getLogger("unmask").warning(
+                "%s is not UTF-8, so it is read as Windows-1252.", raw.name
+            )
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 

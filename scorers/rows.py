@@ -22,6 +22,7 @@ _FORMATS = {
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
+_DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20  # that may stand above a CSV's header
 
 
@@ -152,7 +153,9 @@ class RowFile:
     def _header(self, head: list[str]) -> tuple[int, dict[str, Any], list[str]]:
         """The header's line number, the dialect, and the names."""
         filled = [
-            (n, *_as_a_header(line)) for n, line in enumerate(head, 1) if line.strip(" ,;|\t\n")
+            (n, *_as_a_header(line, self.columns))
+            for n, line in enumerate(head, 1)
+            if line.strip(" ,;|\t\n")
         ]
         found = [one for one in filled if {*one[2]} & {*self.columns}]
         if not found:
@@ -162,7 +165,13 @@ class RowFile:
                 f"(it begins {first!a:.120})."
             )
         (number, dialect, names), *later = found
-        if len(names) == 1 and (wider := [one[0] for one in later if len(one[2]) > 1]):
+        following = next((n for n, *_ in filled if n > number), None)
+        wider = [
+            n
+            for n, _, cells in later
+            if len(cells) > 1 and (n == following or all(map(str.isidentifier, cells)))
+        ]
+        if len(names) == 1 and wider:
             raise self.fault(number, f"this or line {wider[0]} could be the header; remove a title")
         if twice := [name for name in self.columns if names.count(name) > 1]:
             raise self.fault(number, f"two columns are named {twice[0]}")
@@ -214,14 +223,20 @@ class _Lines:
         del self.taken[1:]
 
 
-def _as_a_header(line: str) -> tuple[dict[str, Any], list[str]]:
+def _as_a_header(line: str, wanted: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The line's dialect, and its names up to the last that is not empty."""
-    # With one column, a comma in a cell is text.
-    dialect: dict[str, Any] = {"delimiter": "\x1f"}
+    # The sniffer prefers a comma, even one inside a heading, so the others get their turn.
+    delimiters = [one for one in _DELIMITERS if one in line]
     with suppress(csv.Error):
-        sniffed = csv.Sniffer().sniff(line[:1000].replace('"', "").replace("'", ""), ",;\t|")
-        dialect = {"delimiter": sniffed.delimiter, "skipinitialspace": sniffed.skipinitialspace}
-    names = [*map(tidy, next(csv.reader([line], **dialect), []))]
+        delimiters.insert(0, csv.Sniffer().sniff(line[:1000], _DELIMITERS).delimiter)
+    for delimiter in delimiters or "\x1f":  # with one column, a comma in a cell is text
+        dialect: dict[str, Any] = {
+            "delimiter": delimiter,
+            "skipinitialspace": f"{delimiter} " in line,
+        }
+        names = [*map(tidy, next(csv.reader([line], **dialect), []))]
+        if {*names} & {*wanted}:
+            break
     while names and not names[-1]:
         names.pop()
     return dialect, names
@@ -230,5 +245,6 @@ def _as_a_header(line: str) -> tuple[dict[str, Any], list[str]]:
 def _swallowed_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Two stray quotes make one cell of the rows between them."""
     rows = [line.split(delimiter) for line in lines]
-    numbered = delimiter == "\t" or all(row[0].strip().isdecimal() for row in rows)
-    return len(rows) > 1 and width > 1 and numbered and all(len(row) == width for row in rows)
+    numbered = len(rows) > 2 and all(row[0].strip().isdecimal() for row in rows)
+    like_rows = len(rows) > 1 and width > 1 and all(len(row) == width for row in rows)
+    return like_rows and (delimiter == "\t" or numbered)

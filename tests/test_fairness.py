@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from contextlib import closing
 
 import httpx
 import pytest
@@ -88,6 +89,26 @@ def test_a_short_request_does_not_wait_for_a_wide_lattice(guided, monkeypatch):
     *_, (_, last) = worker.frames([admit(engine, PROMPTS[2], SHORT)])
     released.set()
     assert last["result"]["text"] == guided.generate(PROMPTS[2], **SHORT).text
+
+
+def test_many_long_samples_leave_room_for_a_short_request(guided):
+    worker = Worker(guided._engine, batch_tokens=4000)
+    long = admit(guided._engine, "Hi", {"preset": "llada", "length": 400, "min_tokens": 400})
+    with closing(worker.frames(long.copies(16))) as heavy:
+        next(heavy)
+        assert not worker._runner._quick._waiting
+        *_, (_, last) = worker.frames([admit(guided._engine, PROMPTS[2], SHORT)])
+    assert last["result"]["text"] == guided.generate(PROMPTS[2], **SHORT).text
+
+
+def test_an_idle_worker_has_no_thread_and_starts_again(guided, monkeypatch):
+    monkeypatch.setattr("unmask.web.scheduler._IDLE_SECONDS", 0.05)
+    worker, before = Worker(guided._engine), {*threading.enumerate()}
+    for _ in range(2):
+        assert [*worker.frames([admit(guided._engine, "Hi", SHORT)])][-1][1]["result"]
+        for thread in {*threading.enumerate()} - before:
+            thread.join(30)
+            assert not thread.is_alive()
 
 
 def test_the_batch_stays_within_its_budget(guided, forwards):

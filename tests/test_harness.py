@@ -78,6 +78,16 @@ def test_a_context_stays_raw_and_an_assistants_prefix_is_continued(harness, monk
     assert model._engine.checkpoint.tokenizer.decode(seen[0].framing.before) == "The old"
 
 
+def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(harness):
+    task = asked(("Count from 1 to 4.", {"until": ["b"], "num_beams": 1, "do_sample": False}))
+    assert harness(regex="abc").generate_until(task) == ["a"]
+    whole = harness(length=8, min_tokens=8).generate_until(asked(("The old", {})))[0]
+    cut = harness(length=8, min_tokens=8, stop=["never"]).generate_until(
+        asked(("The old", {"until": whole[2:]}))
+    )
+    assert cut == [whole[:2]] != [whole]
+
+
 def test_repeats_are_different_samples_that_replay(harness):
     def repeats(**options):
         model = harness(length=32)

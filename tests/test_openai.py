@@ -200,3 +200,13 @@ def test_concurrent_clients_share_forwards_and_equal_their_solo_runs(client, gui
         )
         assert [reply.choices[0].message.content for reply in replies] == solo
     assert len(forwards.seen) - in_turn <= in_turn / 6
+
+
+def test_a_prompts_trailing_space_is_not_doubled(client):
+    bare, spaced = (
+        client.completions.create(
+            model="any", prompt=prompt, max_tokens=4, extra_body={"regex": " a"}
+        )
+        for prompt in ("The old", "The old ")
+    )
+    assert (bare.choices[0].text, spaced.choices[0].text) == (" a", "a")

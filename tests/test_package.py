@@ -59,9 +59,17 @@ def test_the_settings_page_is_current():
 
 
 def test_the_map_names_every_folder_and_loose_module():
-    inside = [path for path in (ROOT / "unmask").iterdir() if not path.name.startswith(("_", "py.", "data"))]
-    table = (ROOT / "docs/architecture.md").read_text().partition("| Layer |")[2].partition("\n\n")[0]
-    named = re.findall(r"`([\w./]+)`", "".join(line.split("|")[2] for line in table.splitlines()[2:]))
+    inside = [
+        path
+        for path in (ROOT / "unmask").iterdir()
+        if not path.name.startswith(("_", "py.", "data"))
+    ]
+    table = (
+        (ROOT / "docs/architecture.md").read_text().partition("| Layer |")[2].partition("\n\n")[0]
+    )
+    named = re.findall(
+        r"`([\w./]+)`", "".join(line.split("|")[2] for line in table.splitlines()[2:])
+    )
     assert sorted(name.rstrip("/") for name in named) == sorted(path.name for path in inside)
 
 

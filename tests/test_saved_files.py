@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import re
 import subprocess
@@ -42,6 +43,31 @@ def said(path):
 )
 def test_each_row_is_read_or_named(name, expected):
     assert said(INPUTS / name) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("prompt\tanswer (a, b)\nHi\tx\n", ["Hi"]),
+        ("id;prompt;notes, misc\n1;Hi;x\n", ["Hi"]),
+        ('id,prompt, note\n1,Hi, "a, b"\n', ["Hi"]),
+        ('id,prompt\n1,"Sum these:\n2,3"\n', ["Sum these:\n2,3"]),
+        (
+            "prompt\nHi\nDefine: context, prompt, answer\n",
+            ["Hi", "Define: context, prompt, answer"],
+        ),
+        ('prompt,messages\nHi,"[{""role"": ""user"", ""content"": ""Hi""}]"\nHi,Yo\n', ["Hi", 3]),
+    ],
+)
+def test_unusual_tables_that_are_valid(tmp_path, text, expected):
+    (tmp_path / "prompts.csv").write_text(text)
+    assert said(tmp_path / "prompts.csv") == expected
+
+
+def test_a_guessed_encoding_is_named(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)
+    said(INPUTS / "cp1252.csv")
+    assert "read as Windows-1252" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["½ × ²", "£5", "é" * 600_000, "a" + "蜂" * 400_000], ids=len)

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import shlex
 import time
 from collections import Counter
 
@@ -227,6 +228,17 @@ def test_a_constrained_token_is_marked_beside_the_models_favourite(guided):
         ({"regex": "(a"}, "does not parse"),
         ({"regex": "a)(b"}, "does not parse"),
         ({"regex": "(?=a)a"}, "look-ahead"),
+        ({"regex": "(a$|b)c"}, "away from its ends"),
+        ({"regex": r"a(?:b|\Ac)"}, "away from its ends"),
+        (
+            {
+                "json_schema": {
+                    "$schema": "http://json-schema.org/draft-03/schema#",
+                    "required": True,
+                }
+            },
+            "must be a list",
+        ),
         ({"regex": r"(a)\1"}, "back-reference"),
         ({"regex": "z{9}", "length": 8}, "a length of at least 9"),
         ({"regex": "z", "min_tokens": 3}, "change min_tokens"),
@@ -298,3 +310,33 @@ def test_assignments_keep_a_patterns_commas_and_quoted_spaces():
 
     found = parse_assignments("steps = 4,regex=a{1,3}, stop='a b' options.x=.5")
     assert found == {"steps": 4, "regex": "a{1,3}", "stop": ["a b"], "options": {"x": 0.5}}
+
+
+@pytest.mark.parametrize("regex", [r"\p{Greek}+", r"(?i)^(a$|^(b|c)$)$", r"\A[$^]\$\Z"])
+def test_unicode_classes_and_outer_anchors_are_taken(guided, regex):
+    from regex import fullmatch
+
+    assert fullmatch(regex, guided.generate("Hi", regex=regex, length=8).text)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {},
+        {"type": "object"},
+        {"type": "array"},
+        {"properties": {"a": {"title": "A"}}, "required": ["a"]},
+    ],
+)
+def test_a_schema_that_leaves_values_free(guided, schema):
+    jsonschema.validate(
+        json.loads(guided.generate("Hi", json_schema=schema, length=24).text), schema
+    )
+
+
+def test_assignments_read_what_a_shell_would_quote():
+    from unmask.settings.schema import parse_assignments
+
+    texts = ["yes", "don't know"]
+    written = f"one_of={shlex.quote(json.dumps(texts))} steps=2"
+    assert parse_assignments(written) == {"one_of": texts, "steps": 2}

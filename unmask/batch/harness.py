@@ -16,8 +16,17 @@ from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import sampled_as_asked
+from unmask.settings.schema import SHAPES
 from unmask.text.messages import Raw
+from unmask.text.stops import first_stop
 
+# A task's arguments that we have no setting for, at the values that ask for nothing.
+_NEUTRAL = {
+    **dict.fromkeys(
+        ("num_beams", "num_return_sequences", "repetition_penalty", "length_penalty"), 1
+    ),
+    **dict.fromkeys(("min_p", "presence_penalty", "frequency_penalty", "no_repeat_ngram_size"), 0),
+}
 _CHAT_MARK = "\ue000unmask-chat\ue000"
 
 
@@ -51,14 +60,14 @@ class HarnessModel(LM):  # type: ignore[misc]
             for request, result in zip(
                 requests[batch], self._engine.finish(prepared[batch]), strict=True
             ):
-                self.cache_hook.add_partial("generate_until", request.args, result.text)
-                texts.append(result.text)
+                texts.append(result.text[: first_stop(result.text, _stops(request.args[1]))])
+                self.cache_hook.add_partial("generate_until", request.args, texts[-1])
         return texts
 
     def _request(self, context: str, options: dict[str, Any]) -> Request:
         """What `--model_args` says comes first, then the task, then the preset."""
-        task = dict(options)
-        stops, sampled = task.pop("until", None) or [], task.pop("do_sample", None)
+        task = {k: v for k, v in options.items() if k != "until" and _NEUTRAL.get(k, ...) != v}
+        sampled = task.pop("do_sample", None)
         lengths = [
             task.pop(name, None) for name in ("max_gen_toks", "max_new_tokens", "max_tokens")
         ]
@@ -67,7 +76,8 @@ class HarnessModel(LM):  # type: ignore[misc]
         elif sampled:
             task.setdefault("temperature", 1)
         task["length"] = next(filter(None, lengths), None)
-        task["stop"] = [*filter(None, [stops] if isinstance(stops, str) else stops)]
+        if not self._settings.keys() & {*SHAPES}:  # a shape takes none, and is cut afterwards
+            task["stop"] = _stops(options)
         # A task's repeats are equal requests, so each is told apart by how many came before.
         key = digest([context, options])
         self._asked[key] += 1
@@ -112,6 +122,11 @@ class HarnessModel(LM):  # type: ignore[misc]
     def apply_chat_template(self, chat_history: Any, add_generation_prompt: bool = True) -> str:
         """The harness wants a string. The model's own template is applied later, by the engine."""
         return _CHAT_MARK + json.dumps(chat_history)
+
+
+def _stops(options: dict[str, Any]) -> list[str]:
+    until = options.get("until") or []
+    return [*filter(None, [until] if isinstance(until, str) else until)]
 
 
 def _prompt(context: str) -> Any:

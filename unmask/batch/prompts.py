@@ -75,9 +75,11 @@ def _entries(
 
 
 def _messages(fields: Fields, system: str | None) -> Messages | None:
-    if fields.get("prompt") and fields.get("messages"):
-        raise UnmaskError("There is both a prompt and messages; keep one.")
-    prompt = fields.get("prompt") or _from_a_cell(fields.get("messages"), "[")
+    prompt, chat = fields.get("prompt"), _from_a_cell(fields.get("messages"), "[")
+    # Chat data sets repeat a conversation's question as its prompt.
+    if prompt and chat and prompt not in (one["content"] for one in as_messages(chat)):
+        raise UnmaskError("There is both a prompt and other messages; keep one.")
+    prompt = prompt or chat
     if not prompt and fields.get("infill"):
         return None
     if not fields.keys() & {"prompt", "messages"}:

@@ -16,6 +16,8 @@ def likelihood(
 ) -> Likelihood:
     if not isinstance(answer, str):
         raise UnmaskError(f"The answer must be text, not {type(answer).__name__}.")
+    if not isinstance(seed, int | np.integer):
+        raise UnmaskError(f"seed must be a whole number, not {seed!r:.60}.")
     check_text(answer, "answer", engine.checkpoint)
     framing, ids = _framed(engine, prompt, answer)
     size, context = len(framing.before) + len(ids) + len(framing.after), engine.checkpoint.context
@@ -40,7 +42,7 @@ def of_ids(
         masked = Masked(
             engine.model.denoiser, traits, mask_id, ids, range(start, start + len(answer))
         )
-        bound = masked.bound(samples, np.random.default_rng(seed % 2**64))
+        bound = masked.bound(samples, np.random.default_rng(int(seed) % 2**64))
         return Likelihood(bound, with_greedy and masked.is_greedy())
 
 

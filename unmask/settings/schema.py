@@ -36,7 +36,7 @@ Clip = Annotated[float, Field(ge=0, le=100)]
 
 
 _ASSIGNMENT = re.compile(
-    r"""([^\s,][^\s,=]*)(?:\s*(=)\s*(?:'([^']*)'|"([^"]*)"|(\S*?)(?=,[\w.-]+\s*=|,?\s|,?$)))?"""
+    r"""([^\s,][^\s,=]*)(?:\s*(=)\s*(?:'((?:'"'"'|[^'])*)'|"([^"]*)"|(\S*?)(?=,[\w.-]+\s*=|,?\s|,?$)))?"""
 )
 # What other decoders call our settings.
 _FAMILIAR = {
@@ -340,7 +340,7 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
     for name, equals, single, double, bare in _ASSIGNMENT.findall(text):
         if not equals:
             raise SettingsError(f"Write a setting as name=value, not {name!r:.60}.")
-        yield name, single or double or bare
+        yield name, single.replace("'\"'\"'", "'") or double or bare  # as shlex.quote writes it
 
 
 def descriptions() -> list[Description]:

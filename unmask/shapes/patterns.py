@@ -72,7 +72,9 @@ def _compiled(name: str, written: str) -> Pattern:
 
 
 def _checked(regex: str) -> str:
-    bare = re.sub(r"\\[^1-9bB]|\[\^?\]?(?:\\.|[^\]\\])*\]", "x", regex, flags=re.DOTALL)
+    bare = re.sub(
+        r"\\[pP]\{[^}]*\}|\\[^1-9bBAZz]|\[\^?\]?(?:\\.|[^\]\\])*\]", "x", regex, flags=re.DOTALL
+    )
     try:
         with warnings.catch_warnings(action="ignore"):  # Python lacks \p{…} and \z
             re.compile(re.sub(r"\\[pP]\{[^}]*\}|\\z|(\\.)", lambda m: m[1] or "x", regex))
@@ -81,7 +83,20 @@ def _checked(regex: str) -> str:
     for what, sign in _UNSUPPORTED.items():
         if re.search(sign, bare):
             raise SettingsError(f"regex has {what}, which is not supported.")
+    if _has_an_inner_anchor(bare):
+        raise SettingsError("regex has ^ or $ away from its ends, which is not supported.")
     return regex
+
+
+def _has_an_inner_anchor(bare: str) -> bool:
+    """Each group, from the inside out, becomes one letter between the anchors that it holds."""
+    bare = re.sub(r"\\[Zz]", "$", bare).replace(r"\A", "^")
+    bare = re.sub(r"\(\?[a-z]+\)|(?<=\()\?(?:[a-z-]*:|P?<\w+>)", "", f"({bare})")
+    while group := re.search(r"\(([^()]*)\)", bare):
+        if re.search(r"[^|^]\^|\$[^|$]", inside := group[1]):
+            return True
+        bare = bare.replace(group[0], "^" * ("^" in inside) + "x" + "$" * ("$" in inside))
+    return False
 
 
 def _cause(said: str) -> str:

@@ -14,6 +14,10 @@ from unmask.errors import SettingsError, UnmaskError, first_line
 Schema = dict[str, Any]
 
 _MOST_LISTED = 1000  # whole numbers in a range
+# What a schema leaves free is kept flat, since an automaton cannot count brackets.
+_VALUE = {"type": ["string", "number", "boolean", "null"]}
+_MEMBER = {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]}
+_NOTES = {"$schema", "title", "description", "default", "examples"}
 
 
 def enforceable(schema: Schema) -> Schema:
@@ -42,7 +46,11 @@ def _refuse_unsafe(node: Any) -> None:
 
 def _narrowed(schema: Any) -> Any:
     if not isinstance(schema, dict):
-        return {} if schema is True else schema
+        return _VALUE if schema is True else schema
+    if schema.keys() <= _NOTES:
+        return _VALUE
+    if not isinstance(schema.get("required", []), list):
+        raise SettingsError("json_schema's required must be a list of names.")
     for keyword in ("oneOf", "anyOf"):
         if keyword in schema and "properties" in schema:  # outlines-core would read only these
             shared = {key: value for key, value in schema.items() if key != keyword}
@@ -56,6 +64,11 @@ def _narrowed(schema: Any) -> Any:
         schema["properties"] = known | {
             k: {"type": "string"} for k in schema["required"] if k not in known
         }
+    if schema.get("type") == "array" and "prefixItems" not in schema:
+        schema.setdefault("items", True)
+    is_free = schema.get("additionalProperties", True) in (True, {})
+    if schema.get("type") == "object" and "properties" not in schema and is_free:
+        schema["additionalProperties"] = _MEMBER
     if listed := _listed_range(schema):
         return {"enum": listed}
     for key, value in schema.items():

@@ -23,6 +23,7 @@ class Framing:
     before: list[int]
     after: list[int] = field(default_factory=list)
     continues: bool = False  # the answer goes on from the text before it
+    spaced: bool = False  # that text ended with a space, which the answer brings again
     # For infilling: the answer with masks in its holes, the texts around them, the holes' starts
     # and stops, and the starts that follow a space.
     template: list[int] | None = None
@@ -58,11 +59,12 @@ def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
     # A word's token holds the space before it, so a trailing space would split the next word.
     if not checkpoint.chats or isinstance(prompt, Raw):
         before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
-        return Framing(before, closing_ids(checkpoint), continues=True)
+        return Framing(before, closing_ids(checkpoint), continues=True, spaced=text.endswith(" "))
     # A template would close the assistant's last message, and ask for another.
-    begun = messages.pop()["content"].rstrip(" ") if messages[-1]["role"] == "assistant" else ""
+    begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
     before = tokenizer.encode_chat(messages, checkpoint.family.template_arguments)
-    return Framing(before + tokenizer.encode(begun), continues=bool(begun))
+    ids = tokenizer.encode(begun.rstrip(" "))
+    return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "))
 
 
 def closing_ids(checkpoint: Checkpoint) -> list[int]:
@@ -116,7 +118,7 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
             )
         if not around.before and not holes[0][0]:
             raise UnmaskError(f"A {checkpoint.family.kind} model needs text before the first hole.")
-    return Framing(around.before, around.after, True, template, given, holes, word_starts)
+    return Framing(around.before, around.after, True, False, template, given, holes, word_starts)
 
 
 def mistyped_holes(given: list[str]) -> list[str]:

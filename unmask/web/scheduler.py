@@ -7,14 +7,15 @@ import atexit
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
 
-_LONG_TOKENS = 1000  # in one forward
+_IDLE_SECONDS = 60  # then a lane's thread ends, and lets go of the model
+_LONG_TOKENS = 1000  # in one forward, for all of a call's requests
 _WIDE_CELLS = 600_000  # in one lattice
 
 
@@ -45,13 +46,15 @@ class Scheduler:
             _Lane(engine, turn, batch_tokens // 4, seconds, self._quick) for _ in range(2)
         )
 
-    def submit(self, ticket: Ticket) -> None:
-        settings = ticket.job.request.settings
-        order = settings.ngram_order if settings.uses_tables else 2
-        cells = settings.block_length * (settings.top_k**order if settings.uses_lattice else 0)
-        slow = self._wide if cells > _WIDE_CELLS else self._long
-        is_quick = cells <= _WIDE_CELLS and ticket.tokens <= _LONG_TOKENS
-        (self._quick if is_quick else slow).submit(ticket)
+    def submit(self, tickets: Sequence[Ticket]) -> None:
+        """The requests of one call."""
+        is_long = sum(ticket.tokens for ticket in tickets) > _LONG_TOKENS
+        for ticket in tickets:
+            settings = ticket.job.request.settings
+            order = settings.ngram_order if settings.uses_tables else 2
+            cells = settings.block_length * (settings.top_k**order if settings.uses_lattice else 0)
+            lane = self._wide if cells > _WIDE_CELLS else self._long if is_long else self._quick
+            lane.submit(ticket)
 
 
 class _Lane:
@@ -68,14 +71,16 @@ class _Lane:
         self._waiting: deque[Ticket] = deque()
         self._running: dict[Job, Ticket] = {}
         self._changed, self._stepping = threading.Condition(), threading.Lock()
-        self._closing = False
-        atexit.register(self._close)
-        threading.Thread(target=self._work, daemon=True).start()
+        self._closing = self._has_thread = False
 
     def submit(self, ticket: Ticket) -> None:
         with self._changed:
             self._waiting.append(ticket)
             self._changed.notify_all()
+            if not self._has_thread:
+                self._has_thread = True
+                atexit.register(self._close)
+                threading.Thread(target=self._work, daemon=True).start()
 
     def _is_idle(self) -> bool:
         return not self._waiting and not self._running
@@ -89,7 +94,10 @@ class _Lane:
         while not self._closing:
             with self._changed:
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: self._waiting)
+                if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):
+                    self._has_thread = False
+                    atexit.unregister(self._close)
+                    return
             batch = self._engine.batch(turn=self._turn)
             while not self._closing and self._admit(batch):
                 started = time.monotonic()

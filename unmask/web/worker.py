@@ -80,8 +80,9 @@ class Worker:
             if job is None or every or job.result or job.error:
                 updates.put(job and (jobs[job], job.step, job.result, job.error))
 
-        for job in jobs:
-            scheduler.submit(Ticket(job, lambda: closed.is_set() or is_cancelled(), deliver))
+        scheduler.submit(
+            [Ticket(job, lambda: closed.is_set() or is_cancelled(), deliver) for job in jobs]
+        )
         try:
             left = len(jobs)
             while left and (update := updates.get()) and not is_cancelled():

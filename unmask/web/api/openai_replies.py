@@ -33,6 +33,7 @@ class _Choice:
         if not self.result and not self._call.stream:
             return None
         text, stopped = self._final_text() if self.result else (self._settled_text(frame), False)
+        text = text.removeprefix(" " * self._request.framing.spaced)
         new, self._sent = text[len(self._sent) :], max(text, self._sent, key=len)
         if not new and not self.result:
             return None

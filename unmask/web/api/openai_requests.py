@@ -35,11 +35,6 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 }
 _LABELS = "model", "user", "metadata", "safety_identifier", "prompt_cache_key"  # change no answer
 # A flat object, which is small enough to be compiled at once.
-_VALUE = {"type": ["string", "number", "boolean", "null"]}
-_ANY_OBJECT = {
-    "type": "object",
-    "additionalProperties": {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]},
-}
 
 
 class BadParameter(SettingsError):
@@ -180,4 +175,4 @@ def _shape(wanted: dict[str, Any]) -> dict[str, Any]:
         raise BadParameter(
             "response_format", "must be text, json_object, or json_schema with a schema"
         )
-    return {"json_schema": _ANY_OBJECT} if kind == "json_object" else {}
+    return {"json_schema": {"type": "object"}} if kind == "json_object" else {}

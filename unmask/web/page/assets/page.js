@@ -102,7 +102,12 @@ class Page {
 
   // A message that got no answer gives way to the next one.
   get answered() {
-    return this.turns.slice(0, this.turns.findLastIndex((turn) => turn.role === "assistant") + 1);
+    return this.kept.slice(0, this.kept.findLastIndex((turn) => turn.role === "assistant") + 1);
+  }
+
+  // Until a Redo has its answer, the old one counts.
+  get kept() {
+    return this.chat && !this.chat.typed && !this.chat.answered ? this.chat.before : this.turns;
   }
 
   get upToLastMessage() {
@@ -128,9 +133,7 @@ class Page {
   }
 
   send(turns, typed) {
-    const before = this.turns;
-    this.turns = turns;
-    this.start({ messages: this.withSystem(turns), sides: [this.controls.side] }, { before, typed });
+    this.start({ messages: this.withSystem(turns), sides: [this.controls.side] }, { before: this.kept, turns, typed });
   }
 
   withSystem(turns) {
@@ -139,6 +142,7 @@ class Page {
   }
 
   start(asked, chat = null) {
+    this.turns = chat?.turns ?? this.kept;
     Object.assign(this, { chat, started: false, answerInView: false, intent: this.intent + 1 });
     if (chat) this.viewer.reset();
     this.connection.start({ ...asked, seed: find("seed").value });
@@ -156,7 +160,7 @@ class Page {
     }
     if (event.kind === "result" && this.chat) {
       this.turns = [...this.turns, { role: "assistant", content: event.result.text }];
-      this.answerInView = true;
+      this.answerInView = this.chat.answered = true;
     }
     // A refused message goes back into the box, and a failed Redo keeps the old answer.
     if (event.error && this.chat && (!this.chat.typed || (!this.started && !find("prompt").value))) {
@@ -175,6 +179,7 @@ class Page {
   stop() {
     if (!this.connection.active) return;
     this.connection.stop();
+    this.turns = this.kept;
     if (!this.started) this.viewer.reset();
     this.viewer.setState("stopped", "Stopped.");
     this.draw();
@@ -243,7 +248,7 @@ class Page {
 
   fill({ tab, turns, sides, fault, ...boxes }) {
     for (const [id, text] of Object.entries(boxes)) if (typeof text === "string") find(id).value = text;
-    this.turns = CONFIG.chats ? turns : [];
+    Object.assign(this, { turns: CONFIG.chats ? turns : [], chat: null });
     find("system-box").open = Boolean(boxes.system);
     if (sides?.length === 2) this.sides.set(sides);
     else if (sides) this.controls.set(sides[0]);
@@ -274,7 +279,7 @@ class Page {
     if (!this.ready) return;
     const boxes = Object.fromEntries(["prompt", "system", "infill", "seed"].map((id) => [id, find(id).value]));
     const { preset, edits } = this.controls;
-    const kept = { ...boxes, tab: this.tab, turns: this.turns, sides: [{ preset, edits }] };
+    const kept = { ...boxes, tab: this.tab, turns: this.kept, sides: [{ preset, edits }] };
     try {
       sessionStorage.setItem(STORED, JSON.stringify([kept, this.sides.sides, this.sides.about]));
     } catch {} // a frame may be denied storage
