@@ -44,6 +44,20 @@ def test_stop_ends_the_one_run_however_soon_and_nothing_hidden_enters_the_chat(
     assert settles(forwards, 0)
 
 
+def test_a_stopped_redo_keeps_the_answer(visit, forwards, delay):
+    page = visit(delay=delay, **LONG)
+    setting(page, "length").fill("4")
+    say(page, PROMPTS[0])
+    answer = ran(page)[0]["result"]["text"]
+    setting(page, "length").fill("200")
+    forwards.pause = 0.05
+    click(page, "Redo")
+    press(page, "Stop", "stopped")
+    setting(page, "length").fill("4")
+    say(page, PROMPTS[1])
+    assert [one["content"] for one in ran(page)[0]["messages"]] == [PROMPTS[0], answer, PROMPTS[1]]
+
+
 def test_what_runs_is_what_is_shown(visit, delay):
     page = visit(delay=delay)
     page.evaluate("""() => {
