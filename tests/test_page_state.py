@@ -128,7 +128,7 @@ def test_a_dead_server_does_not_leave_the_page_decoding(visit, delay):
         press(page, state="running")
     reaches(page, "error")
     expect(page.get_by_role("alert")).to_contain_text("The server")
-    expect(page.get_by_role("button", name="Stop")).to_be_disabled()
+    expect(page.get_by_role("button", name="Stop", exact=True)).to_be_disabled()
 
 
 def test_two_visitors_at_once(visit, forwards, guided):
