@@ -20,7 +20,7 @@ from decoding.denoiser import Pass
 from unmask.batch.prompts import SHIPPED
 from unmask.models.files import MODERNBERT
 
-CLIENTS, ROUNDS = 16, 3
+CLIENTS, ROUNDS = 16, 2
 
 
 def batching() -> None:
