@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
 import psutil
 
 _SAMPLE = 1 << 20  # bytes
@@ -31,6 +30,8 @@ def as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
     # charset-normalizer misreads some clean Unicode, such as "½ × ²", so it gets only the rest.
     no_utf_8 = sample.decode(errors="ignore").isascii() and not sample.isascii()
     if encoding == "utf-8" and (no_utf_8 or b"\0" in sample):
+        import charset_normalizer  # here, so that a bare CUDA image runs the benchmarks
+
         others = ["utf_16_le", "utf_16_be"] if b"\0" in sample else ["cp1252"]
         found = charset_normalizer.from_bytes(sample, cp_isolation=others).best()
         encoding = found.encoding if found else encoding

@@ -128,6 +128,7 @@ def test_the_gpu_benchmark_needs_neither_the_server_nor_an_install():
     script = """
 import runpy, sys
 sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "duckdb", "pyarrow", "cloudpickle"])
+sys.modules["charset_normalizer"] = None
 sys.path.insert(0, "scripts")
 sys.argv = ["bench_gpu.py", "--device", "cpu", "--small"]
 runpy.run_path("scripts/bench_gpu.py", run_name="__main__")
