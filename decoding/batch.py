@@ -1,13 +1,13 @@
 """Rows that share forwards and nothing else. They may join and leave between any two."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from decoding.denoiser import Denoiser, Pass
+from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
 from decoding.loop import Row
 from decoding.steps import Step
 
@@ -28,15 +28,14 @@ class Batch:
         """One forward, and each row's step or its own error. Finished and failed rows leave."""
         with torch.inference_mode():
             outputs = self._forward({row: row.ask() for row in self.rows})
-            steps = {row: _advance(row, output) for row, output in outputs.items()}
+            steps = {row: self._advance(row, output) for row, output in outputs.items()}
         self.rows = [row for row, step in steps.items() if isinstance(step, Step) and not step.done]
         return steps
 
     def _forward(self, asked: Mapping[Row, list[Pass]]) -> dict[Row, Tensor | Exception]:
         together = [one for passes in asked.values() for one in passes]
         try:
-            with self._turn, without_cudnn_attention():
-                logits = self._denoiser(together) if together else torch.empty(0)
+            logits = self._call(together) if together else torch.empty(0)
         except Exception as error:
             if len(asked) == 1:
                 return dict.fromkeys(asked, error)
@@ -46,20 +45,12 @@ class Batch:
         # Each alone, to find whose fault it was. Running a pass twice does no harm.
         return {row: self._forward({row: passes})[row] for row, passes in asked.items()}
 
+    def _call(self, passes: Sequence[Pass]) -> Tensor:
+        with self._turn, without_cudnn_attention():
+            return self._denoiser(passes)
 
-def _advance(row: Row, outputs: Tensor | Exception) -> Step | Exception:
-    try:
-        return outputs if isinstance(outputs, Exception) else row.advance(outputs)
-    except Exception as error:
-        return error
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds a plan for each exact shape, and ours change at every step."""
-    before = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(before)
+    def _advance(self, row: Row, outputs: Tensor | Exception) -> Step | Exception:
+        try:
+            return outputs if isinstance(outputs, Exception) else row.advance(outputs, self._call)
+        except Exception as error:
+            return error

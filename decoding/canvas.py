@@ -20,26 +20,27 @@ class Canvas:
         holes: Bools | None = None,
         bans: Mapping[int, Ints] | None = None,
         revisable: bool = False,
+        surplus: Sequence[int] = (),
     ) -> None:
         """`holes` are the answer's open positions, by default all of them. `bans` rules out more
         ids at some positions. If it is `revisable`, tokens may be reopened until their window is
-        full.
+        full. `surplus` fills up the last block: it is decoded, and nobody is shown it.
         """
-        self.vocabulary = vocabulary
-        self.ids: Ints = np.array([*prompt, *answer, *suffix], np.int64)
-        self.start = len(prompt)
-        self.answer: Ints = self.ids[self.start : self.start + len(answer)]  # a view
-        self.open = np.ones(len(answer), bool) if holes is None else holes.copy()
+        self.vocabulary, self.start, self.length = vocabulary, len(prompt), len(answer)
+        self.ids: Ints = np.array([*prompt, *answer, *surplus, *suffix], np.int64)
+        self.answer: Ints = self.ids[self.start : len(self.ids) - len(suffix)]  # a view
+        self.open: Bools = self.answer == vocabulary.mask_id  # predicted at the next step
+        self.open[: self.length] = True if holes is None else holes
         self.given = ~self.open
-        self.confidence = np.ones(len(answer))  # as recorded when each token was committed
-        self.own_probs = np.ones(len(answer))  # the same, without the ending delay
+        self.confidence = np.ones(len(self.open))  # as recorded when each token was committed
+        self.own_probs = np.ones(len(self.open))  # the same, without the ending delay
         self.bans, self.revisable = bans or {}, revisable
         self.rng = np.random.default_rng(seed % 2**64)
         self.stopped = False
 
     @property
     def done(self) -> bool:
-        return self.stopped or not self.open.any()
+        return self.stopped or not self.open[: self.length].any()
 
     def open_positions(self, span: slice) -> Ints:
         return np.flatnonzero(self.open[span]) + span.start
@@ -50,7 +51,8 @@ class Canvas:
     def settled(self, window: slice) -> int:
         """How many of the answer's first tokens can no longer change."""
         filled = int(np.append(self.open, True).argmax())
-        return window.start if self.revisable and not self.done and filled < window.stop else filled
+        may_reopen = self.revisable and not self.done and filled < window.stop
+        return min(window.start if may_reopen else filled, self.length)
 
     def with_tokens(self, tokens: Mapping[int, int]) -> "Canvas":
         """A copy to look at, with these tokens at these positions."""
@@ -69,6 +71,11 @@ class Canvas:
         self.answer[positions], self.open[positions] = proposal.tokens[chosen], False
         self.confidence[positions] = proposal.confidence[chosen]
         self.own_probs[positions] = proposal.candidates.own_probs[chosen, proposal.picks[chosen]]
+
+    def hold_open(self, window: slice, tentative: bool) -> None:
+        """Tentative tokens are shown to the model, and yet predicted again."""
+        masked = self.answer[window] == self.vocabulary.mask_id
+        self.open[window] = ~self.given[window] & (masked | tentative)
 
     def neighbours(self, span: slice) -> tuple[int | None, int | None]:
         """The tokens just before and just after the span, where there are any."""

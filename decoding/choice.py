@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -27,18 +27,32 @@ class IndependentChoice:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    final_temperature: float | None = None  # toward which it falls over a window's steps
+    tempered: bool = False  # confidence and entropy are those of the draw
+
+    def temperature_at(self, tick: Tick) -> float:
+        if self.final_temperature is None or not self.temperature:
+            return self.temperature
+        left = max(tick.steps - tick.index, 1) / tick.steps
+        return self.final_temperature + (self.temperature - self.final_temperature) * left
+
+    def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
+        temperature = (self.tempered and self.temperature_at(tick)) or 1.0
+        return Distribution(logits, canvas, canvas.open_positions(tick.block), 0.0, temperature)
 
     def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
         positions = canvas.open_positions(tick.block)
-        distribution = Distribution(logits, canvas, positions)
-        ids, log_probs = distribution.top(LEADING)
-        picks = np.zeros(len(positions), np.int64)
-        if self.temperature > 0:
-            uniforms = canvas.rng.random(len(positions))
-            drawn, log_prob = distribution.draw(uniforms, self.temperature, self.top_k, self.top_p)
-            ids, log_probs = np.hstack([ids, drawn]), np.hstack([log_probs, log_prob])
-            picks = (ids == drawn).argmax(-1)
-        return unguided(positions, ids, log_probs, picks, distribution)
+        distribution = self.distribution(logits, canvas, tick)
+        if not self.temperature:
+            picks = np.zeros(len(positions), np.int64)
+            return unguided(positions, *distribution.top(LEADING), picks, distribution)
+        how = self.temperature_at(tick), self.top_k, self.top_p
+        uniforms = canvas.rng.random(len(positions))
+        ids, log_probs, chances = distribution.top_and_drawn(LEADING, uniforms, *how)
+        proposal = unguided(
+            positions, ids, log_probs, (ids == ids[:, -1:]).argmax(-1), distribution
+        )
+        return replace(proposal, chances=chances if self.tempered else None, drawn_alone=True)
 
 
 def unguided(
@@ -60,7 +74,7 @@ class LatticeChoice:
         return self.among(*distribution.top(self.top_k), distribution, canvas, tick)
 
     def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
-        bias = (1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
+        bias = max(0, 1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
         return Distribution(logits, canvas, canvas.open_positions(tick.block), ending_bias=bias)
 
     def among(

@@ -27,6 +27,8 @@ class Decision(NamedTuple):
     unsure: Ints = NONE  # those that the rule would leave open; committing one forces it
     threshold: float | None = None
     reopened: Ints = NONE  # positions
+    tentative: bool = False  # the window's tokens may still be replaced
+    instead: Proposal | None = None  # from which the chosen are taken
 
 
 class Commitment(Protocol):
@@ -63,6 +65,7 @@ class Ruled:
 
     def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
         step = StepView(tick.index, tick.steps, canvas.rng, proposal, ranked)
+        ranked = ranked[canvas.answer[proposal.positions[ranked]] == canvas.vocabulary.mask_id]
         sure = self.rule(step)[ranked]
         unsure, endings = ranked[~sure], canvas.vocabulary.is_ending(proposal.tokens[ranked])
         if self.hold_endings and not (sure | endings).all():

@@ -1,6 +1,7 @@
 """What the decoder asks of a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
@@ -31,6 +32,10 @@ class Traits:
     shift: int = 0  # position i is predicted by the output at i − shift
     lead: bool = False  # a block's first token comes from the causal pass, and uses no step
     knows_masks: bool = True  # an ordinary causal model does not
+    block: int | None = None  # it was trained on whole blocks of this size
+    grid: bool = False  # blocks count from position 0, and earlier text attends by blocks
+    random_noise: bool = False  # it is shown random ids for masks, and its own last logits
+    causal_base: bool = False  # with its adapter off, it is an ordinary causal model
 
     @property
     def sees_ahead(self) -> bool:
@@ -56,6 +61,9 @@ class Pass:
     store: Store | None = None  # takes these tokens' keys and values at their positions
     reach: int = 0  # the store's positions that are attended to
     attention: Attention = Attention.FULL
+    grain: int = 1  # a causal token also sees the rest of its block of this size
+    adapted: bool = True  # or with the adapter off
+    hint: Tensor | None = None  # [tokens, V]: the last step's logits, where a model reads them
 
 
 class Denoiser(Protocol):
@@ -64,6 +72,17 @@ class Denoiser(Protocol):
 
         A pass sees what earlier passes of the same call wrote to its store.
         """
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds a plan for each exact shape, and ours change with every prompt."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The model's distribution at the open positions. It stays on the model's device."""
 
+from functools import cached_property, lru_cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,42 +9,57 @@ from torch import Tensor
 
 from decoding import DecodingError
 from decoding.canvas import Canvas
-from decoding.types import Floats, Ints
+from decoding.types import Floats, Ints, Vocabulary
 
 _GROUP = 64  # ids a group in the two-stage top-k
 TEMPERATURES = 1e-20, 1e20  # beyond these nothing changes, and float32 overflows
 
 
 class Distribution:
-    def __init__(self, logits: Tensor, canvas: Canvas, positions: Ints, ending_bias: float = 0.0):
-        self._vocabulary = vocabulary = canvas.vocabulary
-        self.size = logits.shape[1]
-        endings = self._known(np.unique(vocabulary.ending_ids))
+    def __init__(
+        self,
+        logits: Tensor,
+        canvas: Canvas,
+        positions: Ints,
+        ending_bias: float = 0.0,
+        entropy_temperature: float = 1.0,
+    ) -> None:
+        self._vocabulary, self.size = canvas.vocabulary, logits.shape[1]
+        endings, banned = _on_device(canvas.vocabulary, self.size, logits.device)
         if ending_bias:
             logits[:, endings] -= ending_bias
         self._logits, self._ending_bias = logits, ending_bias  # [open, V]
+        self._entropy_temperature = entropy_temperature
         # Banned ids count in the softmax and are struck out after it.
         self._log_probs = logits.log_softmax(-1)
-        self._ending_log_probs = self._log_probs[:, endings]
-        banned = np.array([vocabulary.mask_id, *vocabulary.banned_ids])
-        self._log_probs[:, self._known(banned)] = -torch.inf
+        # The endings' probability, [open, 1]. It goes to the host with the first ids that do.
+        self._endings = (
+            [self._log_probs[:, endings].exp().sum(-1, keepdim=True)] if ending_bias else []
+        )
+        self._log_probs.index_fill_(1, banned, -torch.inf)
         for row, position in enumerate(positions.tolist()):
             if position in canvas.bans:
-                self._log_probs[row, self._known(canvas.bans[position])] = -torch.inf
-
-    def _known(self, ids: Ints) -> Tensor:
-        return torch.from_numpy(ids[ids < self.size].astype(np.int64))
+                self._log_probs[row, _known(canvas.bans[position], self.size)] = -torch.inf
 
     def top(self, k: int) -> tuple[Ints, Floats]:
         """The k most probable ids that may be chosen and their log-probabilities, [open, k]."""
-        ids, log_probs = self._to_host(_top_ids(self._log_probs, k))
-        if np.isfinite(log_probs[:, 0]).all():
-            return ids, log_probs
-        if not (self._logits < torch.inf).all():
-            raise DecodingError(
-                "The model's logits hold NaN or infinity; check its weights, or try a wider dtype."
-            )
-        raise DecodingError("The model's logits leave no token that may be chosen.")
+        return self._to_host(_top_ids(self._log_probs, k))[:2]
+
+    def top_and_drawn(
+        self, k: int, uniforms: Floats, temperature: float, top_k: int, top_p: float
+    ) -> tuple[Ints, Floats, Floats]:
+        """The same with a drawn id in a last column, and the chance [open] of that draw."""
+        weights, ids = _tempered(self._log_probs, temperature), None
+        if top_k or top_p < 1:
+            ids = _top_ids(self._log_probs, top_k or _nucleus_bound(weights, top_p))
+            weights = weights.gather(1, ids)
+        if top_p < 1:
+            weights = weights * (weights.cumsum(-1) - weights < max(top_p, 1e-30))
+        columns = _invert_cdf(weights, uniforms)
+        chances = weights.gather(1, columns) / weights.sum(-1, keepdim=True)
+        drawn = columns if ids is None else ids.gather(1, columns)
+        found = self._to_host(torch.cat([_top_ids(self._log_probs, k), drawn], 1), chances)
+        return found[0], found[1], found[2][:, 0]
 
     def on_host(self) -> NDArray[np.float32]:
         """Every log-probability, [open, V]. Only a constraint needs them all."""
@@ -53,37 +70,55 @@ class Distribution:
         delays = self._ending_bias * self._vocabulary.is_ending(ids).astype(np.float64)
         if not self._ending_bias:
             return np.exp(log_probs), delays
-        endings = np.exp(self._ending_log_probs.cpu().numpy().astype(np.float64))
-        lifts = np.log1p(endings.sum(-1, keepdims=True) * np.expm1(self._ending_bias))
+        lifts = np.log1p(
+            self._endings[0].cpu().numpy().astype(np.float64) * np.expm1(self._ending_bias)
+        )
         return np.exp(log_probs + delays - lifts), delays
 
-    def draw(
-        self, uniforms: Floats, temperature: float, top_k: int, top_p: float
-    ) -> tuple[Ints, Floats]:
-        """One id a position and its untempered log-probability, [open, 1]."""
-        shifted = self._log_probs - self._log_probs.amax(-1, keepdim=True)
-        weights = (shifted / float(np.clip(temperature, *TEMPERATURES))).softmax(-1)
-        if not top_k and top_p == 1:
-            return self._to_host(_invert_cdf(weights, uniforms))
-        ids = _top_ids(self._log_probs, top_k or _nucleus_bound(weights, top_p))
-        weights = weights.gather(1, ids)
-        if top_p < 1:
-            weights = weights * (weights.cumsum(-1) - weights < max(top_p, 1e-30))
-        return self._to_host(ids.gather(1, _invert_cdf(weights, uniforms)))
-
     def entropies(self) -> Floats:
-        probs = self._logits.softmax(-1)
-        entropies = -torch.xlogy(probs, probs).sum(-1)
-        return entropies.cpu().numpy().astype(np.float64)
+        return self._entropies
+
+    @cached_property
+    def _entropies(self) -> Floats:
+        temperature = self._entropy_temperature
+        probs = (
+            self._logits.softmax(-1) if temperature == 1 else _tempered(self._logits, temperature)
+        )
+        return -torch.xlogy(probs, probs).sum(-1).cpu().numpy().astype(np.float64)
 
     def margins(self) -> Floats:
         top_two = np.exp(self.top(2)[1])
         return top_two[:, 0] - top_two[:, 1:].sum(-1)
 
-    def _to_host(self, ids: Tensor) -> tuple[Ints, Floats]:
-        # One transfer for both: float32 holds every id below 2**24 exactly.
-        both = torch.stack([ids.float(), self._log_probs.gather(1, ids)]).cpu().numpy()
-        return both[0].astype(np.int64), both[1].astype(np.float64)
+    def _to_host(self, ids: Tensor, *more: Tensor) -> tuple[Ints, Floats, Floats]:
+        """The ids, their log-probabilities and more columns, with one wait for the device."""
+        parts = ids.float(), self._log_probs.gather(1, ids), *more, *self._endings
+        together, k = torch.cat(parts, 1).cpu(), ids.shape[1]  # ids below 2**24 are exact
+        self._endings = [together[:, -1:]] if self._endings else []
+        found = together.numpy().astype(np.float64)
+        if np.isfinite(found[:, k]).all():
+            return found[:, :k].astype(np.int64), found[:, k : 2 * k].copy(), found[:, 2 * k :]
+        if not (self._logits < torch.inf).all():
+            raise DecodingError(
+                "The model's logits hold NaN or infinity; check its weights, or try a wider dtype."
+            )
+        raise DecodingError("The model's logits leave no token that may be chosen.")
+
+
+@lru_cache(maxsize=16)
+def _on_device(vocabulary: Vocabulary, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The endings, and the ids that are never chosen."""
+    endings, banned = np.unique(vocabulary.ending_ids), (vocabulary.mask_id, *vocabulary.banned_ids)
+    return _known(endings, size).to(device), _known(np.array(banned), size).to(device)
+
+
+def _known(ids: Ints, size: int) -> Tensor:
+    return torch.from_numpy(ids[ids < size].astype(np.int64))
+
+
+def _tempered(scores: Tensor, temperature: float) -> Tensor:
+    shifted = scores - scores.amax(-1, keepdim=True)
+    return (shifted / float(np.clip(temperature, *TEMPERATURES))).softmax(-1)
 
 
 def _top_ids(values: Tensor, k: int) -> Tensor:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from decoding import DecodingError
-from decoding.batch import without_cudnn_attention
-from decoding.denoiser import Attention, Denoiser, Pass, Store, Traits
-from decoding.types import Floats, Ints
+from decoding.canvas import Canvas
+from decoding.denoiser import Attention, Denoiser, Pass, Store, Traits, without_cudnn_attention
+from decoding.types import Floats, Ints, Proposal
 
 _TOKENS_AT_ONCE, _ROWS_AT_ONCE = 4096, 512  # read, and given logits
 
@@ -32,6 +32,15 @@ def causal(denoiser: Denoiser, ids: Ints, start: int) -> Likelihood:
         total, done = total + own.sum(), reach
         is_greedy &= bool((own >= best).all())
     return Likelihood(float(total), is_greedy)
+
+
+def under_the_base(denoiser: Denoiser, canvas: Canvas, proposal: Proposal) -> Floats:
+    """Each proposed token's probability after all before it, with the adapter off."""
+    positions, draft = canvas.start + proposal.positions, canvas.ids.copy()
+    draft[positions] = proposal.tokens
+    outputs = np.maximum(positions - 1, 0)
+    one = Pass(draft[: positions[-1] + 1], outputs, attention=Attention.CAUSAL, adapted=False)
+    return np.exp(_log_probs(denoiser, [one], proposal.tokens)[0])
 
 
 class Masked(NamedTuple):

@@ -1,19 +1,21 @@
 """The one decode loop: reopen, read, choose, rank, commit, stop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.choice import Choice
 from decoding.commitment import Commitment, Remasking
-from decoding.denoiser import Pass
+from decoding.denoiser import Denoiser, Pass
+from decoding.likelihood import under_the_base
 from decoding.ranking import Ranking
 from decoding.reading import Reader
 from decoding.schedule import BEFORE_THE_FIRST, Schedule
 from decoding.steps import Step, record
 from decoding.stopping import Stop
-from decoding.types import Tick
+from decoding.types import Floats, Proposal, Tick
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class Row:
     rank: Ranking
     commit: Commitment
     stops: tuple[Stop, ...]
+    causal_base: bool = False  # whether an order may ask the model's base
     forwards: int = 0  # model calls
     tokens_read: int = 0
     _tick: Tick = BEFORE_THE_FIRST
@@ -42,19 +45,28 @@ class Row:
         self.tokens_read += sum(len(one.ids) for one in passes)
         return passes
 
-    def advance(self, outputs: Tensor) -> Step:
+    def advance(self, outputs: Tensor, denoiser: Denoiser) -> Step:
         """Its second half."""
-        canvas, tick = self.canvas, self._tick
+        canvas, tick, before = self.canvas, self._tick, self.canvas.answer.copy()
         proposal = self.choose(self.reader.logits(outputs, canvas, tick), canvas, tick)
+        if self.causal_base:
+            proposal = replace(proposal, causal=cache(partial(self._check, denoiser, proposal)))
         decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
+        proposal = decision.instead or proposal
         canvas.commit(proposal, decision.chosen)
         canvas.reopen(decision.reopened)
+        canvas.hold_open(tick.window, decision.tentative)
         for stop in self.stops:
             accepted, finished = stop(proposal, canvas, tick)
             canvas.commit(proposal, accepted)
             canvas.stopped |= finished
         settled = canvas.settled(tick.window)
-        return record(canvas, proposal, decision, self._reopened, self.forwards, settled)
+        return record(canvas, before, proposal, decision, self._reopened, self.forwards, settled)
+
+    def _check(self, denoiser: Denoiser, proposal: Proposal) -> Floats:
+        self.forwards += 1
+        self.tokens_read += self.canvas.start + int(proposal.positions[-1]) + 1
+        return under_the_base(denoiser, self.canvas, proposal)
 
     def _has_work(self, tick: Tick) -> bool:
         return self.commit.quota(self.canvas, tick) + len(self.reopen(self.canvas, tick)) > 0

@@ -4,7 +4,7 @@ A view decides which tokens of one sequence a forward runs over; it owns the cac
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -48,18 +48,22 @@ class CachedView:
 class ContextCausalView:
     """Finished text is appended causally; a block sees that and all of itself."""
 
+    grain: int = 1  # on a grid, the block's length
     _store: Store | None = None
     _appended: int = 0
 
     def __call__(self, ids: Ints, block: slice, outputs: Ints) -> list[Pass]:
         self._store = store = self._store or Store(len(ids))
-        done, start, self._appended = self._appended, block.start, block.start
+        start = block.start - block.start % self.grain  # the prompt may end inside a block
+        done, self._appended = self._appended, start
         before, inside = outputs[outputs < start] - done, outputs[outputs >= start] - start
         passes = []
         if done < start:
-            passes.append(Pass(ids[done:start], before, done, store, start, Attention.CAUSAL))
+            passes.append(
+                Pass(ids[done:start], before, done, store, start, Attention.CAUSAL, self.grain)
+            )
         if len(inside):
-            passes.append(Pass(ids[block], inside, start, store, reach=block.stop))
+            passes.append(Pass(ids[start : block.stop], inside, start, store, reach=block.stop))
         return passes
 
 
@@ -85,9 +89,9 @@ class ViewReader:
         return passes
 
     def _through(self, view: View, ids: Ints, canvas: Canvas, tick: Tick) -> list[Pass]:
-        block = slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
-        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - self._shift, 0)
-        return view(ids, block, outputs)
+        shift = 1 if tick.lead else self._shift
+        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - shift, 0)
+        return view(ids, _block_of(canvas, tick), outputs)
 
     def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
         logits = outputs.float()
@@ -95,6 +99,32 @@ class ViewReader:
             return logits
         prompted, unprompted = logits.clamp(min=_IMPOSSIBLE).chunk(2)
         return prompted + self._cfg_scale * (prompted - unprompted)
+
+
+@dataclass
+class NoisyReader:
+    """For a model with no mask: it is shown random ids there, and its own last logits."""
+
+    view: View
+    vocab_size: int
+    temperature: Callable[[Tick], float]  # of those logits
+    _last: tuple[slice, Tensor] | None = None
+
+    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        ids, block = canvas.ids.copy(), _block_of(canvas, tick)
+        noise = canvas.rng.integers(self.vocab_size, size=block.stop - block.start)
+        ids[block] = np.where(ids[block] == canvas.vocabulary.mask_id, noise, ids[block])
+        *context, own = self.view(ids, block, np.arange(block.start, block.stop))
+        hint = self._last[1] if self._last and self._last[0] == tick.block else None
+        return [*context, replace(own, hint=hint)]
+
+    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
+        self._last = tick.block, outputs / self.temperature(tick)
+        return outputs[canvas.open_positions(tick.block) - tick.block.start].float()
+
+
+def _block_of(canvas: Canvas, tick: Tick) -> slice:
+    return slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
 
 
 def _without_prompt(canvas: Canvas) -> Ints:

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from decoding.canvas import Canvas
 from decoding.types import Bools, Tick
 
@@ -11,7 +13,7 @@ BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
 
 
 def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
-    cuts = (slice(i, min(i + size, span.stop)) for i in range(span.start, span.stop, size))
+    cuts = (slice(max(i, 0), min(i + size, span.stop)) for i in range(span.start, span.stop, size))
     return [cut for cut in cuts if holes[cut].any()]
 
 
@@ -24,10 +26,12 @@ class Layout:
     block_length: int
     window_length: int
     lead: bool = False  # a block's first token comes from a causal pass, and uses no step
+    offset: int = 0  # how many of the prompt's tokens lie in the first block
+    whole: bool = False  # the last block is filled up
 
     def blocks(self, holes: Bools) -> list[tuple[slice, list[slice]]]:
         """Each block that has holes, with those of its windows that have holes."""
-        blocks = _spans_with_holes(holes, slice(0, len(holes)), self.block_length)
+        blocks = _spans_with_holes(holes, slice(-self.offset, len(holes)), self.block_length)
         return [(block, self._windows(holes, block)) for block in blocks]
 
     def _windows(self, holes: Bools, block: slice) -> list[slice]:
@@ -35,7 +39,11 @@ class Layout:
         windows = (slice(max(cut.start, block.start + self.lead), cut.stop) for cut in cuts)
         return [window for window in windows if holes[window].any()]
 
+    def surplus(self, length: int) -> int:
+        return -(self.offset + length) % self.block_length if self.whole else 0
+
     def fewest_steps(self, holes: Bools) -> int:
+        holes = np.append(holes, np.ones(self.surplus(len(holes)), bool))
         return sum(len(windows) for _, windows in self.blocks(holes))
 
 
@@ -59,7 +67,7 @@ def _first_ticks(layout: Layout, steps: int, holes: Bools) -> Iterator[Tick]:
     for block, windows in blocks:
         if layout.lead:
             lead = slice(block.start, block.start + 1)
-            yield Tick(lead, lead, holes=1, steps=1, index=0)
+            yield Tick(lead, lead, holes=1, steps=1, index=0, lead=True)
         block_steps = next(shares) if windows else 0
         for number, window in enumerate(windows):
             share = _share(block_steps, len(windows), number)

@@ -58,6 +58,11 @@ class StepView:
         return self._shown(self._proposal.path_probabilities())
 
     @cached_property
+    def causal_probability(self) -> Floats:
+        """Of that token after all before it, by a BYOD model's base. It costs a forward."""
+        return self._shown(self._proposal.causal())
+
+    @cached_property
     def ranked(self) -> Ints:
         """For a commit rule: indices into the other arrays, in the order's order."""
         if self._ranked is None:

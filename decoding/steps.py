@@ -1,6 +1,7 @@
 """The record of one forward. Plain data, so it can be pickled or written as JSON."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Step:
     predictions: list[Prediction]
     guidance_seconds: float
     done: bool
+    edited: list[int] = field(default_factory=list, kw_only=True)  # one token replaced another
     settled: int = field(default=0, kw_only=True)  # how many first tokens can no longer change
 
     def __repr__(self) -> str:
@@ -52,27 +54,35 @@ class Step:
 
     def _summary(self) -> str:
         reopened = f", {len(self.reopened)} reopened" * bool(self.reopened)
-        return f"after {self.forwards} forwards, {len(self.committed)} committed{reopened}"
+        edited = f", {len(self.edited)} edited" * bool(self.edited)
+        return f"after {self.forwards} forwards, {len(self.committed)} committed{reopened}{edited}"
 
 
 def record(
     canvas: Canvas,
+    before: Ints,
     proposal: Proposal,
     decision: Decision,
     reopened: Ints,
     forwards: int,
     settled: int,
 ) -> Step:
-    committed = ~canvas.open[proposal.positions]
+    """`before` is the answer as the forward saw it."""
+    positions, mask_id, length = proposal.positions, canvas.vocabulary.mask_id, canvas.length
+    old, new, shown = before[positions], canvas.answer[positions], positions < length
+    written = shown & (new != old) & (new != mask_id)
+    committed = written & (old == mask_id)
     forced = np.sort(decision.unsure[committed[decision.unsure]])
     return Step(
-        token_ids=canvas.answer.tolist(),
+        token_ids=canvas.answer[:length].tolist(),
         forwards=forwards,
-        committed=proposal.positions[committed].tolist(),
-        reopened=sorted([*reopened.tolist(), *decision.reopened.tolist()]),
-        forced=proposal.positions[forced].tolist(),
+        committed=positions[committed].tolist(),
+        edited=positions[written & ~committed].tolist(),
+        reopened=sorted(i for i in (*reopened.tolist(), *decision.reopened.tolist()) if i < length),
+        forced=positions[forced].tolist(),
         threshold=decision.threshold,
-        predictions=_predictions(proposal),
+        # A tentative token that stays keeps the prediction that wrote it.
+        predictions=[*compress(_predictions(proposal), shown & ((old == mask_id) | (new != old)))],
         guidance_seconds=proposal.guidance_time.seconds,
         done=canvas.done,
         settled=settled,

@@ -41,7 +41,8 @@ def join_endings(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
 
 
 def stop_at_ending(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
-    return Verdict(finished=not canvas.open[: canvas.vocabulary.first_ending(canvas.answer)].any())
+    ending = canvas.vocabulary.first_ending(canvas.answer)
+    return Verdict(finished=not canvas.open[: ending + 1].any())
 
 
 @dataclass(frozen=True)

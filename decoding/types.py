@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,7 +45,8 @@ class Tick:
     window: slice
     holes: int  # n: the window's positions that are not given
     steps: int  # S: the window's share of the steps
-    index: int  # t: 0 … S−1
+    index: int  # t: 0 … S−1, and on from there while a full window is edited
+    lead: bool = False  # it is for a block's first token, from the causal pass
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ def _needs_a_lattice() -> Floats:
     raise DecodingError("a path's figures need choice=viterbi or sample")
 
 
+def _needs_a_causal_base() -> Floats:
+    raise DecodingError("a causal probability needs a BYOD adapter on its causal base")
+
+
 @dataclass(frozen=True)
 class Proposal:
     """A token for each open position of a block."""
@@ -91,6 +96,15 @@ class Proposal:
     guidance_time: Stopwatch = field(default_factory=Stopwatch)
     # By row, the model's favourite and its probability, where a constraint has ruled that out.
     displaced: Mapping[int, tuple[int, float]] = field(default_factory=dict)
+    causal: Callable[[], Floats] = _needs_a_causal_base  # costs a forward
+    chances: Floats | None = None  # with which the picks were drawn, if those are the confidence
+    drawn_alone: bool = False
+
+    def likeliest(self) -> "Proposal":
+        """Without the luck of the draw. A path is kept, as its tokens belong together."""
+        if not self.drawn_alone:
+            return self
+        return replace(self, picks=np.zeros_like(self.picks), chances=None)
 
     @cached_property
     def tokens(self) -> Ints:
@@ -99,4 +113,5 @@ class Proposal:
     @cached_property
     def confidence(self) -> Floats:
         log_probs = self.candidates.log_probs[np.arange(len(self.picks)), self.picks]
-        return np.exp(log_probs).astype(np.float32).astype(np.float64)
+        probs = np.exp(log_probs) if self.chances is None else self.chances
+        return probs.astype(np.float32).astype(np.float64)

@@ -7,13 +7,16 @@ import html
 import json
 import random
 import re
+import subprocess
 import sys
+import threading
 import time
 import uuid
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import httpx
@@ -24,10 +27,11 @@ import unmask
 from unmask.text.messages import Raw
 from unmask.web.api.original_call import OriginalCall
 
-CLIENTS, REQUESTS, ROUNDS, SEEDS = 32, 5000, 5, 250
+CLIENTS, REQUESTS, ROUNDS, SEEDS = 32, 5000, 10, 250
 PROMPTS = "Name a city.", "Tell me about the cat.", "Count from 2 to 7.", "Say owl three times."
 ROUTES = "decode", "answer", "infill", "generate", "run", "chat", "stream", "completions"
 LONG = {"length": 256, "steps": 256, "early_stop": False}
+MODEL, TABLES = REFERENCE / "tiny-llada", REFERENCE / "tables"
 HOLES = "The old[MASK*4]."
 Json = dict[str, Any]
 
@@ -128,11 +132,26 @@ def solo(pipe: unmask.Pipeline, route: str, prompt: str, settings: Json) -> str:
     return pipe.generate(Raw(prompt) if route == "completions" else prompt, **settings).text
 
 
-def main() -> None:
+@contextmanager
+def server() -> Iterator[tuple[str, psutil.Process]]:
+    """In a process of its own, so that the clients' memory is not counted."""
+    loaded = f"--model={MODEL}", f"--scorer={TABLES}", "--device=cpu", "--threads=1"
+    command = [sys.executable, "-m", "unmask", "serve", *loaded]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            url = next(line.split()[-1] for line in process.stderr if "Serving on" in line)
+            threading.Thread(target=process.stderr.read, daemon=True).start()
+            yield url, psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+def main(url: str, process: psutil.Process) -> None:
     warnings.filterwarnings("ignore", "No effect")
-    pipe = unmask.load(REFERENCE / "tiny-llada", REFERENCE / "tables", "cpu", threads=1)
+    pipe = unmask.load(MODEL, TABLES, "cpu", threads=1)
     expected = [solo(pipe, *case(number)) for number in range(SEEDS)]
-    caller = Caller(pipe.serve(block=False).local_url or "")
+    caller = Caller(url)
 
     def outcome(number: int) -> str:
         route, prompt, settings = case(number)
@@ -150,7 +169,7 @@ def main() -> None:
         )
 
     def memory() -> str:
-        return f"{psutil.Process().memory_info().rss / 1e6:.0f} MB"
+        return f"{process.memory_info().rss / 1e6:.0f} MB"
 
     outcomes, started = Counter[str](), time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as clients:
@@ -170,4 +189,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with server() as (url, process):
+        main(url, process)

@@ -15,7 +15,7 @@ from typing import Any
 import jsonschema
 
 import unmask
-from unmask.settings.schema import parse_assignments
+from unmask.settings.described import parse_assignments
 
 
 def is_valid(text: str, schema: Any, anywhere: bool = False) -> bool:

@@ -9,8 +9,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from unmask.settings.described import Description, descriptions
 from unmask.settings.presets import PRESETS, SHORT_CANVAS
-from unmask.settings.schema import Description, Settings, descriptions
+from unmask.settings.schema import Settings
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/settings.md"
 _FOLLOWING = {

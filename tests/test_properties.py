@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import PANGU, PROMPTS
 
 import unmask
-from unmask.settings.schema import LATTICE_ORDERS, descriptions
+from unmask.settings.described import descriptions
+from unmask.settings.schema import LATTICE_ORDERS
 
 
 @pytest.fixture(scope="module")

@@ -164,6 +164,9 @@ def load(
     threads: int | None = None,
     mask_id: int | None = None,
     shift: int | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    quantize: str | None = None,
+    gpu_layers: int | None = None,
 ) -> Pipeline:
     """`model` is a Hub id, `id@revision`, a folder, `file.gguf`, `owner/repo/file.gguf`, or a torch
     module from ids [batch, n] to logits [batch, n, V].
@@ -172,10 +175,27 @@ def load(
     these, or None for no tables. `tokenizer` is an object, or names a model whose tokenizer is
     used. `threads` is for the CPU, and sets torch's number for the whole process.
 
+    `adapter` is a LoRA adapter's Hub id or folder, which may also be given as the model. `quantize`
+    is "4bit" or "8bit". `gpu_layers` is for a GGUF file, as llama.cpp's -ngl.
+
     A module needs `tokenizer`, and `mask_id` unless that names a mask. With `shift=1`, position i
     is predicted by its output at i − 1.
     """
-    return Pipeline(load_engine(model, scorer, device, dtype, tokenizer, threads, mask_id, shift))
+    return Pipeline(
+        load_engine(
+            model,
+            scorer,
+            device,
+            dtype,
+            tokenizer,
+            threads,
+            mask_id,
+            shift,
+            adapter=adapter,
+            quantize=quantize,
+            gpu_layers=gpu_layers,
+        )
+    )
 
 
 def evaluate(

@@ -12,6 +12,7 @@ from decoding.constraint.automaton import Automaton, Spellings
 from decoding.constraint.block import Block, Constraint
 from decoding.distribution import Distribution
 from decoding.guidance import Guidance
+from decoding.lattice import usable_temperature
 from decoding.types import Proposal, Tick, Vocabulary
 
 SAMPLED_AMONG = 100  # tokens a position, where top_k sets no limit
@@ -24,11 +25,20 @@ class ValidIndependently:
 
     def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
         choice, positions = self.choice, canvas.open_positions(tick.block)
-        distribution = Distribution(logits, canvas, positions)
-        k = (choice.top_k or SAMPLED_AMONG) if choice.temperature else LEADING
+        distribution, temperature = (
+            choice.distribution(logits, canvas, tick),
+            choice.temperature_at(tick),
+        )
+        k = (choice.top_k or SAMPLED_AMONG) if temperature else LEADING
         block = Block(self.constraint, canvas, tick.block, distribution, k)
-        picks = block.alone(choice.temperature, choice.top_p, canvas.rng)
+        picks = block.alone(temperature, choice.top_p, canvas.rng)
         proposal = unguided(positions, block.ids, block.log_probs, picks, distribution)
+        if choice.tempered and temperature:
+            gaps = block.log_probs - block.log_probs.max(1, keepdims=True)
+            weights = np.exp(gaps / usable_temperature(temperature))
+            proposal = replace(
+                proposal, chances=weights[np.arange(len(picks)), picks] / weights.sum(1)
+            )
         return _explained(proposal, block, distribution)
 
 

@@ -41,6 +41,8 @@ class HarnessModel(LM):  # type: ignore[misc]
         batch_size: int | str = 8,
         max_batch_size: int | None = None,
         mc_num: int = 128,
+        adapter: str | None = None,
+        quantize: str | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -51,7 +53,9 @@ class HarnessModel(LM):  # type: ignore[misc]
         self._asked, self._said = Counter[str](), set[str]()
         self._batch_size = int(batch_size) if str(batch_size).isdecimal() else 8
         scorer = None if str(scorer).lower() == "none" else scorer
-        self._engine = load_engine(model, scorer, device or "auto", dtype)
+        self._engine = load_engine(
+            model, scorer, device or "auto", dtype, adapter=adapter, quantize=quantize
+        )
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
         prepared, texts = [self._request(*request.args) for request in requests], []

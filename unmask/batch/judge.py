@@ -9,7 +9,7 @@ from unmask.errors import UnmaskError
 from unmask.models.codecs import fetch_tokenizer_files
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
-from unmask.models.pretrained import is_masked_lm, pretrained, reading
+from unmask.models.pretrained import is_masked_lm, placed, pretrained, reading
 
 
 class Judge:
@@ -22,7 +22,9 @@ class Judge:
             self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
                 files.folder, trust_remote_code=False
             )
-        self._model = pretrained(transformers.AutoModelForCausalLM, files, placement)
+        self._model = placed(
+            pretrained(transformers.AutoModelForCausalLM, files, placement.dtype), placement
+        )
         self._context: int = getattr(self._model.config, "max_position_embeddings", 1024)
 
     @torch.no_grad()

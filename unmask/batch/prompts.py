@@ -12,7 +12,7 @@ from scorers import TableError
 from scorers.rows import Fields, RowFile
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
-from unmask.settings.schema import parse_assignments
+from unmask.settings.described import parse_assignments
 from unmask.text.messages import Messages, as_messages, with_system
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/prompts").iterdir()}

@@ -28,7 +28,8 @@ def loaded_identity(engine: Engine) -> list[Any]:
         arrays = [array for column in one.counts.columns.values() for array in column]
         sampled = [array[:: 1 + len(array) // _SAMPLES].tolist() for array in arrays]
         tables[name] = [one.counts.tokens, sampled]
-    dtype = engine.model.placement.dtype
+    placement = engine.model.placement
+    dtype = f"{placement.dtype}{placement.quantize or ''}"
     return [checkpoint.source.stamp(), checkpoint.tokenizer.fingerprint, dtype, tables]
 
 

@@ -19,8 +19,8 @@ from unmask.engine.engine import Engine
 from unmask.errors import SettingsError, UnmaskError, failure_in
 from unmask.files.stamps import digest
 from unmask.runs.results import Result
+from unmask.settings.described import parse_assignments
 from unmask.settings.presets import split_preset
-from unmask.settings.schema import parse_assignments
 
 Metric = Callable[..., Any]
 _WRITTEN = re.compile(r"\s*([\w.+ -]*[\w.+-])\s*(?:@([^:]*))?(?::(.*))?", re.DOTALL)

@@ -19,7 +19,7 @@ from unmask.cli.scorer import scorer
 from unmask.cli.serve import serve
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError, explained
-from unmask.settings.schema import familiar
+from unmask.settings.checking import familiar
 
 
 @click.group(

@@ -21,23 +21,39 @@ _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 @loading_options
 def check(**flags: Any) -> int:
     """Ask questions with known answers under each preset and cache. Paste it into a bug report."""
-    from unmask.settings.resolution import usable_presets
-
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")
     engine = Loading.taken_from(flags).engine()
     click.echo(f"Hardware: {_hardware(engine)}")
     click.echo(f"Model: {engine.model} (revision {engine.checkpoint.revision or 'unknown'})")
+    click.echo(f"Read as: {engine.checkpoint.family.kind}, ending at {_endings(engine)}")
     click.echo(f"Tables: {engine.tables_summary}")
     for notice in engine.notices:
         click.echo(f"Notice: {notice}")
-    modes = [{"preset": name} for name in usable_presets(engine.abilities)]
-    modes += [{"preset": "llada", "cache": cache} for cache in engine.abilities.caches]
+    modes = _modes(engine)
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")
     if passed < len(modes) and engine.abilities.traits.sees_ahead:
         click.echo(_weak_or_broken(engine))
     return int(passed < len(modes))
+
+
+def _endings(engine: "Engine") -> str:
+    checkpoint = engine.checkpoint
+    names = [checkpoint.tokenizer.tokens.get(i, str(i)) for i in checkpoint.vocabulary.ending_ids]
+    return printable(" ".join(names)) or "no token"
+
+
+def _modes(engine: "Engine") -> list[dict[str, str]]:
+    """A model with a sampler of its own is not held to those of others."""
+    from unmask.settings.resolution import usable_presets
+
+    able = engine.abilities
+    modes = [{"preset": name} for name in able.own_presets or usable_presets(able)]
+    plain = {"preset": able.default_preset if able.own_presets else "llada"}
+    modes += [plain | {"cache": cache} for cache in able.caches]
+    modes += [plain | {"choice": "viterbi"}] * bool(able.own_presets and able.table_orders)
+    return modes + [plain | {"order": "autoregressive"}] * able.traits.causal_base
 
 
 def _weak_or_broken(engine: "Engine") -> str:

@@ -8,10 +8,10 @@ import click
 
 from unmask.files.small import read_json
 from unmask.files.stamps import content_stamp
+from unmask.settings.described import Description, descriptions
 from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
 from unmask.settings.saved import read_settings
-from unmask.settings.schema import Description, descriptions
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -33,6 +33,9 @@ class Loading(NamedTuple):
     dtype: str
     tokenizer: str | None
     threads: int | None
+    adapter: str | None
+    quantize: str | None
+    gpu_layers: int | None
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "Loading":
@@ -40,6 +43,8 @@ class Loading(NamedTuple):
 
     def version_1_jobs(self, *more: Any) -> list[Any]:
         """How version 1 of the answer log may have named this job: by the flags as typed."""
+        if self.adapter or self.quantize:
+            return []
         local = [*map(content_stamp, [self.model, *self.scorer])]
         spellings = {self.model, self.model.rstrip("/"), self.model.rstrip("/") + "/"}
         return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
@@ -49,7 +54,15 @@ class Loading(NamedTuple):
 
         scorers = [name for name in self.scorer if name.lower() != "none"]
         return load_engine(
-            self.model, scorers or None, self.device, self.dtype, self.tokenizer, self.threads
+            self.model,
+            scorers or None,
+            self.device,
+            self.dtype,
+            self.tokenizer,
+            self.threads,
+            adapter=self.adapter,
+            quantize=self.quantize,
+            gpu_layers=self.gpu_layers,
         )
 
 
@@ -59,7 +72,7 @@ class _Whole(click.types.StringParamType):
 
 def loading_options(command: Command) -> Command:
     def option(*names: str, about: str, **more: Any) -> Callable[[Command], Command]:
-        variable = f"UNMASK_{names[0].strip('-').upper()}"
+        variable = f"UNMASK_{names[0].strip('-').replace('-', '_').upper()}"
         more = {"default": "auto", **more}
         return click.option(*names, help=about, envvar=variable, show_envvar=True, **more)
 
@@ -75,6 +88,17 @@ def loading_options(command: Command) -> Command:
             option("--scorer", about=scorer, multiple=True, default=["auto"], type=_Whole()),
             option("--device", about="auto, cpu, cuda, cuda:N or mps."),
             option("--dtype", about="auto, float32, bfloat16 or float16."),
+            option("--adapter", about="A LoRA adapter's Hub id or folder.", default=None),
+            option("--quantize", about="4bit or 8bit weights, through bitsandbytes.", default=None),
+            option(
+                "--gpu-layers",
+                "--n-gpu-layers",
+                "-ngl",
+                "gpu_layers",
+                about="Layers of a GGUF file that go to the GPU; -1 is all.",
+                default=None,
+                type=int,
+            ),
             option("--tokenizer", about="Another model, whose tokenizer is used.", default=None),
             option(
                 "--threads", "-t", about="By default, the usable cores.", default=None, type=int

@@ -40,7 +40,7 @@ def show_live(pieces: list[str | None], steps: Iterable[Mapping[str, Any]]) -> N
         for number, step in enumerate(steps, 1):
             for position, piece in step["changed"]:
                 pieces[position] = piece
-            fresh = set(step["committed"])
+            fresh = {*step["committed"], *step["edited"]}
             overruled -= fresh
             overruled |= fresh & {
                 one["position"] for one in step["predictions"] if one["overruled"]

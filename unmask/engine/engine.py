@@ -20,7 +20,7 @@ from unmask.runs.results import Frame, Result
 from unmask.settings import plan
 from unmask.settings.idle import idle_notices
 from unmask.settings.presets import split_preset
-from unmask.settings.resolution import Abilities, resolve
+from unmask.settings.resolution import Abilities, layout_of, resolve
 from unmask.shapes.fitting import Fitter
 from unmask.shapes.patterns import pattern_of
 from unmask.text.framing import for_answer, for_infill, mistyped_holes
@@ -54,6 +54,8 @@ class Engine:
             short_canvas=family.encoder,
             has_endings=bool(checkpoint.vocabulary.ending_ids),
             default_preset=checkpoint.default_preset,
+            own_presets=family.presets,
+            own_values=family.preset_values,
             shadows=checkpoint.source.shadows and family.traits == Traits(),
             caches=checkpoint.source.caches if family.traits.sees_ahead else (),
         )
@@ -84,6 +86,8 @@ class Engine:
             framing = replace(framing, continues=True, borrowed_ending=self.fitter.borrowed)
             needed = self.fitter.least_length(pattern)
         resolved = resolve(settings, self.abilities, used, holes, needed)
+        layout = layout_of(resolved, self.abilities, used)
+        framing = replace(framing, surplus=layout.surplus(resolved.length))
         notices = idle_notices(settings, resolved, self.abilities, infill is not None)
         request = Request(framing, resolved, notices + mistyped_holes(framing.given), pattern)
         if pattern:

@@ -33,6 +33,9 @@ def of_ids(
 ) -> Likelihood:
     traits, start = engine.abilities.traits, len(framing.before)
     ids = np.array([*framing.before, *answer, *framing.after], np.int64)
+    if not traits.sees_ahead and not traits.lead:
+        kind = engine.checkpoint.family.kind
+        raise UnmaskError(f"Likelihoods are not computed for a {kind} model.")
     if not answer:
         return Likelihood(0.0, True)
     with explained():

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,8 +35,16 @@ def load_engine(
     threads: int | None = None,
     mask_id: int | None = None,
     shift: int | None = None,
+    *,
+    adapter: str | os.PathLike[str] | None = None,
+    quantize: str | None = None,
+    gpu_layers: int | None = None,
 ) -> Engine:
-    wanted = hardware.Wish.of(device, dtype, threads)
+    wanted = hardware.Wish.of(device, dtype, threads, quantize, gpu_layers)
+    if adapter is not None and not isinstance(adapter, str | os.PathLike):
+        raise UnmaskError(f"adapter must be a Hub id or a folder, not {adapter!r:.60}.")
+    if adapter and (model == "auto" or isinstance(model, torch.nn.Module)):
+        raise UnmaskError("adapter goes with a named model; or give the adapter as the model.")
     if threads:
         torch.set_num_threads(threads)
     tokenizer = (
@@ -51,7 +60,11 @@ def load_engine(
         elif mask_id is not None or shift is not None:
             raise UnmaskError("mask_id and shift go with a module; a named model has its own.")
         elif model != "auto":
-            engine = _load(Checkpoint(os.fspath(model), tokenizer), scorer, wanted)
+            engine = _load(
+                Checkpoint(os.fspath(model), tokenizer, os.fspath(adapter or "") or None),
+                scorer,
+                wanted,
+            )
         elif tokenizer is not None:
             raise UnmaskError("tokenizer goes with a named model or a module, not with 'auto'.")
         else:
@@ -72,7 +85,8 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
     for pick in choosing.picks(wanted):
         try:
             with explained():
-                engine = _load(Checkpoint(pick.name), scorer, wanted, pick.reason)
+                fitted = replace(wanted, quantize=pick.quantize or wanted.quantize)
+                engine = _load(Checkpoint(pick.name), scorer, fitted, pick.reason)
             if pick.unproven:
                 self_test(engine)
             break
@@ -96,6 +110,10 @@ def _load(
     model = Model(checkpoint, source.read_weights(placement), placement, reason)
     more = *source.notices, wanted.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
+    if wanted.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):
+        notices.append(
+            "No effect on a model that is no GGUF file: gpu_layers. Its device holds all layers."
+        )
     for notice in notices:
         log.warning("%s", notice)
     return Engine(model, tables, [*map(str, listed(scorer))], notices)

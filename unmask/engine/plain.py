@@ -41,7 +41,7 @@ def plain_frame(engine: Engine, request: Request, frame: Frame) -> Plain:
 
 def _reported(frame: Frame, allowance: int) -> list[Prediction]:
     """The commits; then their neighbours, so that the lattice can be drawn; then the surest."""
-    committed = set(frame.committed)
+    committed = {*frame.committed, *frame.edited}
     near = {position + gap for position in committed for gap in range(-3, 4)}
     ranked = sorted(
         frame.predictions,
@@ -81,6 +81,8 @@ def run_header(
         "label": label,
         "model": checkpoint.name,
         "tokenizer": checkpoint.tokenizer_name,
+        "adapter": checkpoint.adapter_name,
+        "quantize": engine.model.placement.quantize,
         "default_preset": checkpoint.default_preset,
         "chats": checkpoint.chats,
         "scorers": engine.scorers,

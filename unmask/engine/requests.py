@@ -61,6 +61,8 @@ class Request:
             tokenizer = checkpoint.tokenizer
             glued = tokenizer.unspaced if self.pattern else tokenizer.word_continuations
             bans |= dict.fromkeys(framing.word_starts, np.union1d(glued, endings))
+        # An answer of a required shape must be over before the surplus.
+        filler = vocabulary.ending_ids[:1] if self.pattern else ()
         seed = self.settings.seed or 0
         return Canvas(
             vocabulary,
@@ -71,6 +73,7 @@ class Request:
             holes=holes,
             bans=bans,
             revisable=self.settings.reopens,
+            surplus=[*(filler or [vocabulary.mask_id])] * framing.surplus,
         )
 
     def result(
@@ -103,7 +106,7 @@ class Request:
             seconds=seconds,
             finish_reason=reason,
             settings=self.settings.model_dump(),
-            tokens=len(row.canvas.commitments(slice(0, ending + 1))),
+            tokens=len(row.canvas.commitments(slice(0, min(ending + 1, len(ids))))),
             guidance_seconds=guidance,
             reasoning=reasoning,
             notices=notices,

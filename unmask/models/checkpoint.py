@@ -24,6 +24,10 @@ class Sizes(Protocol):
     @property
     def parameters(self) -> int: ...
 
+    @property
+    def store(self) -> tuple[int, int, int]:
+        """What a cache keeps of a token: layers, keys' and values' heads, and head size."""
+
 
 class Source(Protocol):
     """Where a model comes from, and the back end that runs it."""
@@ -63,9 +67,13 @@ class Source(Protocol):
     def read_weights(self, placement: Placement) -> Denoiser: ...
 
 
-def _source(name: str) -> Source:
+def _source(name: str, adapter: str | None) -> Source:
     if not name.lower().endswith(".gguf"):
-        return FolderSource(name)
+        return FolderSource(name, adapter)
+    if adapter:
+        raise UnmaskError(
+            "A GGUF file takes no adapter; give that to `unmask convert` as its model."
+        )
     require_extra()
     from unmask.models.gguf.source import GgufSource
 
@@ -73,9 +81,12 @@ def _source(name: str) -> Source:
 
 
 class Checkpoint:
-    def __init__(self, model: str | Source, tokenizer: Any = None) -> None:
+    def __init__(
+        self, model: str | Source, tokenizer: Any = None, adapter: str | None = None
+    ) -> None:
         """`tokenizer`, an object or another model's name, replaces the model's own."""
-        self.source = source = _source(model) if isinstance(model, str) else model
+        self.source = source = _source(model, adapter) if isinstance(model, str) else model
+        self.adapter_name = adapter
         self.name, self.tokenizer_name = (
             source.name,
             tokenizer if isinstance(tokenizer, str) else None,
@@ -97,6 +108,8 @@ class Checkpoint:
 
     @property
     def default_preset(self) -> str:
+        if self.family.presets:
+            return self.family.presets[0]
         if self.source.config.get("model_type") == "modernbert":  # see docs/quality.md
             return "fluent"
         traits = self.family.traits
@@ -118,8 +131,9 @@ class Checkpoint:
             ]
             return [i for i in found if type(i) is int and 0 <= i < size]
 
-        # An autoregressive model never sees a mask, so any id that it lacks will do.
-        masks = ids("mask", family.mask_token) if family.traits.knows_masks else [size]
+        # Where no token is a mask and nothing else, a canvas marks masks with an id past them all.
+        mask_id = self.source.config.get("mask_token_id") or family.mask_id
+        masks = ids("mask", family.mask_token, stated=mask_id) if family.has_mask_token else [size]
         if not masks:
             raise UnmaskError(f"The model {self.name} has no mask token.")
         endings = set()

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from unmask.models import hardware
+import torch
+
+from unmask.models import hardware, quantizing
 from unmask.models.files import LLADA, MODERNBERT, SMALL_CHAT
 
-_LLADA_BYTES = 16_031_162_368
+_LLADA_PARAMETERS, _LLADA_QUANTIZABLE = 8_015_581_184, 6_979_321_856
 
 
 @dataclass(frozen=True)
@@ -15,17 +17,31 @@ class Pick:
     reason: str
     optional: bool = False  # the next one stands in if this one fails
     unproven: bool = False  # never run here on its real weights, so it is tried out first
+    quantize: str | None = None
 
 
 def picks(wanted: hardware.Wish) -> Iterator[Pick]:
+    def fits(quantize: str | None) -> bool:
+        needed = hardware.weight_bytes(
+            _LLADA_PARAMETERS, _LLADA_QUANTIZABLE, torch.bfloat16, quantize
+        )
+        return hardware.fits(needed, wanted.device)
+
+    shrinks = wanted.device.type == "cuda" and not wanted.quantize
+    why = f"{LLADA} needs a GPU with about 19 GB free, or 7 GB at 4 bits"
     if wanted.device.type == "cpu":
         build = hardware.cpu_only_build()
         why = f"there is no GPU in use{f' ({build})' if build else ''}"
-    elif hardware.fits(_LLADA_BYTES, wanted.device):
+    elif fits(wanted.quantize):
         # A Space that fell back would serve the wrong model for days; one that fails is restarted.
         yield Pick(LLADA, "because the GPU has room for it", optional=not hardware.on_zerogpu())
         why = f"{LLADA} could not be loaded"
-    else:
-        why = f"{LLADA} needs a GPU with about 19 GB free"
+    elif shrinks and (bits := next(filter(fits, quantizing.BYTES_A_WEIGHT), None)):
+        why = f"{LLADA} fits this GPU only if quantized ({quantizing.INSTALL})"
+        if quantizing.is_installed():
+            yield Pick(
+                LLADA, "because the GPU has room for it only so", optional=True, quantize=bits
+            )
+            why = f"{LLADA} could not be loaded"
     yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
     yield Pick(MODERNBERT, f"because {why} and the small chat model is unavailable")

@@ -1,10 +1,11 @@
-"""The model families that our transformer runs. A family is data: names, and how it is read."""
+"""The model families that we run. A family is data: names, and how it is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from decoding.denoiser import Attention, Traits
+from unmask.errors import UnmaskError
 
 CONTEXT_CAUSAL = Traits(Attention.CAUSAL, shift=1, lead=True)
 AUTOREGRESSIVE = Traits(Attention.CAUSAL, shift=1, lead=True, knows_masks=False)
@@ -61,12 +62,33 @@ class Family:
     chat_needs_token: str | None = None  # base models lack it, and may still ship a template
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
     licence_notice: str | None = None
+    parent: str | None = None  # transformers' model_type that runs it, where our layers cannot
+    renames: Mapping[str, str] = field(default_factory=dict)  # in tensors' names, for the parent
+    mask_id: int | None = None  # where the config gives none, and the token's name varies
+    mask_text: str | None = None  # an ordinary token that stands for a mask
+    reasoning_label: str = ""  # with which reasoning begins
+    default_system: str | None = None
+    no_system_turn: bool = False  # a system prompt goes before the user's first text
+    template_omits: str | None = None  # a pattern, taken out of the rendered chat once
+    presets: tuple[str, ...] = ()  # its authors' samplers, the default first
+    preset_values: Mapping[str, Any] = field(default_factory=dict)  # from the checkpoint's files
+
+    @property
+    def has_mask_token(self) -> bool:
+        return self.traits.knows_masks and not self.traits.random_noise and not self.mask_text
+
+    def check(self, config: Mapping[str, Any], source: str) -> None:
+        for key, assumed in self.assumes.items():
+            if config.get(key) not in (None, assumed):
+                raise UnmaskError(f"{source} sets {key} to {config[key]!r:.40}, which is not run.")
 
     @property
     def kind(self) -> str:
         """A word for people. Code asks the traits."""
         if self.traits.sees_ahead:
             return "encoder" if self.encoder else "bidirectional"
+        if self.traits.grid or self.traits.random_noise:
+            return "block-causal" if self.traits.grid else "uniform-noise"
         return "context-causal" if self.traits.knows_masks else "autoregressive"
 
 
@@ -132,7 +154,81 @@ FAMILIES: dict[str, Family] = {
             "The openPangu Model License forbids use within the European Union."
         ),
     ),
+    "sdar": Family(
+        Traits(Attention.CAUSAL, block=4, grid=True),
+        ending_tokens=ALL_ENDINGS,
+        tokenizer_class="Qwen2Tokenizer",
+        mask_id=151_669,
+        reasoning_tokens=_THINK,
+        presets=("sdar",),
+        licence_notice="SDAR's weights are under the Apache License 2.0.",
+    ),
+    "llada2_moe": Family(
+        Traits(Attention.CAUSAL, block=32, grid=True),
+        parent="glm4_moe",
+        config_names={"num_experts": "n_routed_experts", "num_shared_experts": "n_shared_experts"},
+        assumes={
+            "hidden_act": "silu",
+            "score_function": "sigmoid",
+            "norm_topk_prob": True,
+            "use_bias": False,
+            "use_qkv_bias": False,
+            "use_sliding_window": False,
+            "rope_scaling": None,
+        },
+        renames={
+            "word_embeddings": "embed_tokens",
+            "attention.query_layernorm": "self_attn.q_norm",
+            "attention.key_layernorm": "self_attn.k_norm",
+            "attention.dense": "self_attn.o_proj",
+            "attention.query_key_value": "self_attn.qkv_proj",
+            "expert_bias": "e_score_correction_bias",
+        },
+        tokenizer_class="PreTrainedTokenizerFast",
+        mask_token="<|mask|>",
+        ending_tokens=("<|role_end|>", "<|endoftext|>"),
+        presets=("llada2", "llada2.1", "llada2.1-fast"),
+        licence_notice="LLaDA2's weights are under the Apache License 2.0.",
+    ),
+    "nemotron_labs_diffusion": Family(
+        Traits(Attention.CAUSAL, lead=True, block=32),
+        parent="ministral3",
+        assumes={"hidden_act": "silu", "sliding_window": None, "dlm_paradigm": "bidirectional"},
+        renames={"encoder.": "model.", "diffusion_head": "lm_head"},
+        tokenizer_class="PreTrainedTokenizerFast",
+        reasoning_tokens=_THINK,
+        template_arguments={"enable_thinking": False},
+        presets=("nemotron",),
+        licence_notice=(
+            "Nemotron-Labs-Diffusion is reported to be under the NVIDIA Nemotron Open Model "
+            "License; read the terms on its page."
+        ),
+    ),
+    "diffusion_gemma": Family(
+        Traits(Attention.CAUSAL, block=256, random_noise=True),
+        parent="diffusion_gemma",
+        assumes={},
+        ending_tokens=("<turn|>", "<|tool_response>"),
+        reasoning_tokens=("<|channel>", "<channel|>"),
+        reasoning_label="thought\n",
+        presets=("gemma",),
+        licence_notice=(
+            "DiffusionGemma is reported to be under the Apache License 2.0; read its own terms."
+        ),
+    ),
     "llama": Family(AUTOREGRESSIVE, "llama"),
     "qwen2": Family(AUTOREGRESSIVE, "qwen2"),
     "qwen3": Family(AUTOREGRESSIVE, "qwen3", reasoning_tokens=_THINK),
 }
+
+# An adapter that makes an ordinary model fill masks. Its parent is its base's type.
+BYOD = Family(
+    Traits(causal_base=True),
+    assumes={},
+    ending_tokens=("<|eot_id|>", "<end_of_turn>"),
+    default_system="You are a helpful assistant.",
+    template_omits=r"Cutting Knowledge Date: .*\nToday Date: .*\n\n",
+    presets=("byod",),
+    licence_notice="No licence is known for the BYOD adapters, and their base model's terms apply.",
+)
+BYOD_BASES = "llama", "qwen2", "gemma2", "mistral", "ministral"

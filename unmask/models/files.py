@@ -1,6 +1,7 @@
 """A model's files, in a folder or on the Hub. Each is fetched when it is first needed."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ LLADA = "GSAI-ML/LLaDA-8B-Instruct"
 MODERNBERT = "answerdotai/ModernBERT-base"
 SMALL_CHAT = "dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1"
 
+ADAPTER_CONFIG = "adapter_config.json"
+
 _PINNED = {
     LLADA: "08b83a6feb34df1a6011b80c3c00c7563e963b07",
     SMALL_CHAT: "c8d24a3f4adaeef46881b450e1bf7d1005203bd7",
@@ -19,21 +22,21 @@ _PINNED = {
 
 
 class ModelFiles:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, noun: str = "model") -> None:
+        self.name, self._noun = name, noun
         self.folder = Path(name).expanduser()
         self.revision: str | None = None
         self._repo: str | None = None
         self._unconfirmed: set[str] = set()
         if self.folder.is_file():
-            raise UnmaskError(f"The model {name} is a file; give the folder with its config.json.")
+            raise UnmaskError(f"The {noun} {name} is a file; give the folder with its config.json.")
         if name and self.folder.is_dir():
             return
         if not hub.is_repo_id(name):
-            raise UnmaskError(f"The model {name!r} is neither a folder nor a Hub id.")
+            raise UnmaskError(f"The {noun} {name!r} is neither a folder nor a Hub id.")
         self._repo, revision = hub.split_revision(name)
         try:
-            config = hub.download(self._repo, "config.json", revision or _PINNED.get(self._repo))
+            config = _either_config(self._repo, revision or _PINNED.get(self._repo))
         except UnmaskError as error:
             if "/" in name:
                 raise
@@ -47,7 +50,7 @@ class ModelFiles:
         if self._repo:
             return hub.download(self._repo, filename, self.revision)
         if not (self.folder / filename).is_file():
-            raise hub.AbsentFile(f"The model {self.name} has no {filename}.")
+            raise hub.AbsentFile(f"The {self._noun} {self.name} has no {filename}.")
         return self.folder / filename
 
     def find(self, filename: str) -> Path | None:
@@ -61,6 +64,12 @@ class ModelFiles:
                 raise
             self._unconfirmed.add(filename)
             return None
+
+    def has_adapter(self) -> bool:
+        """Offline, one that is not cached is taken to be absent, and the notices say so."""
+        with suppress(hub.Offline):
+            return self.revision not in _PINNED.values() and bool(self.find(ADAPTER_CONFIG))
+        return False
 
     @property
     def notices(self) -> list[str]:
@@ -93,3 +102,12 @@ class ModelFiles:
         if not isinstance(weight_map, dict):
             raise UnmaskError(f"{self.folder / index_name} has no weight_map.")
         return [self.path(name) for name in sorted(set(map(str, weight_map.values())))]
+
+
+def _either_config(repo: str, revision: str | None) -> Path:
+    try:
+        return hub.download(repo, "config.json", revision)
+    except (hub.AbsentFile, hub.Offline):
+        with suppress(hub.AbsentFile, hub.Offline):
+            return hub.download(repo, ADAPTER_CONFIG, revision)
+        raise

@@ -1,88 +1,132 @@
-"""A model as config.json, tokenizer files and safetensors, run by torch."""
+"""A model as config.json, tokenizer files, safetensors and perhaps an adapter."""
 
+from functools import cached_property
 from typing import Any
-
-import transformers
 
 from decoding.denoiser import Denoiser
 from unmask.errors import UnmaskError
 from unmask.files.stamps import content_stamp, digest
-from unmask.models import hardware
+from unmask.models import hardware, parents, quantizing
+from unmask.models.adapter import Adapter
 from unmask.models.codecs import Codec, read_codec
-from unmask.models.families import ENCODER, FAMILIES, Family
 from unmask.models.files import MODERNBERT, SMALL_CHAT, ModelFiles
+from unmask.models.gemma import read_gemma
 from unmask.models.hardware import Placement
-from unmask.models.pretrained import EncoderShape, PretrainedDenoiser, is_masked_lm, pretrained
+from unmask.models.pretrained import ModuleShape, encoder_shape, read_encoder
+from unmask.models.recognising import recognise
 from unmask.models.shape import Shape
+from unmask.models.shards import Shards
 from unmask.models.transformer.weights import read_transformer
 
 
 class FolderSource:
-    def __init__(self, name: str) -> None:
-        self.files = files = ModelFiles(name)
+    def __init__(self, name: str, adapter: str | None = None) -> None:
+        self.files, self.adapter = files, _ = _with_adapter(name, adapter)
         self.name, self.revision, self.config = name, files.revision, files.json("config.json")
-        self.family = family = _family(name, self.config)
-        _refuse_what_is_not_applied(files, self.config)
+        if isinstance(quantized := self.config.get("quantization_config"), dict):
+            method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
+            raise quantizing.already_quantized(files.name, method)
+        self.family, self._notices = family, _ = recognise(files, self.config, self.adapter)
+        if self.adapter and not adapter:
+            self._notices.append(
+                f"The LoRA adapter in {name} is applied to the weights of {files.name}."
+            )
+        if self.adapter and family.traits.random_noise:
+            raise UnmaskError(
+                "An adapter cannot be applied to DiffusionGemma; merge it with PEFT first."
+            )
         self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
-        self.shape: Shape | EncoderShape = (
-            EncoderShape(files)
-            if family.encoder
-            else Shape.from_config(self.config, family, source=f"The config.json of {name}")
-        )
+        self.shape = self._shape()
+
+    def _shape(self) -> Shape | ModuleShape:
+        if self.family.encoder:
+            return encoder_shape(self.files)
+        if self.family.parent:
+            return parents.shape_of(self.files, self.config, self.family)
+        return Shape.from_config(self.config, self.family, f"The config.json of {self.files.name}")
 
     @property
     def notices(self) -> list[str]:
-        return self.files.notices
+        return [*self.files.notices, *self._notices]
 
     def stamp(self) -> str:
-        return digest([self.config, content_stamp(str(self.files.folder))])
+        adapter = self.adapter
+        more = [adapter.stated, *map(content_stamp, map(str, adapter.paths))] if adapter else []
+        return digest([self.config, content_stamp(str(self.files.folder)), *more])
 
     def more_endings(self) -> Any:
         return self.files.optional_json("generation_config.json").get("eos_token_id")
 
     def codec(self) -> Codec:
-        return read_codec(self.files, self.family)
+        return self._codec
+
+    @cached_property
+    def _codec(self) -> Codec:
+        """An adapter that brings a tokenizer was trained with it."""
+        brought = self.adapter and self.adapter.files.find("tokenizer.json")
+        return read_codec(
+            self.adapter.files if self.adapter and brought else self.files, self.family
+        )
 
     def place(self, wanted: hardware.Wish) -> Placement:
-        parameters, device = self.shape.parameters, wanted.device
+        shape, device, name = self.shape, wanted.device, self.files.name
+        has_experts = isinstance(shape, ModuleShape) and shape.has_experts
+        if wanted.quantize and has_experts:
+            raise UnmaskError(f"{name} is mostly experts, which bitsandbytes cannot quantize.")
         dtype, notice = (
-            (wanted.dtype, None) if wanted.dtype else hardware.dtype_for(parameters, device)
+            (wanted.dtype, None)
+            if wanted.dtype
+            else hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
         )
-        smaller = f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
-        hardware.require_room(self.files.name, parameters * dtype.itemsize, device, smaller)
-        return Placement(device, dtype, notice)
+        needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
+        smaller = "" if has_experts or wanted.quantize == "4bit" else "quantize=4bit, "
+        smaller += f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
+        hardware.require_room(name, needed, device, smaller)
+        if has_experts and self.family.renames:  # they are stacked on the host first
+            hardware.require_room(name, needed, hardware.HOST, "a machine with more memory")
+        return Placement(device, dtype, notice, quantize=wanted.quantize)
 
     def read_weights(self, placement: Placement) -> Denoiser:
-        if isinstance(self.shape, EncoderShape):
-            return PretrainedDenoiser(
-                pretrained(transformers.AutoModelForMaskedLM, self.files, placement)
+        files, family, shape, adapter = self.files, self.family, self.shape, self.adapter
+        if isinstance(shape, Shape):
+            return read_transformer(Shards(files, adapter), family, shape, placement)
+        if family.encoder:
+            return read_encoder(files, adapter, placement)
+        if family.traits.random_noise:
+            return read_gemma(files, shape, placement)
+        if family.mask_text and adapter:
+            return parents.read_byod(
+                files, adapter, self._mask_id(family.mask_text), shape, placement
             )
-        return read_transformer(self.files, self.family, self.shape, placement)
+        return parents.read_decoder(Shards(files, adapter), family, shape, placement)
+
+    def _mask_id(self, text: str) -> int:
+        (ids,) = self._codec.encode([text])
+        if len(ids) != 1:
+            raise UnmaskError(
+                f"The mask {text!r:.40} of {self.name} is {len(ids)} tokens, not one."
+            )
+        return ids[0]
 
 
-def _family(name: str, config: dict[str, Any]) -> Family:
-    model_type = str(config.get("model_type"))
-    if model_type == "a2d-qwen3" and "bd3lm" in name.lower():
-        raise UnmaskError(f"{name} is a BD3LM checkpoint, whose sampler is not supported.")
-    if model_type in FAMILIES:
-        return FAMILIES[model_type]
-    if is_masked_lm(model_type):
-        return ENCODER
-    raise UnmaskError(
-        f"The config.json of {name} has model_type {model_type!r:.40}, which is neither a masked "
-        f"language model nor one of {', '.join(FAMILIES)}."
-    )
-
-
-def _refuse_what_is_not_applied(files: ModelFiles, config: dict[str, Any]) -> None:
-    instead = "load it with transformers and pass the module to unmask.load"
-    if isinstance(quantized := config.get("quantization_config"), dict):
-        method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
+def _with_adapter(name: str, named: str | None) -> tuple[ModelFiles, Adapter | None]:
+    """The base's files, and the adapter that was named or lies among the model's own."""
+    files = ModelFiles(name)
+    if not files.has_adapter():
+        return files, Adapter(ModelFiles(named, "adapter")) if named else None
+    if named:
+        raise UnmaskError(f"{name} holds an adapter already, and only one can be applied.")
+    adapter = Adapter(files)
+    if any(
+        map(files.find, ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"))
+    ):
+        return files, adapter
+    base = adapter.base
+    try:
+        return ModelFiles(base), adapter
+    except UnmaskError as error:
         raise UnmaskError(
-            f"{files.name} is quantized with {method}; use a GGUF file, or {instead}."
-        )
-    if (files.folder / "adapter_config.json").exists():
-        raise UnmaskError(
-            f"{files.name} holds a LoRA adapter, which is not applied; merge it, or {instead}."
-        )
+            f"{str(error).rstrip('.')}; that is the base of the adapter {name}, so give the "
+            "base as the model, and this as adapter."
+        ) from error

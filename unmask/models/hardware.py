@@ -11,7 +11,9 @@ import psutil
 import torch
 
 from unmask.errors import UnmaskError, first_line
+from unmask.models import quantizing
 
+HOST = torch.device("cpu")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _HEADROOM = 1.15  # for activations and caches
 _CGROUP = Path("/sys/fs/cgroup")
@@ -24,9 +26,12 @@ class Placement:
     notice: str | None = None
     label: str | None = None  # in place of the dtype's name
     threads: int | None = None
+    quantize: str | None = None
+    gpu_layers: int = 0
 
     def __str__(self) -> str:
-        return f"{self.device} in {self.label or str(self.dtype).removeprefix('torch.')}"
+        bits = f" with {self.quantize[0]}-bit weights" if self.quantize else ""
+        return f"{self.device} in {self.label or str(self.dtype).removeprefix('torch.')}{bits}"
 
 
 @dataclass(frozen=True)
@@ -38,15 +43,36 @@ class Wish:
     dtype: torch.dtype | None
     threads: int | None
     notice: str | None = None  # why a GPU is passed over
+    quantize: str | None = None
+    gpu_layers: int | None = None
 
     @classmethod
-    def of(cls, device: str | torch.device, dtype: str | torch.dtype, threads: int | None) -> Self:
+    def of(
+        cls,
+        device: str | torch.device,
+        dtype: str | torch.dtype,
+        threads: int | None,
+        quantize: str | None = None,
+        gpu_layers: int | None = None,
+    ) -> Self:
         if threads is not None and (type(threads) is not int or not 1 <= threads <= 512):
             raise UnmaskError(f"threads must be 1 to 512, not {threads!r:.60}.")
-        if device != "auto":
-            return cls(_named_device(device), True, _dtype(dtype), threads)
-        found, notice = _best_device()
-        return cls(torch.device(found), False, _dtype(dtype), threads, notice)
+        if gpu_layers is not None and (type(gpu_layers) is not int or not -1 <= gpu_layers < 2**31):
+            raise UnmaskError(f"gpu_layers must be a count, or -1 for all, not {gpu_layers!r:.60}.")
+        if quantize is not None:
+            _check_quantize(quantize)
+        named = device != "auto"
+        found, notice = (_named_device(device), None) if named else _best_device()
+        return cls(torch.device(found), named, _dtype(dtype), threads, notice, quantize, gpu_layers)
+
+
+def _check_quantize(quantize: object) -> None:
+    if quantize not in [*quantizing.BYTES_A_WEIGHT]:
+        raise UnmaskError(f"quantize must be 4bit or 8bit, not {quantize!r:.60}.")
+    if on_zerogpu():
+        raise UnmaskError("quantize needs the GPU while loading, which ZeroGPU does not give.")
+    if not quantizing.is_installed():
+        raise UnmaskError(f"quantize needs bitsandbytes; {quantizing.INSTALL}")
 
 
 def on_zerogpu() -> bool:
@@ -106,13 +132,17 @@ def _dtype(name: str | torch.dtype) -> torch.dtype | None:
     return _DTYPES.get(short)
 
 
-def dtype_for(parameters: int, device: torch.device) -> tuple[torch.dtype, str | None]:
+def dtype_for(
+    parameters: int, device: torch.device, quantized: bool = False
+) -> tuple[torch.dtype, str | None]:
     """The type that a model gets unless one is named, and a notice if that is a poor one."""
     if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
         return torch.bfloat16, None
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
         return torch.bfloat16, None
-    if fits(parameters * torch.float32.itemsize, device):
+    if quantized and device.type == "cpu":  # in which bitsandbytes computes there
+        return torch.bfloat16, None
+    if not quantized and fits(parameters * torch.float32.itemsize, device):
         return torch.float32, None
     if device.type == "cpu":
         slow = "The model does not fit in float32, so it runs in BF16, which is slow on a CPU."
@@ -127,6 +157,13 @@ def free_bytes(device: torch.device) -> float:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+
+
+def weight_bytes(
+    parameters: int, quantizable: int, dtype: torch.dtype, quantize: str | None
+) -> int:
+    each = quantizing.BYTES_A_WEIGHT[quantize] if quantize else dtype.itemsize
+    return int((parameters - quantizable) * dtype.itemsize + quantizable * each)
 
 
 def fits(weight_bytes: int, device: torch.device) -> bool:

@@ -26,6 +26,7 @@ class _Sizes(NamedTuple):
     vocab_size: int
     max_position_embeddings: int
     parameters: int
+    store: tuple[int, int, int] = 0, 0, 0
 
 
 class ModuleSource:
@@ -115,6 +116,8 @@ class ModuleSource:
 
     def place(self, wanted: Wish) -> Placement:
         """It stays as it is, unless a device or a type was named."""
+        if wanted.quantize:
+            raise UnmaskError("A module is run as it is; quantize it when you load it.")
         if wanted.device_named or wanted.dtype:
             self._module.to(wanted.device if wanted.device_named else None, wanted.dtype)
         return self._placement()

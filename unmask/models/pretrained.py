@@ -1,19 +1,25 @@
-"""Models of transformers' own, as denoisers."""
+"""Loading models of transformers' own, and its encoders as denoisers.
+
+transformers takes seconds to import, so it is imported only where it is used.
+"""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor
 
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError, first_line
+from unmask.models.adapter import Adapter
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
+from unmask.models.quantizing import quantized
+from unmask.models.shards import IGNORED
 from unmask.models.transformer.products import with_our_products
 
 
@@ -26,7 +32,8 @@ def is_masked_lm(model_type: str) -> bool:
 @contextmanager
 def reading(what: str) -> Iterator[None]:
     """Keeps transformers quiet, and turns its many kinds of failure into one sentence."""
-    log = transformers.utils.logging
+    from transformers.utils import logging as log
+
     verbosity = log.get_verbosity()
     log.set_verbosity_error()
     hook = log.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
@@ -41,45 +48,108 @@ def reading(what: str) -> Iterator[None]:
         log.set_tqdm_hook(hook)
 
 
-class EncoderShape:
-    def __init__(self, files: ModelFiles) -> None:
-        with reading(f"the config.json of {files.name}"):
-            config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-            with torch.device("meta"):
-                empty = transformers.AutoModelForMaskedLM.from_config(
-                    config, trust_remote_code=False
-                )
-            self.vocab_size: int = config.vocab_size
-        self.parameters: int = empty.num_parameters()
-        self.max_position_embeddings = context_of(empty, 512)
+@dataclass(frozen=True)
+class ModuleShape:
+    config: Any
+    vocab_size: int
+    max_position_embeddings: int
+    parameters: int
+    quantizable: int
+    has_experts: bool
+    store: tuple[int, int, int] = 0, 0, 0
+
+    @classmethod
+    def of(cls, empty: Any) -> Self:
+        """From a model on the meta device."""
+        return cls(
+            empty.config,
+            empty.config.get_text_config().vocab_size,
+            context_of(empty, 512),
+            empty.num_parameters(),
+            sum(layer.weight.numel() for layer in _inner_linears(empty).values()),
+            any(".experts." in name for name, _ in empty.named_parameters()),
+        )
+
+
+def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
+    head = model.get_output_embeddings()
+    return {
+        name: one
+        for name, one in model.named_modules()
+        if type(one) is torch.nn.Linear and one is not head
+    }
+
+
+def encoder_shape(files: ModelFiles) -> ModuleShape:
+    from transformers import AutoConfig, AutoModelForMaskedLM
+
+    with reading(f"the config.json of {files.name}"):
+        config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+        with torch.device("meta"):
+            return ModuleShape.of(AutoModelForMaskedLM.from_config(config, trust_remote_code=False))
 
 
 def context_of(model: Any, otherwise: int) -> int:
     # RoBERTa and its kin count positions from just after their padding id.
     embeddings = getattr(getattr(model, "base_model", None), "embeddings", None)
     skipped = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-    stated = getattr(getattr(model, "config", None), "max_position_embeddings", None) or otherwise
+    config = getattr(model, "config", None)
+    stated = (
+        getattr(getattr(config, "text_config", config), "max_position_embeddings", None)
+        or otherwise
+    )
     return stated - (0 if skipped is None else skipped + 1)
 
 
-def pretrained(auto_class: Any, files: ModelFiles, placement: Placement) -> Any:
-    """A model of transformers' own, whole and without remote code."""
+def pretrained(loader: Any, files: ModelFiles, dtype: torch.dtype, **options: Any) -> Any:
+    """On the host, whole and without remote code."""
     if not files.find("model.safetensors") and not files.find("pytorch_model.bin"):
         files.shards()
-    with reading(f"the weights of {files.name}"):
-        model, report = auto_class.from_pretrained(
-            files.folder,
-            dtype=placement.dtype,
-            trust_remote_code=False,
-            weights_only=True,
-            output_loading_info=True,
+    return checked_load(loader, files.name, files.folder, dtype=dtype, weights_only=True, **options)
+
+
+def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **options: Any) -> Any:
+    """If `exact`, no stored tensor may be left over."""
+    with reading(f"the weights of {name}"):
+        model, report = loader.from_pretrained(
+            folder, trust_remote_code=False, output_loading_info=True, **options
         )
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(key for key in report["missing_keys"] if "vision" not in key):
         raise UnmaskError(
-            f"The weights of {files.name} lack {missing[0]}; was it saved without its head?"
+            f"The weights of {name} lack {missing[0]}; was it saved without its head?"
         )
-    model = model.to(placement.device).eval()
+    unused = sorted(key for key in report["unexpected_keys"] if not key.endswith(IGNORED))
+    if exact and unused:
+        raise UnmaskError(f"The weights of {name} hold {unused[0]}, which nothing uses.")
+    return model.eval().requires_grad_(False)
+
+
+def merge_into(model: Any, adapter: Adapter) -> None:
+    """Of two tied tensors, only the one that the adapter names is changed."""
+    named = dict(model.named_parameters(remove_duplicate=False))
+    changed = {name: tensor for name, tensor in named.items() if adapter.changes(name)}
+    for name, tensor in adapter.merged(changed).items():
+        owner, _, own = name.rpartition(".")
+        setattr(model.get_submodule(owner), own, torch.nn.Parameter(tensor, requires_grad=False))
+
+
+def placed(model: Any, placement: Placement) -> Any:
+    for name in [*_inner_linears(model)] if placement.quantize else []:
+        layer = model.get_submodule(name)
+        model.set_submodule(name, quantized(layer.weight.data, layer.bias, placement))
+    model = model.to(placement.device)
     return with_our_products(model) if placement.device.type == "cpu" else model
+
+
+def read_encoder(
+    files: ModelFiles, adapter: Adapter | None, placement: Placement
+) -> "PretrainedDenoiser":
+    from transformers import AutoModelForMaskedLM
+
+    model = pretrained(AutoModelForMaskedLM, files, placement.dtype)
+    if adapter:
+        merge_into(model, adapter)
+    return PretrainedDenoiser(placed(model, placement))
 
 
 class PretrainedDenoiser:

@@ -1,5 +1,6 @@
 """A transformer's sizes, read from a config.json that cannot be trusted."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -39,9 +40,7 @@ class Shape(BaseModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], family: Family, source: str) -> Self:
-        for key, assumed in family.assumes.items():
-            if config.get(key) not in (None, assumed):
-                raise UnmaskError(f"{source} sets {key} to {config[key]!r:.40}, which is not run.")
+        family.check(config, source)
         values = {key: value for key, value in config.items() if value is not None}
         values |= {ours: values[its] for its, ours in family.config_names.items() if its in values}
         rope = values.get("rope_parameters") or values.get("rope_scaling") or {}
@@ -76,8 +75,16 @@ class Shape(BaseModel):
         return attention | {"gate": (mlp, width), "up": (mlp, width), "down": (width, mlp)}
 
     @property
+    def store(self) -> tuple[int, int, int]:
+        return self.num_hidden_layers, 2 * self.kv_heads, self.head_size
+
+    @property
+    def quantizable(self) -> int:
+        return self.num_hidden_layers * sum(map(math.prod, self.matrices.values()))
+
+    @property
     def parameters(self) -> int:
         """Without norms and biases."""
-        layer = sum(rows * columns for rows, columns in self.matrices.values())
-        embeddings = (2 - self.tie_word_embeddings) * self.vocab_size * self.hidden_size
-        return self.num_hidden_layers * layer + embeddings
+        return (
+            self.quantizable + (2 - self.tie_word_embeddings) * self.vocab_size * self.hidden_size
+        )

@@ -69,7 +69,7 @@ class Tokenizer:
         return spelled
 
     def encode_chat(
-        self, messages: list[dict[str, str]], arguments: Mapping[str, Any]
+        self, messages: list[dict[str, str]], arguments: Mapping[str, Any], omits: str | None = None
     ) -> list[int]:
         from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -91,6 +91,7 @@ class Tokenizer:
         except Exception as error:  # a template can raise anything
             cause = first_line(error)
             raise UnmaskError(f"The model's chat template refuses the prompt: {cause}.") from error
+        rendered = re.sub(omits, "", rendered, count=1) if omits else rendered
         ids = [*self.codec.chat_prefix]
         for index, part in enumerate(self._controls.split(rendered)):
             ids += [self.codec.vocab[part]] if index % 2 else self.encode(part.replace(marker, ""))

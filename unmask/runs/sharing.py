@@ -7,12 +7,14 @@ from typing import Any
 from urllib.parse import urlencode
 
 from unmask.settings import parts
+from unmask.settings.described import with_effect
 from unmask.settings.presets import PRESETS
-from unmask.settings.schema import Settings, with_effect
+from unmask.settings.schema import Settings
 
 Recorded = Mapping[str, Any]
 
 LINK_VERSION = 2
+_LOADED_WITH = "tokenizer", "adapter", "quantize"
 
 
 def _essential(run: Recorded) -> dict[str, Any]:
@@ -44,11 +46,11 @@ def _theirs(run: Recorded) -> list[str]:
 def as_python(runs: Sequence[Recorded]) -> str:
     first, scorers = runs[0], runs[0]["scorers"]
     scorer = scorers[0] if len(scorers) == 1 else scorers or None
-    tokenizer = f", tokenizer={first['tokenizer']!r}" if first["tokenizer"] else ""
+    more = "".join(f", {name}={first[name]!r}" for name in _LOADED_WITH if first[name])
     code = "import unmask\n\n"
     if theirs := sorted({name for run in runs for name in _theirs(run)}):
         code += f"# First register {', '.join(map(ascii, theirs))}.\n"
-    code += f"pipe = unmask.load({first['model']!r}, scorer={scorer!r}{tokenizer})\n"
+    code += f"pipe = unmask.load({first['model']!r}, scorer={scorer!r}{more})\n"
     for run in runs:
         method, arguments = "generate", [repr(_prompt(run))]
         if run["infill"] is not None:
@@ -70,7 +72,7 @@ def as_command(runs: Sequence[Recorded]) -> str:
 def _command(run: Recorded) -> str:
     words = ["unmask", "generate", f"--model={run['model']}"]
     words += [f"--scorer={name}" for name in run["scorers"] or ["none"]]
-    words += [f"--tokenizer={run['tokenizer']}"] if run["tokenizer"] else []
+    words += [f"--{name}={run[name]}" for name in _LOADED_WITH if run[name]]
     words += [f"--plugin={path}" for path in parts.PLUGINS if _theirs(run)]  # never a trace's
     for name, value in _essential(run).items():
         flag = name.replace("_", "-")

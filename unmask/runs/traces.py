@@ -44,6 +44,7 @@ class TraceStep(_Part):
     end: Index  # the first ending's position, or the length
     committed: list[Index]
     reopened: list[Index]
+    edited: list[Index] = []
     forced: list[Index]
     threshold: Share | None
     predictions: list[TracePrediction]
@@ -67,6 +68,8 @@ class TraceRun(_Part):
     label: str
     model: str
     tokenizer: str | None
+    adapter: str | None = None
+    quantize: str | None = None
     default_preset: str
     chats: bool
     scorers: list[str]
@@ -85,7 +88,13 @@ class TraceRun(_Part):
     @model_validator(mode="after")
     def _within_the_canvas(self) -> Self:
         for step in self.steps:
-            named = [*step.committed, *step.reopened, *step.forced, *dict(step.changed)]
+            named = [
+                *step.committed,
+                *step.reopened,
+                *step.edited,
+                *step.forced,
+                *dict(step.changed),
+            ]
             named += [prediction.position for prediction in step.predictions]
             if max(named, default=-1) >= len(self.pieces) or step.end > len(self.pieces):
                 raise ValueError("a step names a position outside the canvas")
@@ -107,7 +116,10 @@ class Recorder:
         before, self._pieces = self._pieces, frame["pieces"]
         step = {
             "changed": [[i, piece] for i, piece in enumerate(self._pieces) if piece != before[i]],
-            **{key: frame[key] for key in ("end", "committed", "reopened", "forced", "threshold")},
+            **{
+                key: frame[key]
+                for key in ("end", "committed", "reopened", "edited", "forced", "threshold")
+            },
             "predictions": [*map(_compact, frame["predictions"])],
         }
         self.run["steps"].append(step)

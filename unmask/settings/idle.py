@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from unmask.settings.described import descriptions
 from unmask.settings.presets import PRESETS
 from unmask.settings.resolution import Abilities
-from unmask.settings.schema import SHAPES, Settings, descriptions, is_saved
+from unmask.settings.schema import SHAPES, Settings, is_saved
 
 _OF_THE_TABLES = "tables ngram_order pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"
@@ -52,7 +53,7 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
             if getattr(s, other) not in allowed:
                 yield described.name, f"with {other}={str(getattr(s, other)).lower()}"
     if not s.uses_lattice and not s.temperature:
-        yield "top_k top_p", "with choice=independent and temperature=0"
+        yield "top_k top_p final_temperature tempered", "with choice=independent and temperature=0"
     if s.drafts == 1:
         yield "drafts", "with one canvas a call"
     if not s.ngram_weight:

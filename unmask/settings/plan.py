@@ -13,14 +13,23 @@ from decoding.commitment import PACES, Commitment, Paced, Remasking, Ruled
 from decoding.constraint.block import Constraint
 from decoding.constraint.choice import ValidIndependently, ValidOnALattice
 from decoding.coupling import PairRule, as_they_are, between_open, coupled
-from decoding.denoiser import Traits
 from decoding.drafts import DraftingReader
 from decoding.guessing import TreeDrafter
 from decoding.guidance import Guidance, NgramScorer, no_ngrams
+from decoding.lattice import usable_temperature
 from decoding.loop import Row
 from decoding.ranking import Ranking, leaning_left
-from decoding.reading import CachedView, ContextCausalView, Reader, View, ViewReader, whole_canvas
+from decoding.reading import (
+    CachedView,
+    ContextCausalView,
+    NoisyReader,
+    Reader,
+    View,
+    ViewReader,
+    whole_canvas,
+)
 from decoding.repetition import REPETITIONS
+from decoding.revising import Editing, Renoising
 from decoding.schedule import Schedule
 from decoding.step_view import StepView
 from decoding.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
@@ -49,30 +58,40 @@ def row(
     constraint: Constraint | None = None,
     more_stops: Sequence[Stop] = (),
 ) -> Row:
-    reader, commitment = _reading(settings, abilities.traits, tables)
+    reader, commitment = _reading(settings, abilities, tables)
     return Row(
         canvas,
-        Schedule(layout_of(settings, abilities), settings.steps, ~canvas.given),
+        Schedule(layout_of(settings, abilities, canvas.start), settings.steps, ~canvas.given),
         Remasking(settings.remask),
         reader,
         _choice(settings, tables, constraint),
         _ranking(settings),
         commitment,
         (*_stops(settings), *more_stops),
+        abilities.traits.causal_base,
     )
 
 
 def _reading(
-    settings: Settings, traits: Traits, tables: Mapping[str, Tables]
+    settings: Settings, abilities: Abilities, tables: Mapping[str, Tables]
 ) -> tuple[Reader, Commitment]:
     """These two go together: verifying needs a shadow, and drafting the size of a step."""
+    traits = abilities.traits
+    by_blocks = partial(ContextCausalView, settings.block_length if traits.grid else 1)
     views: dict[str, Callable[[], View]] = {
-        "none": (lambda: whole_canvas) if traits.sees_ahead else ContextCausalView,
+        "none": (lambda: whole_canvas) if traits.sees_ahead else by_blocks,
         "prefix": partial(CachedView, keep_suffix=False, shift=traits.shift),
         "dual": partial(CachedView, keep_suffix=True, shift=traits.shift),
     }
     how = views[settings.cache], traits.shift, settings.cfg_scale
     reader: Reader = ViewReader(*how)
+    if traits.random_noise:
+        alone = IndependentChoice() if settings.uses_lattice else _alone(settings)
+        reader = NoisyReader(
+            by_blocks(),
+            abilities.vocab_size or 0,
+            lambda tick: usable_temperature(alone.temperature_at(tick)) or 1.0,
+        )
     commitment: Commitment = _commitment(settings)
     if isinstance(commitment, Ruled) and settings.commit == "verify":
         reader = shadowed = ShadowReader(*how)
@@ -88,10 +107,14 @@ def _choice(
     settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None
 ) -> Choice:
     if not settings.uses_lattice:
-        alone = IndependentChoice(settings.temperature, settings.top_k, settings.top_p)
+        alone = _alone(settings)
         return ValidIndependently(alone, constraint) if constraint else alone
     jointly = LatticeChoice(guidance(settings, tables), settings.top_k, settings.ending_delay)
     return ValidOnALattice(jointly, constraint) if constraint else jointly
+
+
+def _alone(s: Settings) -> IndependentChoice:
+    return IndependentChoice(s.temperature, s.top_k, s.top_p, s.final_temperature, s.tempered)
 
 
 def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:
@@ -140,7 +163,12 @@ def _commitment(settings: Settings) -> Commitment:
             return apd_level(step, settings.apd_aggressiveness)
         return settings.threshold if part.ours and "threshold" in part.parameters else None
 
-    return Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay))
+    ruled = Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay))
+    if settings.commit == "edit":
+        return Editing(ruled, settings.edit_threshold, settings.edit_steps)
+    if settings.commit == "renoise":
+        return Renoising(ruled.rule, settings.stable_steps, settings.stable_entropy)
+    return ruled
 
 
 def _bound(part: Part, settings: Settings, dtype: type) -> Callable[[StepView], Any]:

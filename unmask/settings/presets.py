@@ -4,14 +4,20 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from unmask.errors import SettingsError
-from unmask.settings.schema import checked
+from unmask.settings.checking import checked
 
 
 class Preset(NamedTuple):
     title: str
     about: str
     values: Mapping[str, Any]
+    general: bool = True  # or offered only with the models whose authors made it
+    steps_a_block: int | None = None
 
+
+# As their authors' code, these take a step for an ending like any other token.
+_BY_BLOCKS = {"length": 256, "block_length": 32, "commit": "threshold", "join_endings": False}
+_EDITING = _BY_BLOCKS | {"commit": "edit", "tempered": True}
 
 PRESETS = {
     "guided": Preset(
@@ -116,6 +122,62 @@ PRESETS = {
         "Code",
         "openPangu's sampler for code: left to right, sampled.",
         {"block_length": 32, "small_block": 1, "order": "entropy", "temperature": 1, "top_p": 0.8},
+    ),
+    "sdar": Preset(
+        "SDAR",
+        "SDAR's sampler: small blocks, sampled, every sure token at once.",
+        _BY_BLOCKS | {"block_length": 4, "threshold": 0.85, "temperature": 1, "tempered": True},
+        general=False,
+    ),
+    "llada2": Preset(
+        "LLaDA2.0",
+        "LLaDA2.0's sampler: every very sure token at once.",
+        _BY_BLOCKS | {"threshold": 0.95, "tempered": True},
+        general=False,
+    ),
+    "llada2.1": Preset(
+        "LLaDA2.1",
+        "LLaDA2.1's quality mode: commits sooner, and edits what it then doubts.",
+        _EDITING | {"threshold": 0.7, "edit_threshold": 0.5},
+        general=False,
+    ),
+    "llada2.1-fast": Preset(
+        "LLaDA2.1 fast",
+        "LLaDA2.1's speed mode: commits boldly, and edits at any doubt.",
+        _EDITING | {"threshold": 0.5, "edit_threshold": 0},
+        general=False,
+    ),
+    "nemotron": Preset(
+        "Nemotron",
+        "Nemotron's sampler: a first token from the causal pass, then every sure one at once.",
+        _BY_BLOCKS,
+        general=False,
+    ),
+    "gemma": Preset(
+        "DiffusionGemma",
+        "DiffusionGemma's sampler: rewrites a whole block from noise until it stops changing.",
+        _BY_BLOCKS
+        | {"block_length": 256, "commit": "renoise", "order": "entropy", "entropy_bound": 0.1}
+        | {"temperature": 0.8, "final_temperature": 0.4, "tempered": True}
+        | {"stable_steps": 1, "stable_entropy": 0.005},
+        general=False,
+        steps_a_block=48,
+    ),
+    "byod": Preset(
+        "BYOD",
+        "The BYOD demo's sampler: drawn among three tokens, with endings last.",
+        {
+            "length": 64,
+            "block_length": 64,
+            "temperature": 0.7,
+            "top_k": 3,
+            "tempered": True,
+            "pace": "round",
+            "ending_delay": 1,
+            "converge_stop": True,
+            "join_endings": False,
+        },
+        general=False,
     ),
 }
 

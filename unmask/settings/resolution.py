@@ -14,7 +14,7 @@ from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.parts import complete_options
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
-from unmask.settings.schema import AS_VERSION_1, LATTICE_ORDERS, Settings, is_saved
+from unmask.settings.schema import AS_VERSION_1, LATTICE_ORDERS, SHAPES, Settings, is_saved
 
 _LATTICE_TOP_K = 16
 
@@ -32,11 +32,14 @@ class Abilities:
     caches: tuple[str, ...] = ()
     shadows: bool = False
     default_preset: str = "guided"
+    own_presets: tuple[str, ...] = ()  # of the model's authors
+    own_values: Mapping[str, Any] = field(default_factory=dict)  # its files' word on the default
 
 
-def layout_of(settings: Settings, abilities: Abilities) -> Layout:
-    block = settings.block_length
-    return Layout(block, settings.small_block or block, lead=abilities.traits.lead)
+def layout_of(settings: Settings, abilities: Abilities, prompt_length: int) -> Layout:
+    block, traits = settings.block_length, abilities.traits
+    offset = prompt_length % block if traits.grid else 0
+    return Layout(block, settings.small_block or block, traits.lead, offset, bool(traits.block))
 
 
 def resolve(
@@ -55,6 +58,9 @@ def resolve(
     if is_saved(given):
         given = AS_VERSION_1 | given
     preset = dict(PRESETS[name].values)
+    preset |= {"steps_a_block": PRESETS[name].steps_a_block}
+    preset |= abilities.own_values if name == abilities.default_preset else {}
+    a_block = preset.pop("steps_a_block")
     if name in GUIDED and abilities.short_canvas:
         preset |= SHORT_CANVAS
     values = {**Settings().model_dump(), **preset, **given}
@@ -79,14 +85,18 @@ def resolve(
 
     settings = Settings(**values)
     holes = np.ones(settings.length, bool) if holes is None else holes
-    fewest = layout_of(settings, abilities).fewest_steps(holes)
-    if name in GUIDED and given.get("steps", fewest) < fewest and "block_length" not in given:
+    layout = layout_of(settings, abilities, used)
+    too_few = "steps" in given and given["steps"] < layout.fewest_steps(holes)
+    if name in GUIDED and too_few and "block_length" not in given and not layout.whole:
         # These presets are for few steps, so their blocks widen to fit.
         widened = max(settings.block_length, -(-settings.length // settings.steps))
         settings = settings.model_copy(update={"block_length": widened})
-        fewest = layout_of(settings, abilities).fewest_steps(holes)
+        layout = layout_of(settings, abilities, used)
+    fewest, steps = layout.fewest_steps(holes), settings.steps
+    if "steps" not in preset and (layout.whole or a_block):
+        steps = len(layout.blocks(holes)) * (a_block or settings.block_length)
     if "steps" not in given:
-        settings = settings.model_copy(update={"steps": max(settings.steps, fewest)})
+        settings = settings.model_copy(update={"steps": max(steps, fewest)})
     _refuse_conflicts(settings, abilities, fewest)
     return settings
 
@@ -101,9 +111,12 @@ def sampled_as_asked(request: Mapping[str, Any], abilities: Abilities) -> dict[s
 
 
 def usable_presets(abilities: Abilities) -> list[str]:
-    return [
-        n for n, p in PRESETS.items() if abilities.shadows or p.values.get("commit") != "verify"
+    """Those worth offering. The general ones were made for models that know masks."""
+    general = [name for name, preset in PRESETS.items() if preset.general]
+    general = [
+        n for n in general if abilities.shadows or PRESETS[n].values.get("commit") != "verify"
     ]
+    return [*abilities.own_presets, *([] if abilities.traits.random_noise else general)]
 
 
 def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abilities) -> None:
@@ -113,6 +126,10 @@ def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abili
         fitted["commit"] = "schedule"
     if given.get("commit", "schedule") != "schedule":
         fitted["remask"] = 0
+    if values["commit"] == "edit" and any(given.get(name) is not None for name in SHAPES):
+        fitted.setdefault("commit", "threshold")
+    if "temperature" in given:
+        fitted["final_temperature"] = None
     if given.get("order") in LATTICE_ORDERS:
         fitted["choice"] = "viterbi"
     if given.get("top_k") == 0 or not abilities.table_orders:
@@ -164,13 +181,18 @@ def _fit_canvas(
     if not abilities.traits.knows_masks:
         stated["block_length"] = given.get("block_length", 1)
     values["block_length"] = min(stated.get("block_length", length), length)
+    if own := abilities.traits.block:  # a preset's shorter blocks become windows in the model's
+        values["block_length"] = given.get("block_length", own)
+        if preset.get("block_length") == 1 and "small_block" not in given:
+            values["small_block"] = 1
     values["steps"] = stated.get("steps", length)
 
 
 def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
     s, orders = settings, abilities.table_orders
     caches = "none", *abilities.caches
-    no_masks = not abilities.traits.knows_masks
+    traits, shaped = abilities.traits, any(getattr(s, name) is not None for name in SHAPES)
+    no_masks = not traits.knows_masks
     widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
     conflicts = {
         f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
@@ -183,6 +205,20 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
         ),
         "commit=verify needs a bidirectional model with unshifted logits, run by our own "
         "transformer; choose another commit rule.": s.commit == "verify" and not abilities.shadows,
+        "order=autoregressive needs a BYOD adapter on its causal base.": (
+            s.order == "autoregressive" and not traits.causal_base
+        ),
+        f"commit={s.commit} cannot revise a token that comes from this model's causal pass; "
+        "choose another commit rule.": s.revises and traits.lead,
+        f"drafts cannot be used with commit={s.commit}, under which no commit lasts.": (
+            s.revises and s.drafts > 1
+        ),
+        "commit=edit could break a regex, json_schema or one_of; use commit=threshold.": (
+            s.commit == "edit" and shaped
+        ),
+        "cfg_scale and drafts need a mask token, which this model lacks.": (
+            traits.random_noise and (s.cfg_scale or s.drafts > 1)
+        ),
         f"min_tokens must be at most the length, {s.length}.": s.min_tokens > s.length,
         "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (

@@ -42,6 +42,14 @@ def _random(step: StepView) -> Floats:
     return step.rng.random(len(step.positions))
 
 
+@order("autoregressive")
+def _autoregressive(step: StepView, check_every: int) -> Floats:
+    """BYOD's. The last step commits all, so it needs no check."""
+    taken = step.index + 1
+    due = taken < step.steps and (taken % check_every == 0 or taken == step.steps - 1)
+    return step.causal_probability if due else step.confidence
+
+
 @commit_rule("threshold")
 def _threshold(step: StepView, threshold: float) -> Bools:
     return step.confidence >= threshold
@@ -82,6 +90,11 @@ def _bold(step: StepView, threshold: float) -> Bools:
     sure = (step.confidence >= threshold)[step.ranked]
     most = min(max(7 * len(sure) // 10, 5), 20)
     return (sure & (sure.cumsum() <= most))[step.ranked.argsort()]
+
+
+# What these two do to written tokens is in decoding/revising.py.
+commit_rule("edit")(_threshold)
+commit_rule("renoise")(_entropy_bounded)
 
 
 def _prefix(step: StepView, passing: Bools) -> Bools:

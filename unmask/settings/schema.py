@@ -1,18 +1,10 @@
 """The one definition of the settings. The flags, the page and the API's schema come from it."""
 
-import difflib
-import json
-import numbers
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from unmask.errors import SettingsError
 from unmask.settings.parts import PARTS, Option
 
 MOST_TOKENS = 1_000_000
@@ -23,10 +15,12 @@ _LATTICE: Needs = {"choice": ("viterbi", "sample")}
 _TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
 _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", "doubled")}
 _LEAP: Needs = {"commit": ("leap",)}
+_EDIT: Needs = {"commit": ("edit",)}
+_RENOISE: Needs = {"commit": ("renoise",)}
+_ALONE: Needs = {"choice": ("independent",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
 SHAPES = "regex", "json_schema", "one_of"
-MOST_BYTES = 100_000
 LATTICE_ORDERS = "path_margin", "path_probability"
 PROBABILITY_ORDERS = "confidence", "path_probability"
 
@@ -35,37 +29,10 @@ Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 Clip = Annotated[float, Field(ge=0, le=100)]
 
 
-_ASSIGNMENT = re.compile(
-    r"""([^\s,][^\s,=]*)(?:\s*(=)\s*(?:'((?:'"'"'|[^'])*)'|"([^"]*)"|(\S*?)(?=,[\w.-]+\s*=|,?\s|,?$)))?"""
-)
-# What other decoders call our settings.
-_FAMILIAR = {
-    "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_length max_gen_toks",
-    "steps": "num_steps denoising_steps num_inference_steps diffusion_steps sampling_steps",
-    "block_length": "block_size",
-    "small_block": "small_block_size",
-    "order": "remasking remasking_strategy alg",
-    "tables": "scorer",
-    "temperature": "temp do_sample",
-    "cfg_scale": "cfg guidance_scale",
-    "cache": "use_cache dual_cache",
-    "threshold": "confidence_threshold",
-    "repetition": "repetition_penalty",
-    "early_stop": "early_stopping eos_early_stop",
-    "ngram_weight": "bigram_weight",
-    "json_schema": "response_format guided_json schema",
-    "regex": "guided_regex pattern",
-    "one_of": "guided_choice choices",
-    "stop": "stop_strings stop_sequences until",
-    "min_tokens": "min_new_tokens min_length",
-}
-_ASIDES = {
-    "remasking": ", where low_confidence is called confidence",
-    "scorer": ", and picks among those that load(scorer=…) or --scorer has loaded",
-}
 # Settings that came after version 1 of the formats. All but one are off unless they are set.
 _LATER = "join_endings options drafts entropy_bound profile_margin leap_threshold leap_radius "
-_LATER += "verify_threshold regex json_schema one_of stop min_tokens"
+_LATER += "verify_threshold regex json_schema one_of stop min_tokens tempered "
+_LATER += "final_temperature check_every edit_threshold edit_steps stable_steps stable_entropy"
 AS_VERSION_1 = {"join_endings": False}
 
 
@@ -126,9 +93,18 @@ class Settings(BaseModel):
         1.0,
         "Choice",
         "Sample from the fewest tokens that hold this much probability.",
-        {"choice": ("independent",)},
+        _ALONE,
         gt=0,
         le=1,
+    )
+    final_temperature: float | None = _setting(
+        None, "Choice", "The temperature falls toward this over each block's steps.", _ALONE, ge=0
+    )
+    tempered: bool = _setting(
+        False,
+        "Choice",
+        "Take confidence after temperature, top_k and top_p, and entropy after temperature.",
+        _ALONE,
     )
     cfg_scale: float = _setting(
         0.0, "Choice", "Classifier-free guidance: follow the prompt harder.", ge=0, le=1e6
@@ -144,6 +120,12 @@ class Settings(BaseModel):
         ge=0,
         le=1,
     )
+    check_every: Count = _setting(
+        4,
+        "Commitment",
+        "Steps between causal checks, each of which costs a forward.",
+        {"order": ("autoregressive",)},
+    )
     commit: str = _setting(
         "schedule",
         "Commitment",
@@ -156,7 +138,7 @@ class Settings(BaseModel):
         0.9,
         "Commitment",
         "Commit every position at least this confident.",
-        {"commit": ("threshold", "leap", "verify")},
+        {"commit": ("threshold", "leap", "verify", "edit")},
         ge=0,
         le=1,
     )
@@ -167,7 +149,7 @@ class Settings(BaseModel):
         0.1,
         "Commitment",
         "The most entropy, in nats, beside the largest that a step commits.",
-        {"commit": ("entropy",)},
+        {"commit": ("entropy", "renoise")},
         ge=0,
     )
     profile_margin: float = _setting(
@@ -191,6 +173,37 @@ class Settings(BaseModel):
         {"commit": ("verify",)},
         ge=0,
         le=1,
+    )
+    edit_threshold: float = _setting(
+        0.5,
+        "Commitment",
+        "A written token gives way to one that is more confident than this.",
+        _EDIT,
+        ge=0,
+        le=1,
+    )
+    edit_steps: int = _setting(
+        16,
+        "Commitment",
+        "The most steps, beyond `steps`, that edit a full block.",
+        _EDIT,
+        ge=1,
+        le=64,
+    )
+    stable_steps: int = _setting(
+        1,
+        "Commitment",
+        "A block ends early once it has not changed for this many steps.",
+        _RENOISE,
+        ge=0,
+        le=1024,
+    )
+    stable_entropy: float = _setting(
+        0.005,
+        "Commitment",
+        "The mean entropy, in nats, below which it may end early.",
+        _RENOISE,
+        ge=0,
     )
     remask: int = _setting(
         0,
@@ -280,182 +293,15 @@ class Settings(BaseModel):
         return bool(self.remask) or self.commit == "verify"
 
     @property
+    def revises(self) -> bool:
+        """Whether a written token may be replaced."""
+        return self.commit in ("edit", "renoise")
+
+    @property
     def uses_tables(self) -> bool:
         return self.uses_lattice and self.ngram_weight > 0
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a flag or a control needs to know of a setting."""
-
-    name: str
-    kind: str  # integer, number, boolean, string, array or object
-    about: str
-    group: str
-    needs: Mapping[str, list[object]]
-    options: list[str | int]
-    optional: bool
-    least: float | None
-    most: float | None
-
-    def has_effect(self, values: Mapping[str, Any]) -> bool:
-        return all(values.get(name) in allowed for name, allowed in self.needs.items())
-
-    def parse(self, text: str) -> Any:
-        """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
-        if self.kind == "array":
-            listed = _json_or_text(text) if text.lstrip("[ ").startswith('"') else None
-            return listed if isinstance(listed, list) else [text]
-        if self.kind == "object":
-            return _object(text)
-        if self.name == "regex":
-            return text
-        words = {"true": True, "false": False} if self.kind == "boolean" else {}
-        if self.optional and text.lower() in ("none", "null"):
-            return None
-        for number in (int, float) if self.kind in ("integer", "number") else ():
-            with suppress(ValueError):
-                return number(text)
-        return words.get(text.lower(), text)
-
-
-def _object(text: str) -> Any:
-    """JSON, or `level=0.7 name=x`."""
-    if text.lstrip().startswith("{") or "=" not in text:
-        return _json_or_text(text)
-    return {name: _json_or_text(value) for name, value in _assignments(text)}
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return json.loads({"True": "true", "False": "false"}.get(text, text))
-    except (ValueError, RecursionError):
-        with suppress(ValueError):
-            return float(text)  # .5
-        return text
-
-
-def _assignments(text: str) -> Iterator[tuple[str, str]]:
-    """Apart by spaces or commas. A value with a space stands in quotes."""
-    for name, equals, single, double, bare in _ASSIGNMENT.findall(text):
-        if not equals:
-            raise SettingsError(f"Write a setting as name=value, not {name!r:.60}.")
-        yield name, single.replace("'\"'\"'", "'") or double or bare  # as shlex.quote writes it
-
-
-def descriptions() -> list[Description]:
-    return _descriptions(tuple(map(tuple, PARTS.values())))
-
-
-@cache
-def _descriptions(parts: object) -> list[Description]:
-    described = []
-    for name, schema in Settings.model_json_schema()["properties"].items():
-        value = {**schema, **schema.get("anyOf", [{}])[0]}
-        described.append(
-            Description(
-                name,
-                kind=value["type"],
-                about=value["description"],
-                group=value["x-group"],
-                needs=value["x-needs"],
-                options=value.get("enum", []),
-                optional="anyOf" in schema,
-                least=value.get("minimum", value.get("exclusiveMinimum")),
-                most=value.get("maximum"),
-            )
-        )
-    return described
-
-
-def with_effect(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of complete settings that matter in the mode which they choose."""
-    return {
-        d.name: values[d.name] for d in descriptions() if d.name in values and d.has_effect(values)
-    }
-
-
-def parse_assignments(text: str) -> dict[str, Any]:
-    """`steps=4 choice=sample options.level=0.7` -> settings."""
-    described = {description.name: description for description in descriptions()}
-    values: dict[str, Any] = {}
-    for name, value in _assignments(text):
-        name = name.replace("-", "_")
-        if name.startswith("options."):
-            values["options"] = {
-                **dict(values.get("options") or {}),
-                name[8:]: _json_or_text(value),
-            }
-        else:
-            values[name] = described[name].parse(value) if name in described else value
-    return values
-
-
-def checked(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings, each valid by itself. None leaves a setting out, unless it is a value."""
-    for name in values:
-        if name not in Settings.model_fields:
-            raise SettingsError(f"There is no setting {name!r:.60}{hint_for(str(name))}")
-    given = {
-        name: _plain(value)
-        for name, value in values.items()
-        if value is not None or Settings.model_fields[name].default is None
-    }
-    given |= {name: [given[name]] for name in ("stop",) if isinstance(given.get(name), str)}
-    try:
-        settings = Settings(**given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        rule = fault["msg"].replace("Input should", "must")
-        if fault["loc"][0] == "options":
-            rule = "must give each name a number, text, true or false"
-        raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
-    for name in given:
-        if isinstance(value := getattr(settings, name), str | list | dict):
-            _check_writable(name, value)
-    for name, known in PARTS.items():
-        if (value := getattr(settings, name)) not in known:
-            raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
-    if 0 < settings.ending_delay < 1:
-        raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
-    return settings.model_dump(exclude_unset=True)
-
-
-def _check_writable(name: str, value: Any) -> None:
-    try:
-        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
-    except ValueError:
-        raise SettingsError(f"{name} must hold valid Unicode text and finite numbers.") from None
-    if size > MOST_BYTES:
-        raise SettingsError(f"{name} may take {MOST_BYTES:,} bytes, not {size:,}.")
-
-
-def familiar(name: str) -> str | None:
-    """Our name for a setting of other decoders."""
-    return next((ours for ours, theirs in _FAMILIAR.items() if name in theirs.split()), None)
-
-
-def hint_for(name: str) -> str:
-    if ours := familiar(name):
-        return f"; here it is {ours}{_ASIDES.get(name, '')}."
-    close = difflib.get_close_matches(name, [*Settings.model_fields, "preset"], n=1)
-    return f"; did you mean {close[0]}?" if close else "."
 
 
 def is_saved(values: Mapping[str, Any]) -> bool:
     """Whether these are the complete settings of an earlier run, of any version."""
     return values.keys() >= Settings.model_fields.keys() - {*_LATER.split()}
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
-    if isinstance(value, type) and issubclass(value, BaseModel):
-        return value.model_json_schema()
-    if isinstance(value, tuple):
-        return [*value]
-    if isinstance(value, Mapping):
-        return {k: v.item() if getattr(v, "ndim", None) == 0 else v for k, v in value.items()}
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    whole = isinstance(value, numbers.Real) and not isinstance(value, int) and value % 1 == 0
-    return int(value) if whole and abs(value) < 2**63 else value

@@ -32,4 +32,6 @@ def answer_and_reasoning(
         return text_of(ids), ""
     end = ids.index(closing) if closing in ids else len(ids)
     thought = [token for token in ids[:end] if token != opening]
-    return text_of(ids[end + 1 :]).lstrip(), text_of(thought).strip()
+    return text_of(ids[end + 1 :]).lstrip(), text_of(thought).removeprefix(
+        checkpoint.family.reasoning_label
+    ).strip()

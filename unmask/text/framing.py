@@ -9,7 +9,8 @@ import numpy as np
 from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.messages import Raw, as_messages
+from unmask.models.families import Family
+from unmask.text.messages import Messages, Raw, as_messages, with_system
 
 _HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")
 _NEARLY_A_HOLE = re.compile(r"[\[<(]\s*MASK\b[^\]>)\n]{0,8}[\]>)]?|\[MASK\w{1,4}\]", re.IGNORECASE)
@@ -31,6 +32,7 @@ class Framing:
     holes: list[list[int]] = field(default_factory=list)
     word_starts: list[int] = field(default_factory=list)
     borrowed_ending: int | None = None  # where a shape lets a model with no ending finish early
+    surplus: int = 0  # positions after the answer that fill up its last block
 
     def open(self, length: int) -> Bools:
         """Which of the answer's positions are to be filled."""
@@ -62,9 +64,21 @@ def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
         return Framing(before, closing_ids(checkpoint), continues=True, spaced=text.endswith(" "))
     # A template would close the assistant's last message, and ask for another.
     begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
-    before = tokenizer.encode_chat(messages, checkpoint.family.template_arguments)
+    family = checkpoint.family
+    before = tokenizer.encode_chat(
+        _as_trained(messages, family), family.template_arguments, family.template_omits
+    )
     ids = tokenizer.encode(begun.rstrip(" "))
     return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "))
+
+
+def _as_trained(messages: Messages, family: Family) -> Messages:
+    if family.default_system and messages[0]["role"] != "system":
+        messages = with_system(family.default_system, messages)
+    if family.no_system_turn and messages[0]["role"] == "system" and messages[1:]:
+        system, first, *rest = messages
+        return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    return messages
 
 
 def closing_ids(checkpoint: Checkpoint) -> list[int]:
@@ -116,6 +130,8 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
             raise UnmaskError(
                 f"A {checkpoint.family.kind} model cannot infill with text after a hole."
             )
+        if not around.before and checkpoint.family.traits.random_noise:
+            raise UnmaskError("This model needs a prompt before the text to infill.")
         if not around.before and not holes[0][0]:
             raise UnmaskError(f"A {checkpoint.family.kind} model needs text before the first hole.")
     return Framing(around.before, around.after, True, False, template, given, holes, word_starts)

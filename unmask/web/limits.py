@@ -1,5 +1,6 @@
 """What one request to a server may ask for. The library and the command line have no such cap."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,6 @@ from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.hardware import free_bytes, on_zerogpu
-from unmask.models.shape import Shape
 from unmask.settings.presets import split_preset
 from unmask.text.framing import Holes
 from unmask.text.messages import as_messages
@@ -63,12 +63,10 @@ def admit(engine: Engine, prompt: Any, settings: Any, infill: Any = None) -> Req
 
 def default_batch_tokens(engine: Engine) -> int:
     """As many as have their keys and values in half of the free memory."""
-    shape, placement = engine.checkpoint.shape, engine.model.placement
-    if not isinstance(shape, Shape) or on_zerogpu():
+    placement = engine.model.placement
+    a_token = math.prod(engine.checkpoint.shape.store) * placement.dtype.itemsize
+    if not a_token or on_zerogpu():
         return LIMITS["batch_tokens"]
-    a_token = (
-        2 * shape.num_hidden_layers * shape.kv_heads * shape.head_size * placement.dtype.itemsize
-    )
     return int(min(LIMITS["batch_tokens"], free_bytes(placement.device) / 2 / a_token))
 
 

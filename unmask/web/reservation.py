@@ -24,9 +24,14 @@ def reservation(engine: Engine, requests: Sequence[Request]) -> int:
 def _estimate(engine: Engine, request: Request) -> float:
     settings, causal = request.settings, not engine.abilities.traits.sees_ahead
     blocks = math.ceil(settings.length / settings.block_length)
-    # Without remasking every forward commits something.
-    forwards = settings.steps if settings.reopens else min(settings.steps, settings.length)
-    forwards = min(forwards + blocks, max(forwards, settings.length)) if causal else forwards
+    length = settings.length + request.framing.surplus
+    # Where every commit lasts, every forward makes one.
+    forwards = (
+        settings.steps if settings.reopens or settings.revises else min(settings.steps, length)
+    )
+    forwards = min(forwards + blocks, max(forwards, length)) if causal else forwards
+    forwards += blocks * settings.edit_steps * (settings.commit == "edit")
+    forwards += (forwards // settings.check_every + blocks) * (settings.order == "autoregressive")
     whole = len(request.framing.before) + settings.length
     later = {"none": whole, "prefix": settings.length, "dual": settings.block_length}[
         settings.cache

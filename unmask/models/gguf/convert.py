@@ -23,8 +23,8 @@ from unmask.models.gguf.source import SIZE_KEYS
 from unmask.models.gguf.vocabulary import add_tokenizer
 from unmask.models.hardware import usable_cores
 from unmask.models.shape import Shape
+from unmask.models.shards import Shards
 from unmask.models.transformer.forward import frequencies
-from unmask.models.transformer.weights import Shards
 
 _STEMS = {
     "embedding": "token_embd",
@@ -57,12 +57,16 @@ def convert(
     checkpoint: Checkpoint, out: Path, quant: str, progress: Callable[[float, int], None]
 ) -> None:
     source, shape = checkpoint.source, checkpoint.shape
-    if not isinstance(source, FolderSource) or not isinstance(shape, Shape):
+    if (
+        not isinstance(source, FolderSource)
+        or not isinstance(shape, Shape)
+        or not source.family.gguf_name
+    ):
         raise UnmaskError(
-            f"{checkpoint.name} cannot be converted: it is GGUF already, or a BERT-like encoder, "
-            "whose masked-language head llama.cpp lacks."
+            f"{checkpoint.name} cannot be converted: it is GGUF already, a BERT-like encoder, "
+            "or a family that is not run through llama.cpp."
         )
-    shards = Shards(source.files)
+    shards = Shards(source.files, source.adapter)
     entries = [*_entries(shards, checkpoint.family, shape)]
     shards.refuse_unused()
     direct = {"f32": torch.float32, "f16": torch.float16}
@@ -96,9 +100,7 @@ def _entries(shards: Shards, family: Family, shape: Shape) -> Iterator[_Entry]:
 
     yield entry("embedding", None, table)
     yield entry("final_norm", None, width)
-    if shape.tie_word_embeddings:
-        shards.unread.pop(f"{family.tensors['head']}.weight", None)
-    else:
+    if not (shape.tie_word_embeddings and shards.stays_tied(family)):
         yield entry("head", None, table)
     if shape.rope.rope_type != "default":
         unscaled = shape.rope.model_copy(update={"rope_type": "default"})

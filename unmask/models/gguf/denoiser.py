@@ -4,6 +4,7 @@ import hashlib
 import logging
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,7 +25,8 @@ _CAUSAL_TOKENS_AT_ONCE = 512
 
 class GgufDenoiser:
     def __init__(self, header: Header, placement: Placement) -> None:
-        self._header, self._weights = header, Weights(header.path)
+        self._header, self._load = header, partial(Weights, gpu_layers=placement.gpu_layers)
+        self._weights = self._load(header.path)
         self._relabel_as = _WITH_A_CACHE.get(header.values[ARCHITECTURE])
         self._threads = placement.threads or usable_cores()
         self._exact = placement.dtype == torch.float32
@@ -70,4 +72,4 @@ class GgufDenoiser:
             logging.getLogger("unmask").info("Copying the model to %s, once, for its cache.", copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
             self._header.relabel(self._relabel_as, copy)
-        self._weights, self._shared, self._relabel_as = Weights(copy), None, None
+        self._weights, self._shared, self._relabel_as = self._load(copy), None, None

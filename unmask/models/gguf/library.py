@@ -39,10 +39,16 @@ def _failure(what: str) -> UnmaskError:
     return UnmaskError(f"llama.cpp cannot {what}: {' '.join(reason.split())[:300]}.")
 
 
+def can_offload() -> bool:
+    return bool(c.llama_supports_gpu_offload())
+
+
 class Weights:
-    def __init__(self, path: Path, vocabulary_only: bool = False, repack: bool = True) -> None:
+    def __init__(
+        self, path: Path, vocabulary_only: bool = False, repack: bool = True, gpu_layers: int = 0
+    ) -> None:
         options = c.llama_model_default_params()
-        options.n_gpu_layers, options.vocab_only = 0, vocabulary_only
+        options.n_gpu_layers, options.vocab_only = gpu_layers, vocabulary_only
         options.use_extra_bufts = repack
         _errors.clear()
         self.pointer = c.llama_model_load_from_file(os.fsencode(path), options)

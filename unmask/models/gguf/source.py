@@ -65,15 +65,27 @@ class GgufSource:
     def place(self, wanted: hardware.Wish) -> Placement:
         """The dtype is that of the keys and values; the weights stay as the file has them."""
         path = self._header.path
+        if wanted.quantize:
+            raise UnmaskError("A GGUF file is run as it is quantized, so it takes no quantize.")
         if wanted.device_named and wanted.device.type != "cpu":
-            raise UnmaskError(f"A GGUF file runs on the CPU, not on {wanted.device}.")
+            raise UnmaskError(
+                f"A GGUF file runs on the CPU, not on {wanted.device}; use gpu_layers (-ngl)."
+            )
+        layers, notice = wanted.gpu_layers or 0, None
+        if layers and not library.can_offload():
+            layers, notice = (
+                0,
+                "No layer is offloaded: llama-cpp-python has no GPU back end, or finds no GPU.",
+            )
         device = torch.device("cpu")
-        hardware.require_room(str(path), path.stat().st_size, device, "a smaller quantization")
+        if not layers:
+            hardware.require_room(str(path), path.stat().st_size, device, "a smaller quantization")
         stored = self._header.get("general.file_type", int, LlamaFileType.ALL_F32)
         labels = {kind.value: kind.name.partition("_")[2] for kind in LlamaFileType}
         dtype = wanted.dtype or (torch.float32 if labels.get(stored) == "F32" else torch.float16)
         label = f"{labels.get(stored, 'GGUF')} through llama.cpp"
-        return Placement(device, dtype, label=label, threads=wanted.threads)
+        label += f", with gpu_layers={layers}" * bool(layers)
+        return Placement(device, dtype, notice, label, wanted.threads, gpu_layers=layers)
 
     def read_weights(self, placement: Placement) -> Denoiser:
         return GgufDenoiser(self._header, placement)
@@ -92,7 +104,7 @@ def _locate(name: str) -> tuple[Path, str | None]:
 
 
 def _family(header: Header) -> Family:
-    known = {family.gguf_name: family for family in FAMILIES.values()}
+    known = {family.gguf_name: family for family in FAMILIES.values() if family.gguf_name}
     name = header.get(ORIGINAL, str) or header.get(ARCHITECTURE, str)
     if name not in known:
         raise UnmaskError(

@@ -45,6 +45,7 @@ class TokenCanvas {
         given: cell.given,
         fresh: committed && cell.step === state.count - 1 && !finished,
         reopened: cell.reopened,
+        edited: cell.was !== null,
         forced: cell.forced,
         overruled: committed && cell.prediction?.overruled,
         constrained: committed && cell.prediction?.constrained,
@@ -93,6 +94,7 @@ function explain(run, state, position) {
       ? `was committed at step ${cell.step + 1}`
       : `is still open; this is its prediction at step ${cell.predictedAt + 1}`,
     cell.forced && "though the rule was not sure of it, to stay within the steps",
+    cell.was !== null && `in place of “${visible(cell.was)}”`,
     cell.reopened && "after being reopened",
   ];
   const why = [

@@ -17,11 +17,11 @@ function drawOrder(picture, run, count) {
   run.steps.forEach((step, index) => {
     const share = index / Math.max(1, run.span - 1);
     pen.fillStyle = shade(share, index < count ? 1 : 0.2);
-    for (const position of step.committed) {
+    for (const position of [...step.committed, ...step.edited]) {
       pen.fillRect(position * dx, index * dy, Math.max(dx - gap, 1.5), Math.max(dy > 5 ? dy - 1 : dy, 1.5));
     }
     pen.strokeStyle = ink;
-    for (const position of step.reopened) {
+    for (const position of [...step.reopened, ...step.edited]) {
       pen.strokeRect(position * dx + 0.5, index * dy + 0.5, dx - 1, dy - 1);
     }
   });

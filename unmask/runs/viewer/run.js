@@ -18,7 +18,7 @@ class Run {
   }
 
   start() {
-    const cells = this.data.pieces.map((text) => ({ text, given: text !== null, step: -1 }));
+    const cells = this.data.pieces.map((text) => ({ text, given: text !== null, step: -1, was: null }));
     return { cells, count: 0, end: cells.length };
   }
 
@@ -26,7 +26,10 @@ class Run {
     const [{ cells }, index] = [state, state.count++];
     const step = this.steps[index];
     for (const position of step.reopened) {
-      Object.assign(cells[position], { step: -1, prediction: null, forced: false, reopened: true });
+      Object.assign(cells[position], { step: -1, prediction: null, forced: false, was: null, reopened: true });
+    }
+    for (const position of step.edited) {
+      Object.assign(cells[position], { step: index, forced: false, was: cells[position].text });
     }
     for (const [position, text] of step.changed) cells[position].text = text;
     for (const position of step.committed) cells[position].step = index;

@@ -16,7 +16,7 @@ from unmask.engine.plain import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import exports, sharing, traces
 from unmask.runs.feed import Feed, whole
-from unmask.settings.schema import parse_assignments
+from unmask.settings.described import parse_assignments
 from unmask.web.limits import LIMITS, admit
 from unmask.web.page import forms
 from unmask.web.worker import RunFailed, Worker

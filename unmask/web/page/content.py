@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from unmask.engine.engine import Engine
+from unmask.settings.described import descriptions
 from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.resolution import resolve, usable_presets
-from unmask.settings.schema import descriptions
 from unmask.web.limits import LIMITS
 from unmask.web.page.forms import typed
 
@@ -71,14 +71,16 @@ def configuration(engine: Engine) -> dict[str, Any]:
 def _settings(engine: Engine) -> list[dict[str, Any]]:
     """With only those options that the model and the tables allow."""
     abilities, listed = engine.abilities, []
+    able = dict.fromkeys(("edit", "renoise"), not abilities.traits.lead)
+    able |= {"verify": abilities.shadows, "autoregressive": abilities.traits.causal_base}
     for described in descriptions():
         name, options = described.name, described.options
         if name == "tables":
             options = [*abilities.table_orders]
         elif name == "cache":
             options = ["none", *abilities.caches]
-        elif name == "commit" and not abilities.shadows:
-            options = [option for option in options if option != "verify"]
+        elif name in ("commit", "order"):
+            options = [option for option in options if able.get(str(option), True)]
         words = name.replace("_", " ").capitalize().replace("Pmi", "PMI").replace("Ngram", "N-gram")
         if name not in ("tables", "cache") or len(options) > 1:
             listed.append(
@@ -93,13 +95,15 @@ def _preset(engine: Engine, name: str) -> dict[str, Any]:
         "title": preset.title,
         "about": preset.about,
         "values": typed(values | {"seed": None}),
-        "stepsFollow": "steps" not in preset.values,
+        "stepsFollow": "steps" not in preset.values and not engine.abilities.traits.block,
     }
 
 
 def _front_row(engine: Engine) -> list[str]:
     """The default first."""
     traits, default = engine.abilities.traits, engine.abilities.default_preset
+    if own := engine.abilities.own_presets:
+        return [*own] if traits.random_noise else [*own, "guided"]
     if not traits.knows_masks:
         return [default]
     if not traits.sees_ahead:
@@ -120,10 +124,16 @@ def _comparisons(engine: Engine) -> list[dict[str, Any]]:
         return {"title": title, "about": about, "sides": listed}
 
     abilities = engine.abilities
-    if not abilities.traits.knows_masks:
+    if abilities.traits.block or not abilities.traits.knows_masks:
+        own = {"preset": abilities.default_preset}
         about = "The sampled side draws each token at random, so it takes less likely turns."
-        sides = ("Greedy", ""), ("Sampled", "temperature=1")
-        return [pair("Greedy or sampled", about, {"preset": abilities.default_preset}, *sides)]
+        sides = ("Greedy", "temperature=0"), ("Sampled", "temperature=1")
+        sampled = pair("Greedy or sampled", about, own, *sides)
+        if not (abilities.traits.block and abilities.table_orders):
+            return [sampled]
+        about = "The model's own sampler, and the same with neighbouring tokens chosen jointly."
+        sides = ("Guided", "choice=viterbi"), ("Unguided", "")
+        return [pair("Guided or not", about, own, *sides), sampled]
     preset = abilities.default_preset if abilities.default_preset in GUIDED else "guided"
     few, many = {"preset": preset, "steps": 8}, {"preset": preset, "steps": 16}
     apd = "commit=apd"

@@ -14,9 +14,10 @@ from pydantic import BaseModel, ValidationError
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError
 from unmask.runs.sharing import LINK_VERSION
+from unmask.settings.described import descriptions, parse_assignments, with_effect
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import usable_presets
-from unmask.settings.schema import AS_VERSION_1, descriptions, parse_assignments, with_effect
+from unmask.settings.schema import AS_VERSION_1
 from unmask.text.messages import Messages, as_messages
 from unmask.web.limits import admit
 

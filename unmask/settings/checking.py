@@ -1,0 +1,108 @@
+"""Checks each setting that a user gave, and says what a wrong name may have meant."""
+
+import difflib
+import json
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from unmask.errors import SettingsError
+from unmask.settings.parts import PARTS
+from unmask.settings.schema import Settings
+
+_MOST_BYTES = 100_000
+# What other decoders call our settings.
+_FAMILIAR = {
+    "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_length max_gen_toks",
+    "steps": "num_steps denoising_steps num_inference_steps diffusion_steps sampling_steps",
+    "block_length": "block_size",
+    "small_block": "small_block_size",
+    "order": "remasking remasking_strategy alg",
+    "tables": "scorer",
+    "temperature": "temp do_sample",
+    "cfg_scale": "cfg guidance_scale",
+    "cache": "use_cache dual_cache",
+    "threshold": "confidence_threshold",
+    "edit_threshold": "editing_threshold",
+    "edit_steps": "max_post_steps",
+    "final_temperature": "t_min",
+    "repetition": "repetition_penalty",
+    "early_stop": "early_stopping eos_early_stop",
+    "ngram_weight": "bigram_weight",
+    "json_schema": "response_format guided_json schema",
+    "regex": "guided_regex pattern",
+    "one_of": "guided_choice choices",
+    "stop": "stop_strings stop_sequences until",
+    "min_tokens": "min_new_tokens min_length",
+}
+_ASIDES = {
+    "remasking": ", where low_confidence is called confidence",
+    "scorer": ", and picks among those that load(scorer=…) or --scorer has loaded",
+}
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, each valid by itself. None leaves a setting out, unless it is a value."""
+    for name in values:
+        if name not in Settings.model_fields:
+            raise SettingsError(f"There is no setting {name!r:.60}{hint_for(str(name))}")
+    given = {
+        name: _plain(value)
+        for name, value in values.items()
+        if value is not None or Settings.model_fields[name].default is None
+    }
+    given |= {name: [given[name]] for name in ("stop",) if isinstance(given.get(name), str)}
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        rule = fault["msg"].replace("Input should", "must")
+        if fault["loc"][0] == "options":
+            rule = "must give each name a number, text, true or false"
+        raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
+    for name in given:
+        if isinstance(value := getattr(settings, name), str | list | dict):
+            _check_writable(name, value)
+    for name, known in PARTS.items():
+        if (value := getattr(settings, name)) not in known:
+            raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
+    if 0 < settings.ending_delay < 1:
+        raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
+    return settings.model_dump(exclude_unset=True)
+
+
+def _check_writable(name: str, value: Any) -> None:
+    try:
+        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
+    except ValueError:
+        raise SettingsError(f"{name} must hold valid Unicode text and finite numbers.") from None
+    if size > _MOST_BYTES:
+        raise SettingsError(f"{name} may take {_MOST_BYTES:,} bytes, not {size:,}.")
+
+
+def familiar(name: str) -> str | None:
+    """Our name for a setting of other decoders."""
+    return next((ours for ours, theirs in _FAMILIAR.items() if name in theirs.split()), None)
+
+
+def hint_for(name: str) -> str:
+    if ours := familiar(name):
+        return f"; here it is {ours}{_ASIDES.get(name, '')}."
+    close = difflib.get_close_matches(name, [*Settings.model_fields, "preset"], n=1)
+    return f"; did you mean {close[0]}?" if close else "."
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.model_json_schema()
+    if isinstance(value, tuple):
+        return [*value]
+    if isinstance(value, Mapping):
+        return {k: v.item() if getattr(v, "ndim", None) == 0 else v for k, v in value.items()}
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    whole = isinstance(value, numbers.Real) and not isinstance(value, int) and value % 1 == 0
+    return int(value) if whole and abs(value) < 2**63 else value
