@@ -22,6 +22,7 @@ log = logging.getLogger("unmask")
 
 def _blocks(worker: Worker) -> gr.Blocks:
     gradio_faults.mend_stream_diffs()
+    gradio_faults.skip_request_statistics()
     with gr.Blocks(title="unmask", analytics_enabled=False, delete_cache=(600, 600)) as app:
         add_page(worker)
         endpoints.add_endpoints(worker)

@@ -1,5 +1,6 @@
 """Works around faults of Gradio's that callers of the API would meet."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,14 @@ def mend_stream_diffs() -> None:
         return [["replace", [], new]] if nested else edits
 
     gradio.utils.diff = diff
+
+
+def skip_request_statistics() -> None:
+    """After each request Gradio summarises all earlier ones with pandas, on any of its threads.
+    Arrow keeps memory for each thread, which comes to hundreds of megabytes.
+    """
+    os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(2**62))
+    os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "500")
 
 
 def has_left() -> Callable[[], bool]:
