@@ -6,6 +6,7 @@ python scripts/bench_readers.py
 import argparse
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,9 @@ def compare(
             settings = Settings.model_validate({**sizes, "cache": cache, "early_stop": False})
             return (frame.token_ids for frame in engine.frames(Request(Framing(prompt), settings)))
 
-        baseline = random_llada.official_steps(
-            llama, prompt, length, BLOCK, vocabulary.mask_id, vocabulary.banned_ids
-        )
-        return {"baseline": baseline} | {cache: ours(cache) for cache in ("none", "prefix", "dual")}
+        official = partial(random_llada.official_steps, llama, [prompt], length, BLOCK, vocabulary)
+        baselines = {"baseline": official(dual=False), "Fast-dLLM": official(dual=True)}
+        return baselines | {cache: ours(cache) for cache in ("none", "prefix", "dual")}
 
     in_turns(runs(2))  # warms up
     totals = in_turns(runs(length))

@@ -11,6 +11,7 @@ import transformers
 from measuring import REFERENCE
 from safetensors.torch import load_file, save_file
 
+from decoding.types import Vocabulary
 from unmask.models.families import FAMILIES
 from unmask.models.shape import Shape
 
@@ -77,7 +78,7 @@ def as_llama(folder: Path, device: str, dtype: torch.dtype) -> Any:
     shape = _shape(folder)
     sizes = shape.model_dump(exclude={"rope"}, exclude_none=True)
     rope = {"rope_type": "default", "rope_theta": shape.rope.rope_theta}
-    config = transformers.LlamaConfig(**sizes, rope_parameters=rope)
+    config = transformers.LlamaConfig(**sizes, rope_parameters=rope, is_causal=False)
     stored = {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
     renamed = {_name("llama", *key): stored[_name("llada", *key)] for key in _sizes(shape)}
     model: Any = transformers.LlamaForCausalLM.from_pretrained(
@@ -86,18 +87,40 @@ def as_llama(folder: Path, device: str, dtype: torch.dtype) -> Any:
     return model.to(device).eval()
 
 
+class _Overwritten(transformers.DynamicCache):
+    """Fast-dLLM's dual cache: a block's keys and values replace those at its positions."""
+
+    block: slice | None = None
+
+    def update(self, keys: Any, values: Any, layer: int, *more: Any, **options: Any) -> Any:
+        if self.block is None:
+            return super().update(keys, values, layer, *more, **options)
+        kept: Any = self.layers[layer]
+        kept.keys[:, :, self.block], kept.values[:, :, self.block] = keys, values
+        return kept.keys, kept.values
+
+
+@torch.inference_mode()
 def official_steps(
-    model: Any, prompt: list[int], length: int, block: int, mask_id: int, banned: tuple[int, ...]
+    model: Any, prompts: list[list[int]], length: int, size: int, vocabulary: Vocabulary, dual: bool
 ) -> Iterator[list[int]]:
-    """One token a step, from logits and a softmax over the whole sequence under a full mask."""
-    ids = torch.tensor([[*prompt, *[mask_id] * length]], device=model.device)
-    full = torch.zeros(1, 1, ids.shape[1], ids.shape[1], dtype=model.dtype, device=model.device)
+    """One token a step, with no attention mask, and logits for the block alone if it is `dual`."""
+    mask_id = vocabulary.mask_id
+    ids = torch.tensor([[*prompt, *[mask_id] * length] for prompt in prompts], device=model.device)
+    positions, start = torch.arange(ids.shape[1], device=model.device), len(prompts[0])
     for step in range(length):
-        with torch.no_grad():
-            probs = model(ids, attention_mask=full, use_cache=False).logits[0].softmax(-1)
-        probs[:, [mask_id, *banned]] = 0
+        block = slice(start + step - step % size, start + step - step % size + size)
+        if not dual:
+            logits = model(ids, use_cache=False).logits[:, block]
+        elif step % size == 0:
+            cache = _Overwritten()
+            logits = model(ids, cache=cache, logits_to_keep=positions[block]).logits
+            cache.block = block
+        else:
+            logits = model(ids[:, block], position_ids=positions[None, block], cache=cache).logits
+        probs = logits.float().softmax(-1)
+        probs[:, :, [mask_id, *vocabulary.banned_ids]] = 0
         confidence, tokens = probs.max(-1)
-        confidence[ids[0] != mask_id] = -1
-        position = confidence[: len(prompt) + (step // block + 1) * block].argmax()
-        ids[0, position] = tokens[position]
-        yield ids[0, len(prompt) :].tolist()
+        best = confidence.masked_fill(ids[:, block] != mask_id, -1).argmax(-1, keepdim=True)
+        ids[:, block].scatter_(1, best, tokens.gather(1, best))
+        yield ids[0, start:].tolist()

@@ -77,7 +77,7 @@ def test_the_map_names_every_folder_and_loose_module():
 @pytest.mark.parametrize("name", ["README.md", "docs/usage.md", "docs/shapes.md"])
 def test_the_python_examples_run(modernbert, monkeypatch, tmp_path, capsys, name):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_: modernbert._engine)
+    monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_, **__: modernbert._engine)
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
     exec(code, {})
     assert len(capsys.readouterr().out.splitlines()) >= code.count("print(")

@@ -56,7 +56,7 @@ class Engine:
             default_preset=checkpoint.default_preset,
             own_presets=family.presets,
             own_values=family.preset_values,
-            shadows=checkpoint.source.shadows and family.traits == Traits(),
+            shadows=checkpoint.source.shadows and family.traits.sees_ahead and not family.traits.shift,
             caches=checkpoint.source.caches if family.traits.sees_ahead else (),
         )
 
