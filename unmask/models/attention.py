@@ -30,7 +30,7 @@ class Span(NamedTuple):
 class Packed(NamedTuple):
     numbers: Tensor  # each token's id, its position, the last that it sees; then the wanted rows
     spans: tuple[Span, ...]
-    stores: tuple[Tensor | None, ...]  # [layers, keys' and values' heads, capacity, head size]
+    stores: tuple[Tensor | None, ...]  # [layers, 1, keys' and values' heads, capacity, d]
 
 
 def pack(passes: Sequence[Pass], store: tuple[int, int, int], like: Tensor) -> Packed:
@@ -39,7 +39,7 @@ def pack(passes: Sequence[Pass], store: tuple[int, int, int], like: Tensor) -> P
     for one in passes:
         if one.store and one.store.kept is None:  # zeroed, as a mask cannot hide a NaN
             one.store.kept = like.new_zeros(
-                layers, heads, _rounded(one.store.capacity, _KEYS), head_size
+                layers, 1, heads, _rounded(one.store.capacity, _KEYS), head_size
             )
     positions = [one.start + np.arange(len(one.ids)) for one in passes]
     firsts = np.cumsum([0, *map(len, positions)])
@@ -84,41 +84,38 @@ class Attending:
         self.ids, self.positions, lasts, self.wanted = packed.numbers.split(
             [n, n, n, len(packed.numbers) - 3 * n]
         )
-        self._passes = [
-            (span, store, positions, _mask(span, positions, last, dtype))
-            for span, store, positions, last in zip(
-                packed.spans,
-                packed.stores,
-                self.positions.split(sizes),
-                lasts.split(sizes),
-                strict=True,
-            )
-        ]
+        own = zip(packed.spans, packed.stores, self.positions.split(sizes), lasts.split(sizes), strict=True)
+        self._passes = [_OnePass(span, store, at, last, dtype) for span, store, at, last in own]
 
-    def __call__(
-        self,
-        layer: int,
-        q: Tensor,
-        kv: Tensor,
-        scale: float | None = None,
-        cap: float | None = None,
-    ) -> Tensor:
+    def __call__(self, layer: int, q: Tensor, kv: Tensor, scale: float | None = None, cap: float | None = None) -> Tensor:
         """q [1, heads, n, d], and kv [1, keys' then values' heads, n, d] -> [n, heads · d]"""
-        mixed = []
-        for (span, store, positions, mask), own_q, own in zip(
-            self._passes, q.split(self._sizes, 2), kv.split(self._sizes, 2), strict=True
-        ):
-            seen = own
-            if store is not None and span.shadow:
-                seen = torch.cat([store[layer, None, :, : span.keys], own], 2)
-            elif store is not None:
-                kept = store[layer, None].index_copy_(2, positions, own)
-                seen = kept[:, :, : span.keys] if span.keys else own
-            k, v = seen.chunk(2, 1)
-            mixed.append(
-                _mix(own_q, k, v, mask, span.square, scale, cap).transpose(1, 2).flatten(2)[0]
-            )
-        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+        if len(self._passes) == 1:
+            mixed = self._passes[0](layer, q, kv, scale, cap)
+        else:
+            parts = zip(self._passes, q.split_with_sizes(self._sizes, 2), kv.split_with_sizes(self._sizes, 2), strict=True)
+            mixed = torch.cat([one(layer, its_q, its_kv, scale, cap) for one, its_q, its_kv in parts], 1)
+        return mixed.reshape(mixed.shape[1], -1)
+
+
+class _OnePass:
+    """Views are taken here, for all layers at once: each costs as much as a small sum."""
+
+    def __init__(self, span: Span, store: Tensor | None, positions: Tensor, last: Tensor, dtype: torch.dtype) -> None:
+        self._span, self._positions = span, positions
+        self._mask = _mask(span, positions, last, dtype)
+        self._kept = () if store is None or span.shadow else store.unbind()
+        if store is not None and span.keys:
+            self._keys, self._values = (half.unbind() for half in store[..., : span.keys, :].chunk(2, 2))
+
+    def __call__(self, layer: int, q: Tensor, kv: Tensor, scale: float | None, cap: float | None) -> Tensor:
+        """-> [1, n, heads, d]"""
+        span = self._span
+        if self._kept:
+            self._kept[layer].index_copy_(2, self._positions, kv)
+        k, v = (self._keys[layer], self._values[layer]) if span.keys else kv.chunk(2, 1)
+        if span.shadow:
+            k, v = torch.cat([torch.cat([k, v], 1), kv], 2).chunk(2, 1)
+        return _mix(q, k, v, self._mask, span.square, scale, cap).transpose(1, 2)
 
 
 def _mask(span: Span, positions: Tensor, last: Tensor, dtype: torch.dtype) -> Tensor | None:
