@@ -1,5 +1,6 @@
 PYTHON ?= python3
 MARKS ?= not slow
+JOBS ?= 2
 BIN = .venv/bin
 
 .PHONY: run test lint
@@ -8,7 +9,7 @@ run: .venv/installed
 	$(BIN)/unmask serve $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest -m '$(MARKS)' $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) --dist loadfile -m '$(MARKS)' $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -1,15 +1,19 @@
 """Rows that share forwards and nothing else. They may join and leave between any two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from decoding.choice import Search
 from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
 from decoding.loop import Row
 from decoding.steps import Step
+
+_MOST_THREADS = 4  # the Python between the kernels runs on one at a time
 
 
 class Batch:
@@ -28,7 +32,12 @@ class Batch:
         """One forward, and each row's step or its own error. Finished and failed rows leave."""
         with torch.inference_mode():
             outputs = self._forward({row: row.ask() for row in self.rows})
-            steps = {row: self._advance(row, output) for row, output in outputs.items()}
+            steps: dict[Row, Any] = {}
+            for row, output in outputs.items():
+                steps[row] = self._advance(row, _tried(row.propose, output))
+            searches = {row: step for row, step in steps.items() if callable(step)}
+            for row, proposal in zip(searches, on_all_cores([*searches.values()]), strict=True):
+                steps[row] = self._advance(row, proposal)
         self.rows = [row for row, step in steps.items() if isinstance(step, Step) and not step.done]
         return steps
 
@@ -49,8 +58,24 @@ class Batch:
         with self._turn, without_cudnn_attention():
             return self._denoiser(passes)
 
-    def _advance(self, row: Row, outputs: Tensor | Exception) -> Step | Exception:
-        try:
-            return outputs if isinstance(outputs, Exception) else row.advance(outputs, self._call)
-        except Exception as error:
-            return error
+    def _advance(self, row: Row, proposal: Any) -> Any:
+        return proposal if callable(proposal) else _tried(row.advance, proposal, self._call)
+
+
+def _tried(work: Callable[..., Any], *arguments: Any) -> Any:
+    """An error is returned, and one in the first argument is handed on."""
+    try:
+        return (
+            arguments[0] if arguments and isinstance(arguments[0], Exception) else work(*arguments)
+        )
+    except Exception as error:
+        return error
+
+
+def on_all_cores(searches: Sequence[Search]) -> list[Any]:
+    """The threads end with the step, so none is running at a fork."""
+    threads = min(len(searches), torch.get_num_threads(), _MOST_THREADS)
+    if threads < 2:
+        return [*map(_tried, searches)]
+    with ThreadPoolExecutor(threads) as pool:
+        return [*pool.map(_tried, searches)]

@@ -16,10 +16,14 @@ from decoding.lattice import Lattice
 from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
 
 LEADING = 5  # candidates that a step reports at each position, beside the chosen one
+_MOST_CELLS_BESIDE_OTHERS = 2**21  # a larger lattice is searched at once, to hold one at a time
+
+
+Search = Callable[[], Proposal]  # what is left needs no device, and may run on another core
 
 
 class Choice(Protocol):
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal: ...
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal | Search: ...
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,11 @@ class LatticeChoice:
     top_k: int
     ending_delay: float = 0.0
 
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal | Search:
         distribution = self.distribution(logits, canvas, tick)
-        return self.among(*distribution.top(self.top_k), distribution, canvas, tick)
+        search = partial(self.among, *distribution.top(self.top_k), distribution, canvas, tick)
+        cells = (tick.block.stop - tick.block.start) * self.top_k**3
+        return search if cells <= _MOST_CELLS_BESIDE_OTHERS else search()
 
     def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
         bias = max(0, 1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))

@@ -51,19 +51,6 @@ def best_sweep(edges: Floats, triples: Triples, sizes: Ints) -> Floats:
 
 
 @cached
-@njit(nogil=True, fastmath={"contract"})
-def _exponentiate(gaps: Floats) -> None:
-    """exp(x) for x ≤ 0, as exp(x/256)^256, to 1e-10. Unlike libm's, this loop is vectorised."""
-    for index in range(len(gaps)):
-        x, value = max(gaps[index], _NEGLIGIBLE) / 256, 1.0
-        for term in range(11, 0, -1):
-            value = 1 + x * (1 / term) * value
-        for _ in range(8):
-            value *= value
-        gaps[index] = value
-
-
-@cached
 @njit(nogil=True, error_model="numpy")
 def sum_sweep(edges: Floats, factors: Triples, sizes: Ints, temperature: float) -> Floats:
     """The same with T·log Σ exp(score/T) for the best, and with exp(triples/T) as `factors`."""
@@ -77,8 +64,7 @@ def sum_sweep(edges: Floats, factors: Triples, sizes: Ints, temperature: float) 
                 best[b] = score if score > best[b] else best[b]
         for a in range(sizes[i - 1]):
             for b in range(sizes[i]):
-                weights[a, b] = (weights[a, b] - best[b]) * coldness
-        _exponentiate(weights[: sizes[i - 1]].reshape(-1))
+                weights[a, b] = np.exp(max((weights[a, b] - best[b]) * coldness, _NEGLIGIBLE))
         for b in range(sizes[i]):
             plain, totals[:] = 0.0, 0.0
             for a in range(sizes[i - 1]):
@@ -121,11 +107,7 @@ def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
     offered = np.zeros(_SLOTS, np.int32)  # ids that share a slot only cost a little time
     for token in ids.ravel():
         offered[token & (_SLOTS - 1)] += 1
-    bits = 1
-    while 1 << bits < 3 * values.size // 2 + 1:
-        bits += 1
-    slots = 1 << bits
-    keys, totals = np.zeros(slots, np.int64), np.empty(slots)  # an open-addressed hash table
+    totals = {-1: 0.0}  # by pair
     sums, seconds = np.zeros(values.shape), np.empty(ids.shape[1], np.int64)
     for i in range(len(values)):
         count = 0  # a pair can recur only if both of its ids do
@@ -134,12 +116,9 @@ def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
             count += offered[ids[i + 1, b] & (_SLOTS - 1)] > 1
         for a in range(sizes[i]):
             for b in seconds[: count * (offered[ids[i, a] & (_SLOTS - 1)] > 1)]:
-                key = (ids[i, a] << 32) + ids[i + 1, b] + 1
-                slot = (key * 0x2545F4914F6CDD1D) >> (64 - bits) & (slots - 1)
-                while keys[slot] != 0 and keys[slot] != key:
-                    slot = (slot + 1) & (slots - 1)
-                sums[i, a, b] = totals[slot] if keys[slot] else 0.0
-                keys[slot], totals[slot] = key, sums[i, a, b] + values[i, a, b]
+                key = (ids[i, a] << 32) + ids[i + 1, b]
+                sums[i, a, b] = earlier = totals.get(key, 0.0)
+                totals[key] = earlier + values[i, a, b]
     return sums
 
 

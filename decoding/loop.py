@@ -6,7 +6,7 @@ from functools import cache, partial
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.choice import Choice
+from decoding.choice import Choice, Search
 from decoding.commitment import Commitment, Remasking
 from decoding.denoiser import Denoiser, Pass
 from decoding.likelihood import under_the_base
@@ -36,7 +36,7 @@ class Row:
     _tick: Tick = BEFORE_THE_FIRST
 
     def ask(self) -> list[Pass]:
-        """A step's first half, up to the forward."""
+        """A step is this, a forward, `propose` and `advance`."""
         self._tick = self.schedule.after(self._tick, self.canvas, self._has_work)
         self._reopened = self.reopen(self.canvas, self._tick)
         self.canvas.reopen(self._reopened)
@@ -45,10 +45,12 @@ class Row:
         self.tokens_read += sum(len(one.ids) for one in passes)
         return passes
 
-    def advance(self, outputs: Tensor, denoiser: Denoiser) -> Step:
-        """Its second half."""
+    def propose(self, outputs: Tensor) -> Proposal | Search:
+        logits = self.reader.logits(outputs, self.canvas, self._tick)
+        return self.choose(logits, self.canvas, self._tick)
+
+    def advance(self, proposal: Proposal, denoiser: Denoiser) -> Step:
         canvas, tick, before = self.canvas, self._tick, self.canvas.answer.copy()
-        proposal = self.choose(self.reader.logits(outputs, canvas, tick), canvas, tick)
         if self.causal_base:
             proposal = replace(proposal, causal=cache(partial(self._check, denoiser, proposal)))
         decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)

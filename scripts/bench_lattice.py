@@ -13,13 +13,15 @@ import numpy as np
 import torch
 from measuring import in_new_process, peak_bytes, timed
 
+from decoding.batch import on_all_cores
 from decoding.canvas import Canvas
+from decoding.choice import LatticeChoice
 from decoding.guidance import Offers
-from decoding.types import Ints, Vocabulary
+from decoding.types import Ints, Tick, Vocabulary
 from scorers.tables import Scorer, Tables
 from unmask.engine.loading import compile_kernels
 from unmask.settings import plan
-from unmask.settings.presets import PRESETS
+from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.schema import Settings
 from unmask.table_sources.sources import read_tables
 
@@ -118,6 +120,31 @@ def compare(tables: Tables) -> None:
         )
 
 
+def compare_cores(tables: Tables, rows: int = 8) -> None:
+    """A batch's searches as its step runs them, on one thread and on two, in turns."""
+    vocabulary, span = Vocabulary(SIZE, (0,)), slice(0, OPEN)
+    tick = Tick(span, span, OPEN, steps=1, index=0)
+    for preset in GUIDED:
+        settings = Settings(**{**PRESETS[preset].values, "tables": "t"})
+        choice = LatticeChoice(plan.guidance(settings, {"t": tables}), K)
+
+        def seconds(threads: int, choice: LatticeChoice = choice) -> float:
+            torch.set_num_threads(threads)
+            searches: list[Any] = []
+            for _ in range(rows):
+                logits = torch.zeros(OPEN, SIZE).scatter_(
+                    1, torch.from_numpy(candidates()), 9 + torch.rand(OPEN, K)
+                )
+                searches.append(
+                    choice(logits, Canvas(vocabulary, [5], [SIZE] * OPEN, seed=0), tick)
+                )
+            return timed(on_all_cores, searches)
+
+        gain = median(seconds(1) / seconds(2) for _ in range(15))
+        print(f"  {rows} rows of {preset} are {gain:.2f} times as fast on two cores")
+    torch.set_num_threads(1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--real-size", action="store_true", help="also 40M pairs and 62M triples")
@@ -146,6 +173,7 @@ def main() -> None:
                 f"{found[0]:.0%} of pairs and {found[1]:.1%} of triples are found"
             )
             compare(tables)
+            compare_cores(tables)
 
 
 if __name__ == "__main__":

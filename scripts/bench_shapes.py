@@ -79,7 +79,8 @@ def main() -> None:
         ]
 
         def step(row: Any, logits: torch.Tensor) -> None:
-            row.rank(row.choose(logits, canvas, tick), canvas, tick)
+            found = row.choose(logits, canvas, tick)
+            row.rank(found() if callable(found) else found, canvas, tick)
 
         added, yardsticks = [], []
         for _ in range(ROUNDS):

@@ -12,7 +12,7 @@ from statistics import median
 
 from measuring import REFERENCE, ROOT, timed
 
-ROUNDS = 7
+ROUNDS = 5
 GENERATE = "-m", "unmask", "generate", "Name a city.", "--device=cpu"
 RUNS = {
     "tiny-llada": (

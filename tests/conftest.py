@@ -27,6 +27,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` downloads no model."""
+    for item in items:
+        chosen = getattr(getattr(item, "callspec", None), "params", {}).values()
+        if {"modernbert", "smollm"} & {*item.fixturenames, *(v for v in chosen if type(v) is str)}:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["UNMASK_CACHE"] = str(tmp_path_factory.mktemp("cache"))

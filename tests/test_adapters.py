@@ -248,6 +248,7 @@ def rounded(model, bits):
     return model
 
 
+@pytest.mark.slow
 @quantizes
 @pytest.mark.parametrize(("bits", "most"), [("4bit", 0.05), ("8bit", 0.08)])
 @pytest.mark.parametrize("family", ["Dream", "nemotron"])

@@ -6,15 +6,18 @@ import re
 import subprocess
 import sys
 
+import gradio as gr
 import httpx
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
-from support import LLADA, PROMPTS, ROOT, cases
+from gradio_client.utils import apply_diff
+from support import LLADA, PROMPTS, ROOT, cases, free_port
 
 from unmask.engine.plain import plain_frames
 from unmask.settings.presets import PRESETS
 from unmask.settings.schema import Settings
+from unmask.web.api import gradio_faults
 
 SHORT = {"length": 16, "steps": 4, "seed": 1}
 ORIGINAL_PARAMETERS = {
@@ -88,7 +91,7 @@ def test_describe(client):
     described = client.predict(api_name="/describe")
     assert described["model"]["name"] == str(LLADA)
     assert described["tables"]["tables"]["order"] == 3
-    assert described["presets"].keys() == PRESETS.keys()
+    assert described["presets"].keys() == {name for name in PRESETS if PRESETS[name].general}
     assert described["settings_schema"]["properties"].keys() == {*Settings.model_fields, "preset"}
 
 
@@ -193,6 +196,37 @@ def test_the_examples_in_the_docs(served, guided, language, program):
         code = code.replace("http://127.0.0.1:7860", served)
         printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
         assert guided.generate(PROMPTS[0], **SHORT).text in printed
+
+
+def test_gradio_still_needs_our_mending_of_its_diffs():
+    """Once this fails, `mend_stream_diffs` can go."""
+    old, new = [[1, 2], [3, 4]], [[1], [3]]
+    assert apply_diff(old, gradio_faults._gradios_diff(old, new)) == [[1], [4]]
+
+
+def test_gradio_still_answers_a_wrong_key_with_a_bare_500():
+    """Once this fails, `refuse_wrong_keys` can go."""
+    with gr.Blocks(analytics_enabled=False) as plain:
+        gr.api(_echo, api_name="echo")
+    url = plain.launch(server_port=free_port(), prevent_thread_lock=True, quiet=True)[1]
+    try:
+        statuses = [
+            httpx.post(f"{url}gradio_api/call/v2/echo", json={key: "a"}).status_code
+            for key in ("text", "txt")
+        ]
+    finally:
+        plain.close()
+    assert statuses == [200, 500]
+
+
+def _echo(text: str) -> str:
+    return text
+
+
+def test_gradio_computes_no_statistics_of_requests(client, served):
+    client.predict(api_name="/describe")
+    client.predict(api_name="/describe")
+    assert httpx.get(f"{served}/monitoring/summary").json() == {"functions": {}}
 
 
 @pytest.mark.parametrize(("body", "named"), [({"promt": "Hi"}, "promt"), ({}, "prompt")])

@@ -106,6 +106,8 @@ def test_a_version_1_trace_opens_whole():
     ]
     for step in run["steps"]:
         assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
+        assert step.pop("edited") == []
+    assert (run.pop("adapter"), run.pop("quantize")) == (None, None)
     assert run == stored
 
 

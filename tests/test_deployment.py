@@ -81,6 +81,7 @@ def test_deploying_uploads_the_listed_files_and_asks_for_zerogpu(hub, listed):
     assert json.loads(hub.posts["/api/spaces/me/space/hardware"])["flavor"] == "zero-a10g"
 
 
+@pytest.mark.slow
 def test_the_uploaded_files_alone_serve_guided_answers(listed, tmp_path):
     for name in listed:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

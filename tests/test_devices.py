@@ -124,6 +124,7 @@ print(psutil.Process().memory_info().rss - before)
     assert int(subprocess.check_output([sys.executable, "-c", script], env=unset)) < 30e6
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_needs_neither_the_server_nor_an_install():
     script = """
 import runpy, sys

@@ -18,6 +18,7 @@ from unmask.models.checkpoint import Checkpoint
 from unmask.models.gguf import require_extra
 from unmask.models.gguf.header import Header
 
+pytestmark = pytest.mark.slow
 TEXTS = ["It's 12,345 é!\n\n\tx = 1  # 蜜蜂 🐝", " Hi,  you ", "\0a"]
 
 
@@ -299,3 +300,22 @@ def test_the_server_runs_a_gguf_file(llada_file, tmp_path):
         client = Client(url, verbose=False, analytics_enabled=False)
         result = client.predict(PROMPTS[2], {"length": 24, "cache": "prefix"}, api_name="/answer")
     assert result["text"] == "2, 3, 4, 5, 6, 7."
+
+
+def test_ngl_is_accepted_and_says_when_it_can_do_nothing(cli, llada_file, monkeypatch):
+    from unmask.models.gguf import library
+
+    flags = "generate", PROMPTS[2], "--scorer=none", "--length=8", "-ngl", 99
+    assert "no GGUF file: gpu_layers" in cli(*flags, "-m", LLADA).err
+    monkeypatch.setattr(library, "can_offload", lambda: False)
+    said = cli(*flags, "-m", llada_file)
+    assert (said.out[:4], "No layer is offloaded" in said.err) == ("2, 3", True)
+    asked, load = [], library.c.llama_model_load_from_file
+    monkeypatch.setattr(library, "can_offload", lambda: True)
+    monkeypatch.setattr(
+        library.c,
+        "llama_model_load_from_file",
+        lambda path, how: asked.append(how.n_gpu_layers) or load(path, how),
+    )
+    assert cli(*flags, "-m", llada_file).out == said.out
+    assert asked[-1] == 99

@@ -13,6 +13,8 @@ from support import LLADA, MASK, PROMPTS, TABLES, twin, unavailable
 
 import unmask
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_estimate_equals_the_mean_over_every_order_of_unmasking(plain):
     """The bound is the mean log-likelihood over all orders, here through transformers' Llama."""
@@ -101,7 +103,6 @@ def test_repeats_are_different_samples_that_replay(harness):
         repeats(num_beams=4)
 
 
-@pytest.mark.slow
 def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
     ours = harness(smollm.model_name, None)
     from lm_eval.models.huggingface import HFLM
@@ -120,7 +121,6 @@ def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
     )
 
 
-@pytest.mark.slow
 def test_local_tasks_are_scored(harness, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
     rows = [

@@ -9,6 +9,7 @@ from support import LLADA, PROMPTS
 
 import unmask
 from unmask.files import hub as our_hub
+from unmask.models import choosing
 
 COUNTED = "2, 3, 4, 5, 6, 7."
 
@@ -86,3 +87,23 @@ def test_what_another_tool_cached_loads_offline_if_it_has_the_weights(hub, model
     cache_offline(hub.repos[model])
     assert answer(model) == COUNTED
     assert "generation_config.json" in unmask.load(model, scorer=None).notices[0]
+
+
+def test_auto_does_not_ask_again_for_what_it_could_not_reach(hub, model, pauses, monkeypatch):
+    monkeypatch.setattr(choosing, "SMALL_CHAT", model)
+    monkeypatch.setattr(choosing, "MODERNBERT", str(LLADA))
+    monkeypatch.setattr("unmask.engine.loading.self_test", lambda engine: None)
+
+    def auto():
+        return unmask.load(scorer=None, device="cpu")
+
+    hub.failing = {"config.json": 503}
+    assert "status 503" in auto().notices[0]
+    hub.failing = {}
+    assert "name it as the model" in auto().notices[0]
+    assert not hub.downloads
+    with monkeypatch.context() as later:
+        later.setattr(choosing, "_SECONDS_PASSED_OVER", 0)
+        assert not choosing.was_unreachable(model)
+    assert answer(model) == COUNTED
+    assert auto().model_name == model

@@ -291,6 +291,7 @@ def test_what_cannot_work_is_refused_by_name(made, family, settings, cause):
         made(family)[0].generate("Hi", **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", NAMES)
 def test_check_tries_each_familys_own_sampler(made, cli, family):
     said = cli("check", "--model", made(family)[2], "--scorer", TABLES, status=1).out

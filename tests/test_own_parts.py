@@ -306,6 +306,7 @@ def test_a_module_that_has_trained_since_gets_no_stored_answers(llama, tokenizer
         unmask.evaluate(pipe, ["Hi"], length=4, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_manuals_page_runs(modernbert, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs/extending.md").read_text(), {}

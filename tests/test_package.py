@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 
+import httpx
 import pytest
 import write_settings_doc
 from gradio_client import Client
@@ -50,6 +51,13 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
         client = Client(url, verbose=False, analytics_enabled=False)
         result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
         assert "class Viewer" in json.dumps(client.config)
+        asked = {"messages": [{"role": "user", "content": PROMPTS[2]}], "max_tokens": 24}
+        reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
+    assert reply["choices"][0]["message"]["content"] == result["text"]
+    replay = "-m", "unmask", "replay", ROOT / "tests/formats/trace-v1.json", "--out"
+    for name, sign in {"run.html": b"class Viewer", "run.gif": b"GIF89a"}.items():
+        subprocess.run([sys.executable, "-S", *replay, name], cwd=tmp_path, env=alone, check=True)
+        assert sign in (tmp_path / name).read_bytes()
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
 
 

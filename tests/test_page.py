@@ -342,3 +342,18 @@ def test_the_feed_only_grows_and_not_with_the_square_of_the_steps(guided):
         return len(sent)
 
     assert size(128) * 3 > size(384)
+
+
+def test_an_edited_token_is_marked_and_names_what_it_replaced(visit, guided):
+    asked = {"preset": "llada2.1-fast", "block_length": 16, "temperature": 2, "early_stop": False}
+    frames = [*guided.stream(PROMPTS[1], **SHORT | asked)]
+    step = next(number for number, frame in enumerate(frames) if frame.edited)
+    page, position = visit(**asked), frames[step].edited[0]
+    press(page)
+    seek(page, step)
+    expect(tokens(page, ".edited")).to_have_count(0)
+    seek(page, step + 1)
+    expect(tokens(page, ".edited")).to_have_count(len(frames[step].edited))
+    tokens(page).nth(position).focus()
+    was = frames[step - 1].pieces[position].replace(" ", "␣")
+    expect(page.locator(".um-inspector")).to_contain_text(f"in place of “{was}")

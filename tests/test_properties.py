@@ -13,6 +13,8 @@ import unmask
 from unmask.settings.described import descriptions
 from unmask.settings.schema import LATTICE_ORDERS
 
+REVISING = "edit", "renoise"
+
 
 @pytest.fixture(scope="module")
 def guided_pangu():
@@ -25,11 +27,17 @@ def pipe(request):
 
 
 @st.composite
-def combinations(draw, pipe):
+def combinations(draw, pipe, without=()):
     def one_of(*values):
         return draw(st.sampled_from(values))
 
-    chosen = {d.name: one_of(*d.options) for d in descriptions() if d.options}
+    refused = {
+        "autoregressive",
+        *without,
+        *(REVISING if pipe._engine.abilities.traits.lead else ()),
+    }
+    offered = {d.name: [one for one in d.options if one not in refused] for d in descriptions()}
+    chosen = {name: one_of(*options) for name, options in offered.items() if options}
     chosen |= {d.name: draw(st.booleans()) for d in descriptions() if d.kind == "boolean"}
     chosen |= {
         "length": draw(st.integers(1, 14)),
@@ -37,6 +45,8 @@ def combinations(draw, pipe):
         "small_block": one_of(None, None, 1, 3),
         "temperature": one_of(0, 1e-9, 0.8, 100),
         "top_k": one_of(1, 4, 16),
+        "final_temperature": one_of(None, None, 0, 0.4),
+        "edit_steps": one_of(1, 3),
         "top_p": one_of(1, 0.7),
         "cfg_scale": one_of(0, 0, 1.5),
         "threshold": one_of(0, 0.6, 1),
@@ -67,14 +77,19 @@ def test_a_run(pipe, data):
     assert not any(frame.result or frame.done for frame in frames[:-1])
     assert [frame.forwards for frame in frames] == [*range(1, result.forwards + 1)]
     causal_passes = -(-chosen["length"] // chosen["block_length"]) if causal else 0
-    assert result.forwards <= chosen["steps"] + causal_passes
+    edits = (
+        min(chosen["length"], chosen["steps"]) * chosen["edit_steps"] * (chosen["commit"] == "edit")
+    )
+    assert result.forwards <= chosen["steps"] + causal_passes + edits
     assert not {vocabulary.mask_id, *vocabulary.banned_ids} & set(result.token_ids)
     assert result.token_ids == frames[-1].token_ids[: len(result.token_ids)]
 
     before = [vocabulary.mask_id] * chosen["length"]
     for frame in frames:
         changed = {i for i, token in enumerate(frame.token_ids) if token != before[i]}
-        assert changed <= {*frame.committed, *frame.reopened}
+        assert changed <= {*frame.committed, *frame.reopened, *frame.edited}
+        assert chosen["commit"] in REVISING or not frame.edited
+        assert frame.token_ids[: frame.settled] == frames[-1].token_ids[: frame.settled]
         before = frame.token_ids
 
     again = pipe.generate(prompt, **result.settings)
@@ -112,7 +127,7 @@ def test_each_row_of_a_batch_equals_its_solo_run(pipe, data):
 @settings(max_examples=80)
 @given(data=st.data())
 def test_drafts_change_nothing_but_the_calls(pipe, data):
-    chosen, prompt = data.draw(combinations(pipe)), data.draw(st.sampled_from(PROMPTS))
+    chosen, prompt = data.draw(combinations(pipe, REVISING)), data.draw(st.sampled_from(PROMPTS))
     chosen["temperature"] = min(chosen["temperature"], 0.8)
     plain, drafted = (
         pipe.trace(prompt, **chosen, drafts=d) for d in (0, data.draw(st.integers(2, 8)))

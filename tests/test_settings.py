@@ -67,6 +67,13 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
             with pytest.raises(unmask.SettingsError, match="commit=verify needs"):
                 pipe.generate("Name a city.", preset=preset)
             continue
+        if (
+            PRESETS[preset].values.get("commit") in ("edit", "renoise")
+            and pipe._engine.abilities.traits.lead
+        ):
+            with pytest.raises(unmask.SettingsError, match="cannot revise"):
+                pipe.generate("Name a city.", preset=preset)
+            continue
         result = pipe.generate("Name a city.", preset=preset, length=6)
         assert result.token_ids
         assert mask_id not in result.token_ids

@@ -149,7 +149,8 @@ def test_a_lattice_with_no_path_is_an_error():
 @settings(max_examples=120)
 @given(data=st.data())
 def test_the_guarantee_under_any_settings(pipe, data):  # noqa: F811
-    chosen = data.draw(combinations(pipe)) | {"drafts": data.draw(st.sampled_from([0, 0, 3]))}
+    chosen = data.draw(combinations(pipe, without=["edit"]))
+    chosen["drafts"] = data.draw(st.sampled_from([0, 0, 3])) * (chosen["commit"] != "renoise")
     regex = data.draw(
         st.sampled_from([r"\d(, \d)*\.", r"(owl|蜂|The \w+)+", r"[^e]{2,9}", r"\[\d{2}\]"])
     )

@@ -1,6 +1,8 @@
 """Flags that several commands share: what to load, and one flag for each setting."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -50,20 +52,24 @@ class Loading(NamedTuple):
         return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
 
     def engine(self) -> "Engine":
-        from unmask.engine.loading import load_engine
+        with _without_collecting():
+            from unmask.engine.loading import load_engine
 
-        scorers = [name for name in self.scorer if name.lower() != "none"]
-        return load_engine(
-            self.model,
-            scorers or None,
-            self.device,
-            self.dtype,
-            self.tokenizer,
-            self.threads,
-            adapter=self.adapter,
-            quantize=self.quantize,
-            gpu_layers=self.gpu_layers,
-        )
+            scorers = [name for name in self.scorer if name.lower() != "none"]
+            return load_engine(**self._asdict() | {"scorer": scorers or None})
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make half a million objects that last. Looking for garbage among them, then and at
+    the exit, would take a fifth of a first answer's time.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Whole(click.types.StringParamType):

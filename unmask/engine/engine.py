@@ -7,7 +7,7 @@ from typing import Any
 
 from decoding.canvas import Canvas
 from decoding.constraint.block import Constraint
-from decoding.denoiser import Denoiser, Traits
+from decoding.denoiser import Denoiser
 from decoding.steps import Step
 from decoding.stopping import StopAtText
 from scorers.tables import Tables
@@ -56,7 +56,9 @@ class Engine:
             default_preset=checkpoint.default_preset,
             own_presets=family.presets,
             own_values=family.preset_values,
-            shadows=checkpoint.source.shadows and family.traits.sees_ahead and not family.traits.shift,
+            shadows=checkpoint.source.shadows
+            and family.traits.sees_ahead
+            and not family.traits.shift,
             caches=checkpoint.source.caches if family.traits.sees_ahead else (),
         )
 

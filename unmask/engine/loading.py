@@ -15,6 +15,7 @@ import scorers.tables
 from unmask.engine.engine import Engine, Model
 from unmask.engine.proving import self_test
 from unmask.errors import UnmaskError, explained
+from unmask.files import hub
 from unmask.models import choosing, hardware
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.codecs import given_codec
@@ -84,6 +85,10 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
     passed_over: list[str] = []
     for pick in choosing.picks(wanted):
         try:
+            if pick.optional and choosing.was_unreachable(pick.name):
+                raise UnmaskError(
+                    f"{pick.name} could not be fetched within the last day; name it as the model to try again."
+                )
             with explained():
                 fitted = replace(wanted, quantize=pick.quantize or wanted.quantize)
                 engine = _load(Checkpoint(pick.name), scorer, fitted, pick.reason)
@@ -93,6 +98,8 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
         except UnmaskError as error:
             if not pick.optional or isinstance(error, ScorerError):
                 raise
+            if isinstance(error, hub.NotSupplied):
+                choosing.note_unreachable(pick.name)
             passed_over.append(f"Going on to the next choice of model. {error}")
             log.warning("%s", passed_over[-1])
     engine.notices = [*passed_over, *engine.notices]
@@ -108,6 +115,7 @@ def _load(
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
     model = Model(checkpoint, source.read_weights(placement), placement, reason)
+    choosing.note_reached(checkpoint.name)
     more = *source.notices, wanted.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
     if wanted.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):

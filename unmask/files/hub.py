@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import constants, errors
+from huggingface_hub import constants, errors, utils
 
 from unmask.errors import UnmaskError, first_line
 
@@ -13,11 +13,15 @@ _OFFLINE_SECONDS = 30  # for which one failure to connect stands for all
 _offline_until: dict[str, float] = {}  # by endpoint
 
 
+class NotSupplied(UnmaskError):
+    """The Hub did not give a file."""
+
+
 class AbsentFile(UnmaskError):
     """The repository has no such file: the Hub has said so, now or before."""
 
 
-class Offline(UnmaskError):
+class Offline(NotSupplied):
     """The file is not cached, and there is no way to the Hub."""
 
 
@@ -28,7 +32,7 @@ def split_revision(name: str) -> tuple[str, str | None]:
 
 def is_repo_id(name: str) -> bool:
     try:
-        huggingface_hub.utils.validate_repo_id(split_revision(name)[0])
+        utils.validate_repo_id(split_revision(name)[0])
     except ValueError:
         return False
     return True
@@ -47,7 +51,7 @@ def download(repo: str, filename: str, revision: str | None, repo_type: str = "m
                 repo, filename, revision=revision, repo_type=repo_type
             )
     except Exception as error:  # the Hub client, its HTTP library and the disk each have their own
-        raise (AbsentFile if _is_404(error) else UnmaskError)(
+        raise (AbsentFile if _is_404(error) else NotSupplied)(
             f"{failure}: {cause_of(error)}."
         ) from error
     if known is None:

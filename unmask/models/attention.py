@@ -57,7 +57,7 @@ def _rounded(count: int, unit: int) -> int:
 
 
 def _bucket(wanted: int) -> int:
-    return next((size for size in (1, 8, 16) if wanted <= size), _rounded(wanted, 32))
+    return next((size for size in (8, 16) if wanted <= size), _rounded(wanted, 32))
 
 
 def _last_seen(one: Pass, positions: Ints) -> Ints:
@@ -84,30 +84,56 @@ class Attending:
         self.ids, self.positions, lasts, self.wanted = packed.numbers.split(
             [n, n, n, len(packed.numbers) - 3 * n]
         )
-        own = zip(packed.spans, packed.stores, self.positions.split(sizes), lasts.split(sizes), strict=True)
+        own = zip(
+            packed.spans,
+            packed.stores,
+            self.positions.split(sizes),
+            lasts.split(sizes),
+            strict=True,
+        )
         self._passes = [_OnePass(span, store, at, last, dtype) for span, store, at, last in own]
 
-    def __call__(self, layer: int, q: Tensor, kv: Tensor, scale: float | None = None, cap: float | None = None) -> Tensor:
+    def __call__(
+        self,
+        layer: int,
+        q: Tensor,
+        kv: Tensor,
+        scale: float | None = None,
+        cap: float | None = None,
+    ) -> Tensor:
         """q [1, heads, n, d], and kv [1, keys' then values' heads, n, d] -> [n, heads · d]"""
         if len(self._passes) == 1:
             mixed = self._passes[0](layer, q, kv, scale, cap)
         else:
-            parts = zip(self._passes, q.split_with_sizes(self._sizes, 2), kv.split_with_sizes(self._sizes, 2), strict=True)
-            mixed = torch.cat([one(layer, its_q, its_kv, scale, cap) for one, its_q, its_kv in parts], 1)
+            parts = zip(
+                self._passes,
+                q.split_with_sizes(self._sizes, 2),
+                kv.split_with_sizes(self._sizes, 2),
+                strict=True,
+            )
+            mixed = torch.cat(
+                [one(layer, its_q, its_kv, scale, cap) for one, its_q, its_kv in parts], 1
+            )
         return mixed.reshape(mixed.shape[1], -1)
 
 
 class _OnePass:
     """Views are taken here, for all layers at once: each costs as much as a small sum."""
 
-    def __init__(self, span: Span, store: Tensor | None, positions: Tensor, last: Tensor, dtype: torch.dtype) -> None:
+    def __init__(
+        self, span: Span, store: Tensor | None, positions: Tensor, last: Tensor, dtype: torch.dtype
+    ) -> None:
         self._span, self._positions = span, positions
         self._mask = _mask(span, positions, last, dtype)
         self._kept = () if store is None or span.shadow else store.unbind()
         if store is not None and span.keys:
-            self._keys, self._values = (half.unbind() for half in store[..., : span.keys, :].chunk(2, 2))
+            self._keys, self._values = (
+                half.unbind() for half in store[..., : span.keys, :].chunk(2, 2)
+            )
 
-    def __call__(self, layer: int, q: Tensor, kv: Tensor, scale: float | None, cap: float | None) -> Tensor:
+    def __call__(
+        self, layer: int, q: Tensor, kv: Tensor, scale: float | None, cap: float | None
+    ) -> Tensor:
         """-> [1, n, heads, d]"""
         span = self._span
         if self._kept:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import tokenizers
-import transformers
 
 from unmask.errors import UnmaskError
 from unmask.models.families import Family
@@ -113,6 +112,8 @@ def read_codec(files: ModelFiles, family: Family) -> Codec:
         if family.tokenizer_class == "sentencepiece":
             return SentencePieceCodec(files)
         fetch_tokenizer_files(files)
+        import transformers
+
         loader: Any = getattr(transformers, family.tokenizer_class)
         return TokenizersCodec(loader.from_pretrained(files.folder, trust_remote_code=False))
 
@@ -122,7 +123,9 @@ def given_codec(tokenizer: Any, family: Family) -> Codec:
     if isinstance(tokenizer, str):
         return read_codec(ModelFiles(tokenizer), family)
     if isinstance(tokenizer, tokenizers.Tokenizer):
-        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+        from transformers import PreTrainedTokenizerFast
+
+        tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizer)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UnmaskError(
             "tokenizer must be a Hub id, a folder, or a fast tokenizer of transformers or "

@@ -16,16 +16,18 @@ CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
 
 
 def starter_tables(checkpoint: Checkpoint) -> Tables:
-    from scorers.building import build  # with DuckDB, which named tables do not need
-    from unmask.table_sources.recipes import encoding_of
-
-    encoding = encoding_of(checkpoint)
-    recipe = f"{table_format.VERSION} {encoding.vocab_size} {encoding.eos_id}".encode()
+    recipe = f"{table_format.VERSION} {checkpoint.shape.vocab_size} {checkpoint.eos_id}".encode()
     digest = hashlib.sha256(recipe + CORPUS.read_bytes()).hexdigest()
-    cached = cache_folder() / f"starter-{encoding.fingerprint[:16]}-{digest[:8]}.safetensors"
+    cached = (
+        cache_folder() / f"starter-{checkpoint.tokenizer.fingerprint[:16]}-{digest[:8]}.safetensors"
+    )
     with contextlib.suppress(OSError, TableError):  # absent or damaged
         return Tables(table_format.read(cached))
 
+    from scorers.building import build  # with DuckDB, which cached tables do not need
+    from unmask.table_sources.recipes import encoding_of
+
+    encoding = encoding_of(checkpoint)
     logging.getLogger("unmask").info("Counting starter tables for this tokenizer.")
     sources = [Source("starter corpus (model-generated)", [CORPUS.name], lambda name: CORPUS)]
     with contextlib.suppress(OSError, TableError):  # read-only, full, or being built elsewhere
