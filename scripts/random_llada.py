@@ -78,7 +78,7 @@ def as_llama(folder: Path, device: str, dtype: torch.dtype) -> Any:
     shape = _shape(folder)
     sizes = shape.model_dump(exclude={"rope"}, exclude_none=True)
     rope = {"rope_type": "default", "rope_theta": shape.rope.rope_theta}
-    config = transformers.LlamaConfig(**sizes, rope_parameters=rope, is_causal=False)
+    config = transformers.LlamaConfig(**sizes, rope_parameters=rope)
     stored = {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
     renamed = {_name("llama", *key): stored[_name("llada", *key)] for key in _sizes(shape)}
     model: Any = transformers.LlamaForCausalLM.from_pretrained(
@@ -92,9 +92,10 @@ class _Overwritten(transformers.DynamicCache):
 
     block: slice | None = None
 
-    def update(self, keys: Any, values: Any, layer: int, *more: Any, **options: Any) -> Any:
+    def update(self, *arguments: Any, **options: Any) -> Any:
+        keys, values, layer = arguments[:3]
         if self.block is None:
-            return super().update(keys, values, layer, *more, **options)
+            return super().update(*arguments, **options)
         kept: Any = self.layers[layer]
         kept.keys[:, :, self.block], kept.values[:, :, self.block] = keys, values
         return kept.keys, kept.values
@@ -105,7 +106,7 @@ def official_steps(
     model: Any, prompts: list[list[int]], length: int, size: int, vocabulary: Vocabulary, dual: bool
 ) -> Iterator[list[int]]:
     """One token a step, with no attention mask, and logits for the block alone if it is `dual`."""
-    mask_id = vocabulary.mask_id
+    mask_id, model.config.is_causal = vocabulary.mask_id, False
     ids = torch.tensor([[*prompt, *[mask_id] * length] for prompt in prompts], device=model.device)
     positions, start = torch.arange(ids.shape[1], device=model.device), len(prompts[0])
     for step in range(length):

@@ -29,10 +29,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` downloads no model."""
+    """`make test` downloads no model and starts no browser."""
     for item in items:
         chosen = getattr(getattr(item, "callspec", None), "params", {}).values()
-        if {"modernbert", "smollm"} & {*item.fixturenames, *(v for v in chosen if type(v) is str)}:
+        if {"modernbert", "smollm", "context"} & {
+            *item.fixturenames,
+            *(v for v in chosen if type(v) is str),
+        }:
             item.add_marker(pytest.mark.slow)
 
 

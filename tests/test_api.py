@@ -262,6 +262,7 @@ def test_running_out_of_memory_leaves_the_server_usable(client, forwards):
     assert client.predict(PROMPTS[0], SHORT, api_name="/answer")["text"]
 
 
+@pytest.mark.slow
 def test_leaving_in_the_middle_of_a_run_is_no_crash():
     """As on Ctrl-C: the server's threads are daemons, and torch aborts if one is cut off."""
     script = f"""

@@ -162,6 +162,7 @@ def test_a_taken_port_is_named_before_the_model_loads(cli):
     assert f"port {port} (Address already in use)" in said.err
 
 
+@pytest.mark.slow
 def test_check_passes_a_working_model_and_fails_noise(cli, tmp_path, monkeypatch):
     from support import twin
 

@@ -111,6 +111,7 @@ def test_zerogpu_never_settles_for_a_smaller_model(hub, monkeypatch):
         unmask.load(scorer=None)
 
 
+@pytest.mark.slow
 def test_a_run_of_many_shapes_leaves_little_memory_behind():
     script = f"""
 import psutil, unmask

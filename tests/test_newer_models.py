@@ -101,6 +101,7 @@ def test_sdar_samples_and_trusts_the_filtered_probability(made):
     ("preset", "levels"),
     [("llada2", (0.95, None)), ("llada2.1", (0.7, 0.5)), ("llada2.1-fast", (0.5, 1e-30))],
 )
+@pytest.mark.slow
 def test_llada2_equals_diffusers_at_every_step(made, preset, levels, remainder):
     from diffusers import BlockRefinementScheduler, LLaDA2Pipeline
 
@@ -236,9 +237,7 @@ def test_a_block_that_stops_changing_is_taken_early():
 @pytest.mark.parametrize("family", NAMES)
 def test_guidance_shapes_batches_traces_and_the_page_work(made, family, tmp_path):
     pipe, short = made(family)[0], {"length": 10, "seed": 3}
-    guided = pipe.trace(
-        PROMPTS[0], choice="viterbi", pair_score="smoothed", top_k=64, ngram_order=2, **short
-    )
+    guided = pipe.trace(PROMPTS[0], choice="viterbi", pair_score="conditional", **short)
     assert any(c.ngram_term for f in guided.frames for p in f.predictions for c in p.candidates)
     for more in ({}, {"choice": "sample"}):
         assert re.fullmatch(

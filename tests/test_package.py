@@ -38,6 +38,7 @@ def installed(tmp_path_factory):
     return target
 
 
+@pytest.mark.slow
 def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(installed, tmp_path):
     (entry_points,) = installed.glob("*.dist-info/entry_points.txt")
     assert "unmask = unmask.cli:main" in entry_points.read_text()

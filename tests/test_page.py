@@ -356,4 +356,4 @@ def test_an_edited_token_is_marked_and_names_what_it_replaced(visit, guided):
     expect(tokens(page, ".edited")).to_have_count(len(frames[step].edited))
     tokens(page).nth(position).focus()
     was = frames[step - 1].pieces[position].replace(" ", "␣")
-    expect(page.locator(".um-inspector")).to_contain_text(f"in place of “{was}")
+    expect(page.locator(".um-inspector").first).to_contain_text(f"in place of “{was}")

@@ -7,7 +7,7 @@ from pages import LONG, SHORT, answers, click, press, ran, reaches, say, setting
 from playwright.sync_api import expect
 from support import PROMPTS, server_process, until
 
-DELAYS = [pytest.param(0, marks=pytest.mark.slow), 300, pytest.param(900, marks=pytest.mark.slow)]
+DELAYS = [0, 300, 900]
 
 
 @pytest.fixture(params=DELAYS)
@@ -93,7 +93,6 @@ def test_an_edit_is_marked_refuses_nothing_else_and_is_undone_in_one_click(visit
     expect(page.get_by_label("Prompt", exact=True)).to_have_value(PROMPTS[0])
 
 
-@pytest.mark.slow
 def test_a_long_comparison_draws_once_a_frame_and_a_resize_leaves_no_tall_canvas(visit, delay):
     page = visit(delay=delay)
     tab(page, "Compare")
@@ -118,7 +117,6 @@ def test_a_long_comparison_draws_once_a_frame_and_a_resize_leaves_no_tall_canvas
     assert page.locator(".um-canvas").last.bounding_box()["height"] < 384
 
 
-@pytest.mark.slow
 def test_a_dead_server_does_not_leave_the_page_decoding(visit, delay):
     with server_process("-m", "unmask", "serve") as url:
         page = visit(url=url, delay=delay)

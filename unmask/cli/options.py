@@ -56,13 +56,14 @@ class Loading(NamedTuple):
             from unmask.engine.loading import load_engine
 
             scorers = [name for name in self.scorer if name.lower() != "none"]
-            return load_engine(**self._asdict() | {"scorer": scorers or None})
+            arguments: dict[str, Any] = self._asdict() | {"scorer": scorers or None}
+            return load_engine(**arguments)
 
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """Imports make half a million objects that last. Looking for garbage among them, then and at
-    the exit, would take a fifth of a first answer's time.
+    the exit, would slow a first answer.
     """
     gc.disable()
     try:

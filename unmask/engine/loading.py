@@ -87,7 +87,8 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
         try:
             if pick.optional and choosing.was_unreachable(pick.name):
                 raise UnmaskError(
-                    f"{pick.name} could not be fetched within the last day; name it as the model to try again."
+                    f"{pick.name} could not be fetched within the last day; "
+                    "name it as the model to try again."
                 )
             with explained():
                 fitted = replace(wanted, quantize=pick.quantize or wanted.quantize)

@@ -94,11 +94,10 @@ def side_of(
             edits |= {k: wanted[k] for k in names if k in wanted and found[k] != wanted[k]}
         return edits
 
-    named, _ = split_preset(settings)
+    (named, _), offered = split_preset(settings), usable_presets(engine.abilities)
+    named = named if named in offered else None  # another model's becomes edits
     options = {}
-    for preset in dict.fromkeys(
-        [named or engine.abilities.default_preset, *usable_presets(engine.abilities)]
-    ):
+    for preset in dict.fromkeys([named or engine.abilities.default_preset, *offered]):
         try:
             options[preset] = edits_to(preset)
         except UnmaskError:
