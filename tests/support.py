@@ -21,6 +21,14 @@ ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests/reference"
 LLADA, PANGU, TABLES = REFERENCE / "tiny-llada", REFERENCE / "tiny-pangu", REFERENCE / "tables"
 MASK, EOS, EOT = 495, 492, 498  # of tiny-llada
+TINY = {
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
 PROMPTS = [
     "Name a city.",
     "Tell me about the cat.",
@@ -71,12 +79,7 @@ def twin(folder, model_type, **sizes):
         rope |= {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}
         rope |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
     sizes = {
-        "vocab_size": 512,
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
+        **TINY,
         "max_position_embeddings": 256,
         **({"head_dim": 32, "tie_word_embeddings": True} if parent == "qwen3" else {}),
         **sizes,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import twins
-from support import EOS, EOT, MASK, PROMPTS, TABLES, edit_json
+from support import EOS, EOT, MASK, PROMPTS, TABLES, TINY, edit_json
 from twins import logits_under
 
 import unmask
@@ -307,8 +307,7 @@ def source_of(tmp_path, name, config):
 
 
 def sizes(vocabulary, width, mlp, layers, heads, kv_heads):
-    names = [*twins.SIZES][:6]
-    own = dict(zip(names, (vocabulary, width, mlp, layers, heads, kv_heads), strict=True))
+    own = dict(zip(TINY, (vocabulary, width, mlp, layers, heads, kv_heads), strict=True))
     return own | {"head_dim": 128, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6}
 
 

@@ -6,20 +6,10 @@ import shutil
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import EOS, EOT, LLADA, MASK, edit_json
+from support import EOS, EOT, LLADA, MASK, TINY, edit_json
 
 NEVER = [491, 493, MASK, *range(499, 512)]  # which unmask bans, and the oracles do not
-SIZES = {
-    "vocab_size": 512,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-6,
-}
+SIZES = TINY | {"head_dim": 16, "max_position_embeddings": 512, "rms_norm_eps": 1e-6}
 ROUTING = {
     "first_k_dense_replace": 1,
     "moe_intermediate_size": 32,
