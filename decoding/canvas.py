@@ -66,9 +66,11 @@ class Canvas:
         self.answer[positions], self.open[positions] = self.vocabulary.mask_id, True
 
     def commit(self, proposal: Proposal, chosen: Ints) -> None:
-        """`chosen` indexes the proposal."""
+        """`chosen` indexes the proposal. A tentative token that stays keeps its record."""
+        self.open[proposal.positions[chosen]] = False
+        chosen = chosen[proposal.tokens[chosen] != self.answer[proposal.positions[chosen]]]
         positions = proposal.positions[chosen]
-        self.answer[positions], self.open[positions] = proposal.tokens[chosen], False
+        self.answer[positions] = proposal.tokens[chosen]
         self.confidence[positions] = proposal.confidence[chosen]
         self.own_probs[positions] = proposal.candidates.own_probs[chosen, proposal.picks[chosen]]
 

@@ -32,10 +32,11 @@ class Distribution:
         self._entropy_temperature = entropy_temperature
         # Banned ids count in the softmax and are struck out after it.
         self._log_probs = logits.log_softmax(-1)
-        # The endings' probability, [open, 1]. It goes to the host with the first ids that do.
+        # The endings' probability, [open, 1]. It goes to the host along with any ids.
         self._endings = (
             [self._log_probs[:, endings].exp().sum(-1, keepdim=True)] if ending_bias else []
         )
+        self._endings_on_host: Floats | None = None
         self._log_probs.index_fill_(1, banned, -torch.inf)
         for row, position in enumerate(positions.tolist()):
             if position in canvas.bans:
@@ -70,9 +71,9 @@ class Distribution:
         delays = self._ending_bias * self._vocabulary.is_ending(ids).astype(np.float64)
         if not self._ending_bias:
             return np.exp(log_probs), delays
-        lifts = np.log1p(
-            self._endings[0].cpu().numpy().astype(np.float64) * np.expm1(self._ending_bias)
-        )
+        if self._endings_on_host is None:  # a constraint has taken its ids another way
+            self._endings_on_host = self._endings[0].cpu().numpy().astype(np.float64)
+        lifts = np.log1p(self._endings_on_host * np.expm1(self._ending_bias))
         return np.exp(log_probs + delays - lifts), delays
 
     def entropies(self) -> Floats:
@@ -94,8 +95,8 @@ class Distribution:
         """The ids, their log-probabilities and more columns, with one wait for the device."""
         parts = ids.float(), self._log_probs.gather(1, ids), *more, *self._endings
         together, k = torch.cat(parts, 1).cpu(), ids.shape[1]  # ids below 2**24 are exact
-        self._endings = [together[:, -1:]] if self._endings else []
         found = together.numpy().astype(np.float64)
+        self._endings_on_host = found[:, -1:]
         if np.isfinite(found[:, k]).all():
             return found[:, :k].astype(np.int64), found[:, k : 2 * k].copy(), found[:, 2 * k :]
         if not (self._logits < torch.inf).all():

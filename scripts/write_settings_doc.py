@@ -28,15 +28,16 @@ _OPENING = """# Settings
 The Python API, the web API and settings files use these names as written; the command line uses
 them with hyphens. A setting that you leave out comes from your `preset`, else from the model's
 default preset: [its authors' sampler](models.md#models-with-a-sampler-of-their-own), `fluent` for
-ModernBERT, `pangu` for openPangu, `autoregressive` for an ordinary model, and otherwise `guided`. Each preset starts from the base values below. A setting that
-has no effect in the chosen mode is accepted, and you are told. A temperature above 0 with no
-`choice` and no `preset` turns `viterbi` into `sample`.
+ModernBERT, `pangu` for openPangu, `autoregressive` for an ordinary model, and otherwise `guided`.
+Each preset starts from the base values below. A setting that has no effect in the chosen mode is
+accepted, and you are told. A temperature above 0 with no `choice` and no `preset` turns `viterbi`
+into `sample`.
 
 Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
-number of windows, the blocks of `guided` and `fluent` widen to fit fewer steps, a preset's
-`tables` are replaced by those that are loaded, and without tables
-`choice` is `independent`. A model that was trained on blocks of one size keeps that size under any
-preset, and its steps count whole blocks: 48 each under `gemma`.
+number of windows, the blocks of `guided` and `fluent` widen to fit fewer steps, a preset's `tables`
+are replaced by those that are loaded, and without tables `choice` is `independent`. A model that
+was trained on blocks of one size keeps that size under any preset, and its steps count whole
+blocks: 48 each under `gemma`.
 
 `--settings FILE` reads JSON or TOML with these names and an optional `"version"` of 1 or 2, or a
 result saved with `--json`. Complete settings that lack `join_endings` are of version 1, and replay

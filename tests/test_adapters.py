@@ -15,6 +15,7 @@ from twins import logits_under, with_lora
 import unmask
 from decoding.denoiser import Attention, Pass
 from unmask.models import choosing, hardware, quantizing
+from unmask.models.folder import FolderSource
 from unmask.runs import sharing
 
 IDS = np.array([5, 60, 7, MASK, 300, MASK, 41])
@@ -58,6 +59,9 @@ def test_an_adapter_on_an_encoder_and_on_a_parents_layers(tmp_path):
     )
     expected = wrapped.merge_and_unload()(torch.from_numpy(IDS)[None]).logits[0]
     torch.testing.assert_close(ours(load(tmp_path / "bert", adapter=tmp_path / "a")), expected)
+
+    shutil.copytree(tmp_path / "a", tmp_path / "bert", dirs_exist_ok=True)
+    torch.testing.assert_close(ours(load(tmp_path / "bert")), expected)
 
     merged = with_lora(twins.nemotron(tmp_path / "n"), tmp_path / "b").merge_and_unload()
     twins.edit_tensors(
@@ -114,6 +118,10 @@ def test_every_way_to_name_an_adapter_applies_it(lora, llada_copy, cli, plain):
 def test_an_adapter_on_the_hub_is_a_model(lora, hub):
     hub.repos["someone/lora"] = {file.name: file.read_bytes() for file in lora[0].iterdir()}
     torch.testing.assert_close(ours(load("someone/lora")), lora[1], atol=2e-4, rtol=0)
+    hub.repos["someone/both"] = hub.repos["someone/lora"] | {"model.safetensors": b"huge"}
+    hub.repos["someone/both"]["config.json"] = (LLADA / "config.json").read_bytes()
+    assert FolderSource("someone/both").files.name == "someone/both"
+    assert "model.safetensors" not in [name for *_, name in hub.downloads]
 
 
 def _tensors(change):
@@ -264,7 +272,7 @@ def test_quantized_logits_are_those_of_the_rounded_weights(tmp_path, family, bit
 
 @quantizes
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
-def test_quantized_models_still_answer(bits, lora, smollm, tmp_path):
+def test_quantized_models_still_answer(bits, lora, smollm, tmp_path, caplog):
     pipe = load(LLADA, quantize=bits)
     for cache in ("none", "dual"):
         assert pipe.generate("Count from 2 to 7.", length=16, cache=cache).text.startswith(
@@ -282,6 +290,7 @@ def test_quantized_models_still_answer(bits, lora, smollm, tmp_path):
     byod = load(tmp_path / "BYOD-x", quantize=bits)
     causal = {"attention": Attention.CAUSAL}
     assert not torch.equal(ours(byod, **causal), ours(byod, adapted=False, **causal))
+    assert "MatMul8bitLt" not in caplog.text
 
 
 @pytest.mark.parametrize(

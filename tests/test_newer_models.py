@@ -6,17 +6,20 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+import openai
 import pytest
 import torch
 import twins
-from support import EOS, EOT, MASK, PROMPTS, TABLES, TINY, edit_json
+from gradio_client import Client
+from support import EOS, EOT, MASK, PROMPTS, TABLES, TINY, edit_json, free_port
 from twins import logits_under
 
 import unmask
 from unmask.models import hardware
 from unmask.models.folder import FolderSource
 from unmask.runs import traces
-from unmask.text.answers import answer_and_reasoning
+from unmask.text.answers import answer_and_reasoning, reasoning_marks
+from unmask.web.limits import admit
 from unmask.web.page.content import configuration
 
 NAMES = {
@@ -248,6 +251,7 @@ def test_guidance_shapes_batches_traces_and_the_page_work(made, family, tmp_path
         pipe.generate(p, **short).token_ids for p in PROMPTS[:3]
     ]
     assert all(len(one.token_ids) <= 10 and one.tokens <= 10 for one in together)
+    assert all(len(one.logprobs) == len(one.token_ids) for one in together)
     assert pipe.generate(PROMPTS[0], **together[0].settings).token_ids == together[0].token_ids
     assert pipe.infill("The old[MASK*3]", prompt="Hi").text.startswith("The old")
 
@@ -298,6 +302,41 @@ def test_check_tries_each_familys_own_sampler(made, cli, family):
     assert "choice=viterbi" in said
     assert ("order=autoregressive" in said) == (family == "byod")
     assert "error:" not in said
+
+
+@pytest.mark.parametrize("family", ["llada2", "gemma"])
+def test_a_server_gives_the_final_tokens_and_holds_blocks_to_its_limits(made, family):
+    pipe = made(family)[0]
+    asked = {"seed": 1, "block_length": 8, "min_tokens": 20}
+    expected = pipe.trace(PROMPTS[0], length=20, **asked)
+    assert any(frame.edited for frame in expected.frames)
+    app = pipe.serve(port=free_port(), block=False)
+    try:
+        client = openai.OpenAI(base_url=f"{app.local_url}v1", api_key="unused")
+        chat = {"model": "any", "messages": [{"role": "user", "content": PROMPTS[0]}]}
+        stream = client.chat.completions.create(
+            **chat, max_tokens=20, logprobs=True, stream=True, extra_body=asked
+        )
+        choices = [chunk.choices[0] for chunk in stream]
+        original = Client(app.local_url, verbose=False, analytics_enabled=False)
+        assert (
+            "Denoising"
+            in original.predict(
+                "Hi",
+                max_new_tokens=1,
+                num_steps=64,
+                api_name="/generate",
+            )[0]
+        )
+    finally:
+        app.close(verbose=False)
+    assert "".join(one.delta.content or "" for one in choices) == expected.result.text
+    logprobs = [token.logprob for one in choices if one.logprobs for token in one.logprobs.content]
+    assert logprobs == pytest.approx(expected.result.logprobs, abs=1e-3)
+    with pytest.raises(unmask.SettingsError, match="block_length may be at most 1,024"):
+        admit(pipe._engine, "Hi", {"length": 8, "block_length": 100_000})
+    with pytest.raises(unmask.SettingsError, match="at most the model's context"):
+        pipe.generate("Hi", length=8, block_length=100_000)
 
 
 def source_of(tmp_path, name, config):
@@ -421,3 +460,4 @@ def test_gemmas_own_files_set_its_sampler_and_its_thought_is_kept_apart(tmp_path
         EOS,
     ]
     assert answer_and_reasoning(ids, request.framing, engine.checkpoint) == ("the cat", "the owl")
+    assert reasoning_marks(ids[1:], request.framing, engine.checkpoint) is None  # so it streams

@@ -88,6 +88,8 @@ class Crossings(TorchFunctionMode):
         parts = index if isinstance(index, tuple) else (index,)
         listed = any(isinstance(one, list) or hasattr(one, "__array_interface__") for one in parts)
         self.counts["uploads"] += name in ("tensor", "as_tensor") or listed
+        joined = arguments[0] if name == "cat" else ()
+        assert not any(one is other for one in joined for other in self.on_host)
         result = function(*arguments, **options or {})
         if name == "cpu" or from_host:
             self.on_host.append(result)
@@ -108,6 +110,12 @@ def test_a_step_makes_one_upload_and_one_wait(guided, monkeypatch, preset):
     with crossings:
         steps = len([*frames])
     assert crossings.counts == {"uploads": steps, "waits": steps}
+
+
+def test_a_second_look_at_the_logits_mixes_no_devices(guided):
+    with Crossings() as crossings:
+        result = guided.generate(PROMPTS[1], order="margin", ending_delay=10, length=8)
+    assert crossings.counts["waits"] == 2 * result.forwards
 
 
 def test_keys_and_values_are_allocated_once_and_zeroed(pangu, seen):

@@ -81,7 +81,7 @@ class Request:
     ) -> Result:
         ids, stops, notices = step.token_ids, self.settings.stop, [*self.notices]
         ending = self.vocabulary(checkpoint).first_ending(ids)
-        kept = ending + 1 if self.settings.early_stop else len(ids)
+        kept = min(ending + 1, len(ids)) if self.settings.early_stop else len(ids)
         reason = "time" if not step.done else "ending" if ending < len(ids) else "length"
         text, reasoning = answer_and_reasoning(ids, self.framing, checkpoint)
 

@@ -61,6 +61,21 @@ def download(repo: str, filename: str, revision: str | None, repo_type: str = "m
     return Path(known)
 
 
+def has(repo: str, filename: str, revision: str | None) -> bool:
+    """False with no network."""
+    if not _connects(repo, filename, revision, "model"):
+        return False
+    try:
+        huggingface_hub.get_hf_file_metadata(
+            huggingface_hub.hf_hub_url(repo, filename, revision=revision)
+        )
+    except errors.HfHubHTTPError as error:
+        if not _is_404(error):
+            raise NotSupplied(f"Cannot get {filename} from {repo}: {cause_of(error)}.") from error
+        return False
+    return True
+
+
 def _connects(repo: str, filename: str, revision: str | None, repo_type: str) -> bool:
     """One try. With no network, a download would back off for 23 s before it gave up."""
     if time.monotonic() < _offline_until.get(constants.ENDPOINT, 0):

@@ -84,6 +84,10 @@ class Adapter:
             raise UnmaskError(f"The adapter {self.name} holds no tensor.")
         return found
 
+    @property
+    def parameters(self) -> int:
+        return sum(one.numel() for parts in self._unused.values() for one in parts.values())
+
     def changes(self, name: str) -> bool:
         return name in self._unused
 

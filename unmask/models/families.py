@@ -66,6 +66,7 @@ class Family:
     renames: Mapping[str, str] = field(default_factory=dict)  # in tensors' names, for the parent
     mask_id: int | None = None  # where the config gives none, and the token's name varies
     mask_text: str | None = None  # an ordinary token that stands for a mask
+    reasons_unasked: bool = False  # or only after the opening token, in the prompt or at once
     reasoning_label: str = ""  # with which reasoning begins
     default_system: str | None = None
     no_system_turn: bool = False  # a system prompt goes before the user's first text
@@ -149,6 +150,7 @@ FAMILIES: dict[str, Family] = {
         tokenizer_class="sentencepiece",
         mask_token="[unused0]",
         reasoning_tokens=("[unused16]", "[unused17]"),
+        reasons_unasked=True,
         licence_notice=(
             "Powered by openPangu. openPangu is a trademark of Huawei Technologies Co., Ltd. "
             "The openPangu Model License forbids use within the European Union."
@@ -218,7 +220,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "llama": Family(AUTOREGRESSIVE, "llama"),
     "qwen2": Family(AUTOREGRESSIVE, "qwen2"),
-    "qwen3": Family(AUTOREGRESSIVE, "qwen3", reasoning_tokens=_THINK),
+    "qwen3": Family(AUTOREGRESSIVE, "qwen3", reasoning_tokens=_THINK, reasons_unasked=True),
 }
 
 # An adapter that makes an ordinary model fill masks. Its parent is its base's type.

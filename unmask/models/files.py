@@ -71,6 +71,15 @@ class ModelFiles:
             return self.revision not in _PINNED.values() and bool(self.find(ADAPTER_CONFIG))
         return False
 
+    def has_weights(self) -> bool:
+        """Without fetching them."""
+        names = "model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"
+        if any((self.folder / name).is_file() for name in names):
+            return True
+        return (
+            any(hub.has(self._repo, name, self.revision) for name in names) if self._repo else False
+        )
+
     @property
     def notices(self) -> list[str]:
         if not self._unconfirmed:

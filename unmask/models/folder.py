@@ -80,6 +80,8 @@ class FolderSource:
             else hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
         )
         needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
+        if self.adapter and self.family.mask_text:  # it is held beside the base
+            needed += self.adapter.parameters * dtype.itemsize
         smaller = "" if has_experts or wanted.quantize == "4bit" else "quantize=4bit, "
         smaller += f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
         hardware.require_room(name, needed, device, smaller)
@@ -92,7 +94,7 @@ class FolderSource:
         if isinstance(shape, Shape):
             return read_transformer(Shards(files, adapter), family, shape, placement)
         if family.encoder:
-            return read_encoder(files, adapter, placement)
+            return read_encoder(files, adapter, shape, placement)
         if family.traits.random_noise:
             return read_gemma(files, shape, placement)
         if family.mask_text and adapter:
@@ -118,9 +120,7 @@ def _with_adapter(name: str, named: str | None) -> tuple[ModelFiles, Adapter | N
     if named:
         raise UnmaskError(f"{name} holds an adapter already, and only one can be applied.")
     adapter = Adapter(files)
-    if any(
-        map(files.find, ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"))
-    ):
+    if files.has_weights():
         return files, adapter
     base = adapter.base
     try:

@@ -19,7 +19,7 @@ from unmask.models.adapter import Adapter
 from unmask.models.files import ModelFiles
 from unmask.models.hardware import Placement
 from unmask.models.quantizing import quantized
-from unmask.models.shards import IGNORED
+from unmask.models.shards import IGNORED, Shards
 from unmask.models.transformer.products import with_our_products
 
 
@@ -142,11 +142,16 @@ def placed(model: Any, placement: Placement) -> Any:
 
 
 def read_encoder(
-    files: ModelFiles, adapter: Adapter | None, placement: Placement
+    files: ModelFiles, adapter: Adapter | None, shape: ModuleShape, placement: Placement
 ) -> "PretrainedDenoiser":
-    from transformers import AutoModelForMaskedLM
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
-    model = pretrained(AutoModelForMaskedLM, files, placement.dtype)
+    loader = MODEL_FOR_MASKED_LM_MAPPING[type(shape.config)]
+    if adapter and adapter.files is files:  # given that folder, transformers might apply it too
+        own = {"config": shape.config, "state_dict": Shards(files).everything()}
+        model = checked_load(loader, files.name, None, dtype=placement.dtype, **own)
+    else:
+        model = pretrained(loader, files, placement.dtype)
     if adapter:
         merge_into(model, adapter)
     return PretrainedDenoiser(placed(model, placement))

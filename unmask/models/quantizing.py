@@ -1,5 +1,6 @@
 """4-bit and 8-bit weights, through bitsandbytes. They need the extra `quantize`."""
 
+import logging
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ def quantized(weight: Tensor, bias: Tensor | None, placement: "Placement") -> to
         )
         layer.weight = nn.Params4bit(weight, quant_type="nf4", module=layer)
     else:  # LLM.int8(): the few inputs above the threshold stay floats
+        # In BF16 it would warn at every product that it computes in float16.
+        logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
         layer = nn.Linear8bitLt(*sizes, has_fp16_weights=False, threshold=6.0, device="meta")
         layer.weight = nn.Int8Params(weight, requires_grad=False)
     if bias is not None:

@@ -219,6 +219,9 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
         "cfg_scale and drafts need a mask token, which this model lacks.": (
             traits.random_noise and (s.cfg_scale or s.drafts > 1)
         ),
+        f"block_length must be at most the model's context, {abilities.context}.": (
+            s.block_length > (abilities.context or s.block_length)
+        ),
         f"min_tokens must be at most the length, {s.length}.": s.min_tokens > s.length,
         "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (

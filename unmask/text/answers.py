@@ -26,8 +26,7 @@ def answer_and_reasoning(
             text += (filled.removeprefix(" ") if start in framing.word_starts else filled) + after
         return text, ""
 
-    names = checkpoint.family.reasoning_tokens or ()
-    opening, closing = [tokenizer.codec.vocab.get(name, -1) for name in names] or (-1, -1)
+    opening, closing = reasoning_marks(ids, framing, checkpoint) or (-1, -1)
     if opening not in ids and closing not in ids:
         return text_of(ids), ""
     end = ids.index(closing) if closing in ids else len(ids)
@@ -35,3 +34,14 @@ def answer_and_reasoning(
     return text_of(ids[end + 1 :]).lstrip(), text_of(thought).removeprefix(
         checkpoint.family.reasoning_label
     ).strip()
+
+
+def reasoning_marks(
+    ids: list[int], framing: Framing, checkpoint: Checkpoint
+) -> tuple[int, int] | None:
+    """The tokens around reasoning, if an answer that begins with these ids may hold any."""
+    family, vocab = checkpoint.family, checkpoint.tokenizer.codec.vocab
+    opening, closing = [vocab.get(name, -1) for name in family.reasoning_tokens or ()] or (-1, -1)
+    marks = [token for token in (*framing.before, *ids[:1]) if token in (opening, closing)]
+    is_open = family.reasons_unasked or marks[-1:] == [opening]
+    return (opening, closing) if is_open and max(opening, closing) >= 0 else None

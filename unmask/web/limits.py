@@ -42,8 +42,11 @@ def admit(engine: Engine, prompt: Any, settings: Any, infill: Any = None) -> Req
         raise SettingsError(f"settings must be an object, not {type(settings).__name__}.")
     _, given = split_preset(settings)
     _within("length", given.get("length", 0))
-    for name in ("steps", "drafts"):
-        _within(name, given.get(name, 0))
+    _within("drafts", given.get("drafts", 0))
+    spare = 0  # a model's own blocks are filled up, which takes steps too
+    if own := engine.abilities.traits.block:
+        _within("block_length", spare := given.get("block_length", own), limit="length")
+    _within("steps", given.get("steps", 0), spare=2 * spare)
     for name, value in given.items():
         if not _fits_64_bits(value):
             raise SettingsError(f"{name} must fit in 64 bits, and 100 levels, on this server.")
@@ -65,6 +68,8 @@ def default_batch_tokens(engine: Engine) -> int:
     """As many as have their keys and values in half of the free memory."""
     placement = engine.model.placement
     a_token = math.prod(engine.checkpoint.shape.store) * placement.dtype.itemsize
+    if engine.abilities.traits.random_noise:  # three copies of a whole block's logits, in float32
+        a_token += 12 * engine.checkpoint.shape.vocab_size
     if not a_token or on_zerogpu():
         return LIMITS["batch_tokens"]
     return int(min(LIMITS["batch_tokens"], free_bytes(placement.device) / 2 / a_token))
@@ -78,8 +83,8 @@ def _fits_64_bits(value: Any, depth: int = 0) -> bool:
     return not isinstance(value, int) or -(2**63) <= value < 2**64
 
 
-def _within(setting: str, value: int, limit: str | None = None) -> None:
-    most = LIMITS[limit or setting]
+def _within(setting: str, value: int, limit: str | None = None, spare: int = 0) -> None:
+    most = LIMITS[limit or setting] + spare
     if value > most:
         raise SettingsError(f"{setting} may be at most {most:,} on this server, not {value:,}.")
 

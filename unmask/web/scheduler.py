@@ -34,7 +34,7 @@ def tokens_of(request: Request) -> int:
     """The most that a forward reads for it, which is at least what a cache keeps for it."""
     framing, settings = request.framing, request.settings
     copies = (2 if settings.cfg_scale else 1) * max(1, settings.drafts)
-    return (len(framing.before) + settings.length + len(framing.after)) * copies
+    return (len(framing.before) + settings.length + framing.surplus + len(framing.after)) * copies
 
 
 class Scheduler:

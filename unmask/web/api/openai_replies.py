@@ -10,6 +10,7 @@ from typing import Any
 from unmask.engine.plain import Plain
 from unmask.engine.requests import Request
 from unmask.models.checkpoint import Checkpoint
+from unmask.text.answers import reasoning_marks
 from unmask.text.stops import first_stop, undecided_from
 from unmask.web.api.openai_requests import Call
 
@@ -26,8 +27,9 @@ class _Choice:
 
     def add(self, frame: Plain) -> Json | None:
         """What is new and can no longer change, as a choice of the reply."""
+        written = {*frame["committed"], *frame["edited"]}
         self._commits |= {
-            p["position"]: p for p in frame["predictions"] if p["position"] in frame["committed"]
+            p["position"]: p for p in frame["predictions"] if p["position"] in written
         }
         self.result = frame["result"]
         if not self.result and not self._call.stream:
@@ -62,12 +64,10 @@ class _Choice:
 
     def _settled_text(self, frame: Plain) -> str:
         ids, checkpoint = frame["token_ids"][: frame["settled"]], self._checkpoint
+        framing = self._request.framing
+        marks = reasoning_marks(ids, framing, checkpoint)
         # Until reasoning is closed, any text may turn out to be a part of it.
-        closing = [
-            checkpoint.tokenizer.codec.vocab.get(t)
-            for t in checkpoint.family.reasoning_tokens or ()
-        ][1:]
-        if self._request.framing.given or any(token not in (None, *ids) for token in closing):
+        if framing.given or (marks and marks[1] not in ids):
             return ""
         text, stops = (
             self._request.text(ids, checkpoint).rstrip("\ufffd"),

@@ -69,15 +69,20 @@ class _View:
 
     def add(self, frame: Plain) -> None:
         confidence = {one["position"]: one["confidence"] for one in frame["predictions"]}
-        self._commits |= {i: (frame["forwards"], confidence[i]) for i in frame["committed"]}
-        self._block = min(confidence) // self._block_length
+        self._commits |= {
+            i: (frame["forwards"], confidence[i]) for i in (*frame["committed"], *frame["edited"])
+        }
+        if confidence:  # a step may write only beyond the answer's length
+            self._block = min(confidence) // self._block_length
         self._predictions += frame["open_positions"]
         self._overruled += frame["overruled"]
 
     def status(self, frame: Plain) -> str:
         call, result = self._call, frame["result"]
         blocks = -(-call.max_new_tokens // self._block_length)
-        mean = sum(confidence for _, confidence in self._commits.values()) / len(self._commits)
+        mean = sum(confidence for _, confidence in self._commits.values()) / max(
+            1, len(self._commits)
+        )
         parts = [
             f"Denoising step {frame['forwards']}/{call.num_steps}",
             f"{frame['end']} output tokens",
@@ -114,7 +119,7 @@ class _View:
             "selector_calls": forwards,
             "editable_predictions": self._predictions,
             "changed_predictions": self._overruled,
-            "changed_fraction": self._overruled / self._predictions,
+            "changed_fraction": self._overruled / max(1, self._predictions),
             "selector_ms": 1000 * result["guidance_seconds"],
             "mean_selector_ms": 1000 * result["guidance_seconds"] / forwards,
         }
