@@ -1,6 +1,7 @@
 PYTHON ?= python3
 MARKS ?= not slow
 JOBS ?= 2
+THREADS ?= 1
 BIN = .venv/bin
 
 .PHONY: run test lint
@@ -9,7 +10,7 @@ run: .venv/installed
 	$(BIN)/unmask serve $(ARGS)
 
 test: .venv/installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) --dist loadfile -m '$(MARKS)' $(ARGS)
+	OMP_NUM_THREADS=$(THREADS) $(BIN)/pytest -n $(JOBS) --dist loadfile -m '$(MARKS)' $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -381,6 +381,21 @@ def test_real_sizes_give_the_published_count_and_a_refusal_before_any_weight(
         source.place(hardware.Wish.of("cpu", "auto", None))
 
 
+def test_real_sizes_of_sdar_and_of_a_byod_base(tmp_path):
+    with torch.device("meta"):
+        parent = twins.causal("qwen3", **{k: v for k, v in SDAR.items() if k != "model_type"})
+    matrices = sum(one.numel() for one in parent.parameters() if one.ndim == 2)
+    assert source_of(tmp_path, "sdar", SDAR).shape.parameters == matrices
+
+    llama = source_of(
+        tmp_path, "llama", {"model_type": "llama"} | sizes(128256, 4096, 14336, 32, 32, 8)
+    )
+    (adapter := tmp_path / "BYOD-Llama").mkdir()
+    (adapter / "adapter_config.json").write_text('{"peft_type": "LORA", "lora_alpha": 1024}')
+    (adapter / "resolved_config.json").write_text("{}")
+    assert FolderSource(llama.name, str(adapter)).shape.parameters == 8_030_261_248
+
+
 @pytest.mark.parametrize(
     ("name", "config", "block", "preset", "notice"),
     [

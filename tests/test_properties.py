@@ -1,6 +1,7 @@
 """What holds under every combination of settings."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from support import PANGU, PROMPTS
 
 import unmask
+from decoding.lattice import Lattice
 from unmask.settings.described import descriptions
 from unmask.settings.schema import LATTICE_ORDERS
 
@@ -157,3 +159,23 @@ def test_unseeded_runs_differ_and_leave_the_global_generators_alone(guided):
     assert states() == before
     assert len({result.settings["seed"] for result in results}) == 3
     assert len({result.text for result in results}) > 1
+
+
+def test_a_batchs_lattices_are_searched_on_other_threads_and_fail_alone(guided, monkeypatch):
+    engine, draw, threads = guided._engine, Lattice.draw_path, set()
+    asked = [{"length": n, "choice": "sample", "temperature": 1, "seed": 1} for n in (8, 9, 10)]
+    expected = [guided.generate(PROMPTS[1], **one).token_ids for one in asked[:2]]
+
+    def watched(lattice, *arguments):
+        threads.add(threading.current_thread())
+        assert len(lattice.log_probs) != 12, "this row's fault"
+        return draw(lattice, *arguments)
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(Lattice, "draw_path", watched)
+    *right, wrong = engine.run([engine.prepare(PROMPTS[1], one) for one in asked])
+    assert [job.result.token_ids for job in right] == expected
+    assert "this row's fault" in str(wrong.error)
+    others = threads - {threading.current_thread()}
+    assert others
+    assert not any(thread.is_alive() for thread in others)

@@ -46,9 +46,7 @@ def picks(wanted: hardware.Wish) -> Iterator[Pick]:
     elif shrinks and (bits := next(filter(fits, quantizing.BYTES_A_WEIGHT), None)):
         why = f"{LLADA} fits this GPU only if quantized ({quantizing.INSTALL})"
         if quantizing.is_installed():
-            yield Pick(
-                LLADA, "because the GPU has room for it only so", optional=True, quantize=bits
-            )
+            yield Pick(LLADA, "because that is how it fits the GPU", optional=True, quantize=bits)
             why = f"{LLADA} could not be loaded"
     yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
     yield Pick(MODERNBERT, f"because {why} and the small chat model is unavailable")
