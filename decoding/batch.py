@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from decoding.choice import Search
 from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
 from decoding.loop import Row
 from decoding.steps import Step
+from decoding.types import Proposal
 
+T = TypeVar("T")
 _MOST_THREADS = 4  # the Python between the kernels runs on one at a time
 
 
@@ -32,12 +34,17 @@ class Batch:
         """One forward, and each row's step or its own error. Finished and failed rows leave."""
         with torch.inference_mode():
             outputs = self._forward({row: row.ask() for row in self.rows})
-            steps: dict[Row, Any] = {}
+            steps: dict[Row, Step | Exception] = {}
+            searches: dict[Row, Search] = {}
             for row, output in outputs.items():
-                steps[row] = self._advance(row, _tried(row.propose, output))
-            searches = {row: step for row, step in steps.items() if callable(step)}
-            for row, proposal in zip(searches, on_all_cores([*searches.values()]), strict=True):
-                steps[row] = self._advance(row, proposal)
+                found = output if isinstance(output, Exception) else _tried(row.propose, output)
+                if callable(found):
+                    searches[row] = found
+                else:
+                    steps[row] = self._advance(row, found)
+            for row, found in zip(searches, on_all_cores([*searches.values()]), strict=True):
+                steps[row] = self._advance(row, found)
+        steps = {row: steps[row] for row in outputs}
         self.rows = [row for row, step in steps.items() if isinstance(step, Step) and not step.done]
         return steps
 
@@ -58,21 +65,18 @@ class Batch:
         with self._turn, without_cudnn_attention():
             return self._denoiser(passes)
 
-    def _advance(self, row: Row, proposal: Any) -> Any:
-        return proposal if callable(proposal) else _tried(row.advance, proposal, self._call)
+    def _advance(self, row: Row, found: Proposal | Exception) -> Step | Exception:
+        return found if isinstance(found, Exception) else _tried(row.advance, found, self._call)
 
 
-def _tried(work: Callable[..., Any], *arguments: Any) -> Any:
-    """An error is returned, and one in the first argument is handed on."""
+def _tried(work: Callable[..., T], *arguments: Any) -> T | Exception:
     try:
-        return (
-            arguments[0] if arguments and isinstance(arguments[0], Exception) else work(*arguments)
-        )
+        return work(*arguments)
     except Exception as error:
         return error
 
 
-def on_all_cores(searches: Sequence[Search]) -> list[Any]:
+def on_all_cores(searches: Sequence[Search]) -> list[Proposal | Exception]:
     """The threads end with the step, so none is running at a fork."""
     threads = min(len(searches), torch.get_num_threads(), _MOST_THREADS)
     if threads < 2:

@@ -84,14 +84,9 @@ class Attending:
         self.ids, self.positions, lasts, self.wanted = packed.numbers.split(
             [n, n, n, len(packed.numbers) - 3 * n]
         )
-        own = zip(
-            packed.spans,
-            packed.stores,
-            self.positions.split(sizes),
-            lasts.split(sizes),
-            strict=True,
-        )
-        self._passes = [_OnePass(span, store, at, last, dtype) for span, store, at, last in own]
+        positions, last = self.positions.split(sizes), lasts.split(sizes)
+        own = zip(packed.spans, packed.stores, positions, last, strict=True)
+        self._passes = [_OnePass(*one, dtype) for one in own]
 
     def __call__(
         self,
@@ -105,15 +100,9 @@ class Attending:
         if len(self._passes) == 1:
             mixed = self._passes[0](layer, q, kv, scale, cap)
         else:
-            parts = zip(
-                self._passes,
-                q.split_with_sizes(self._sizes, 2),
-                kv.split_with_sizes(self._sizes, 2),
-                strict=True,
-            )
-            mixed = torch.cat(
-                [one(layer, its_q, its_kv, scale, cap) for one, its_q, its_kv in parts], 1
-            )
+            queries, kept = (both.split_with_sizes(self._sizes, 2) for both in (q, kv))
+            parts = zip(self._passes, queries, kept, strict=True)
+            mixed = torch.cat([one(layer, q, kv, scale, cap) for one, q, kv in parts], 1)
         return mixed.reshape(mixed.shape[1], -1)
 
 
@@ -169,14 +158,12 @@ def _mix(
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
         scores = (q @ k.mT * ((scale or q.shape[3] ** -0.5) / cap)).tanh() * cap
         mask = torch.full_like(scores[0, 0], -torch.inf).triu(1) if square else mask
-        return (scores if mask is None else scores + mask).softmax(-1, torch.float32).to(
-            q.dtype
-        ) @ v
+        scores = scores if mask is None else scores + mask
+        return scores.softmax(-1, torch.float32).to(q.dtype) @ v
     attend = functional.scaled_dot_product_attention
     if mask is None or group == 1:
         return attend(q, k, v, mask, is_causal=square, scale=scale, enable_gqa=group > 1)
     # CUDA's fused kernels take a mask or grouped heads, not both. So a group becomes more queries.
     mask = mask if len(mask) == 1 else mask.repeat(group, 1)
-    return attend(q.reshape(1, k.shape[1], -1, q.shape[3]), k, v, mask, scale=scale).reshape(
-        q.shape
-    )
+    grouped = q.reshape(1, k.shape[1], -1, q.shape[3])
+    return attend(grouped, k, v, mask, scale=scale).reshape(q.shape)

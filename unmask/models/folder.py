@@ -21,12 +21,14 @@ from unmask.models.transformer.weights import read_transformer
 
 class FolderSource:
     def __init__(self, name: str, adapter: str | None = None) -> None:
-        self.files, self.adapter = files, _ = _with_adapter(name, adapter)
+        files, self.adapter = _with_adapter(name, adapter)
+        self.files = files
         self.name, self.revision, self.config = name, files.revision, files.json("config.json")
         if isinstance(quantized := self.config.get("quantization_config"), dict):
             method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
             raise quantizing.already_quantized(files.name, method)
-        self.family, self._notices = family, _ = recognise(files, self.config, self.adapter)
+        family, self._notices = recognise(files, self.config, self.adapter)
+        self.family = family
         if self.adapter and not adapter:
             self._notices.append(
                 f"The LoRA adapter in {name} is applied to the weights of {files.name}."
@@ -64,21 +66,17 @@ class FolderSource:
     @cached_property
     def _codec(self) -> Codec:
         """An adapter that brings a tokenizer was trained with it."""
-        brought = self.adapter and self.adapter.files.find("tokenizer.json")
-        return read_codec(
-            self.adapter.files if self.adapter and brought else self.files, self.family
-        )
+        if self.adapter and self.adapter.files.find("tokenizer.json"):
+            return read_codec(self.adapter.files, self.family)
+        return read_codec(self.files, self.family)
 
     def place(self, wanted: hardware.Wish) -> Placement:
         shape, device, name = self.shape, wanted.device, self.files.name
         has_experts = isinstance(shape, ModuleShape) and shape.has_experts
         if wanted.quantize and has_experts:
             raise UnmaskError(f"{name} is mostly experts, which bitsandbytes cannot quantize.")
-        dtype, notice = (
-            (wanted.dtype, None)
-            if wanted.dtype
-            else hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
-        )
+        usual = hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
+        dtype, notice = (wanted.dtype, None) if wanted.dtype else usual
         needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
         if self.adapter and self.family.mask_text:  # it is held beside the base
             needed += self.adapter.parameters * dtype.itemsize

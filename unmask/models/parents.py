@@ -57,16 +57,11 @@ def shape_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> Modul
         text = config.get_text_config()
         layer = text.per_layer_config[0] if family.traits.random_noise else text
         head_size = getattr(layer, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        shape = replace(
-            shape, store=(text.num_hidden_layers, 2 * layer.num_key_value_heads, head_size)
-        )
-    # Our attention has no sliding window, and within one it needs none.
-    window = family.mask_text and getattr(config, "sliding_window", None)
-    return (
-        replace(shape, max_position_embeddings=min(window, shape.max_position_embeddings))
-        if window
-        else shape
-    )
+        store = text.num_hidden_layers, 2 * layer.num_key_value_heads, head_size
+    context = shape.max_position_embeddings
+    if family.mask_text:  # our attention has no sliding window, and within one it needs none
+        context = min(context, getattr(config, "sliding_window", None) or context)
+    return replace(shape, store=store, max_position_embeddings=context)
 
 
 def _class_of(config: Any) -> Any:
