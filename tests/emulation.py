@@ -36,7 +36,7 @@ spaces.zero.torch.move = read_the_packs_back
 
 if __name__ == "__main__":
     import unmask
-    from unmask.models.transformer import forward
+    from unmask.models.transformer.forward import Transformer
 
     def outcome(pipe, settings):
         try:
@@ -50,8 +50,8 @@ if __name__ == "__main__":
         assert "cuda" in repr(pipe)
         found.append([outcome(pipe, settings) for settings in modes])
         if len(found) == 1:  # a tensor that was left on the host
-            rotation = forward._rotation
-            forward._rotation = lambda *a, of=rotation: [one.cpu() for one in of(*a)]
+            project = Transformer._project
+            Transformer._project = lambda *a, of=project: of(*a[:-1], a[-1].cpu())
             planted = outcome(pipe, modes[0])
-            forward._rotation = rotation
+            Transformer._project = project
     print(json.dumps([found, planted]))
