@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+import twins
 from gradio_client import Client
 from gradio_client.exceptions import AppError
 from support import (
@@ -139,6 +140,10 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
         (str(PANGU), None, [base | one for one in choices[:2]]),
         (str(tmp_path / "encoder"), str(TABLES), [base | one for one in choices[5:]]),
     ]
+    for family in ("sdar", "nemotron", "byod"):  # experts ask more of a card than is emulated
+        getattr(twins, family)(tmp_path / family)
+        own = {"order": "autoregressive"} if family == "byod" else {}
+        asked.append((str(tmp_path / family), None, [{"length": 6, "seed": 0} | own]))
     emulated = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": "http://127.0.0.1:1"}
     printed = subprocess.check_output(
         [sys.executable, ROOT / "tests/emulation.py"],
