@@ -171,7 +171,7 @@ def test_files_as_people_save_them(build, written, plain, name):
         ("a.csv", "id,body\n1,a\n", "no header with a column named text"),
         ("a.csv", "id,body\n1,a\n", "(it begins 'id,body')"),
         ("a.txt", b"one\n" * 300_000 + b"caf\xe9", "line 300001: the text is not UTF-8"),
-        ("a.txt.gz", gzip.compress(b"one two" * 99)[:-12], "damaged or cut short"),
+        ("a.txt.gz", gzip.compress(b"one two" * 99, mtime=0)[:-12], "damaged or cut short"),
         ("a.parquet", "no", "not Parquet"),
         ("a.txt", "\n", "holds no text"),
     ],
