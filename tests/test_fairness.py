@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+import weakref
 from contextlib import closing
 
 import httpx
@@ -11,6 +12,7 @@ import pytest
 from gradio_client import Client
 from support import PROMPTS, ROOT, until
 
+from unmask.models.transformer.forward import Transformer
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Busy, Worker
 
@@ -118,6 +120,26 @@ def test_the_batch_stays_within_its_budget(guided, forwards):
         *Worker(guided._engine, batch_tokens=2 * 3 * tokens).frames(request.copies(8), every=False)
     ]
     assert (len(ended), max(len(passes) for passes, _ in forwards.seen)) == (8, 3)
+
+
+def test_an_unread_answer_holds_no_keys_and_values(guided, monkeypatch):
+    stores, prepare = [], Transformer.prepare
+
+    def watched(model, passes):
+        stores.extend(weakref.ref(one.store) for one in passes)
+        return prepare(model, passes)
+
+    monkeypatch.setattr(Transformer, "prepare", watched)
+    request, worker = admit(guided._engine, "Hi", SHORT | {"cache": "dual"}), Worker(guided._engine)
+    with closing(worker.frames(request.copies(4), every=False)) as paused:
+        next(paused)
+        assert until(lambda: len(stores) == 4 * 4 and not any(one() for one in stores), 20)
+
+
+def test_a_cancel_allows_no_further_forward(guided, forwards):
+    request = admit(guided._engine, "Hi", LONG)
+    assert not [*Worker(guided._engine).frames([request], lambda: len(forwards.seen) > 2, False)]
+    assert len(forwards.seen) == 3
 
 
 def test_a_full_server_says_so_on_any_route_and_recovers(guided):

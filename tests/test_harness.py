@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -90,7 +91,9 @@ def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(
     assert cut == [whole[:2]] != [whole]
 
 
-def test_repeats_are_different_samples_that_replay(harness):
+def test_repeats_are_different_samples_that_replay(harness, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)
+
     def repeats(**options):
         model = harness(length=32)
         context = model.apply_chat_template([{"role": "user", "content": PROMPTS[1]}])
@@ -99,8 +102,8 @@ def test_repeats_are_different_samples_that_replay(harness):
     assert len({*repeats(temperature=1.0)}) == 3
     assert repeats(temperature=1.0, top_p=0.9) == repeats(temperature=1.0, top_p=0.9)
     assert len({*repeats(temperature=1.0, do_sample=False)}) == 1
-    with pytest.raises(unmask.SettingsError, match="num_beams"):
-        repeats(num_beams=4)
+    assert repeats(temperature=0, num_beams=4) == repeats(temperature=0)
+    assert caplog.text.count("No effect: the task's num_beams=4") == 1
 
 
 def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):

@@ -92,7 +92,7 @@ class Pipeline:
         _check_count("n", n)
         _check_count("batch_size", batch_size)
         request = self._request(prompt, for_sampling(settings))
-        return self._in_batches(request.copies(n), batch_size)
+        return [*self._engine.in_batches(request.copies(n), batch_size)]
 
     def log_likelihood(
         self, prompt: Prompt, answer: str, *, samples: int = 128, seed: int = 0
@@ -117,7 +117,7 @@ class Pipeline:
             except UnmaskError as error:
                 raise type(error)(f"prompts[{index}]: {error}") from None
         _warn({notice for request in requests for notice in request.notices}, depth=1)
-        return self._in_batches(requests, batch_size)
+        return [*self._engine.in_batches(requests, batch_size)]
 
     def serve(
         self,
@@ -128,6 +128,7 @@ class Pipeline:
         auth: tuple[str, str] | None = None,
         api_key: str | None = None,
         time_limit: float | None = None,
+        batch_tokens: int | None = None,
         block: bool | None = None,
     ) -> "gradio.Blocks":
         """Serves the page and the API. Unless `block` says otherwise, a script waits here until
@@ -136,17 +137,20 @@ class Pipeline:
         from unmask.web.app import launch
 
         app = launch(
-            self._engine, host, port, share=share, auth=auth, api_key=api_key, time_limit=time_limit
+            self._engine,
+            host,
+            port,
+            share=share,
+            auth=auth,
+            api_key=api_key,
+            time_limit=time_limit,
+            batch_tokens=batch_tokens,
         )
         print(f"Serving on {app.share_url or app.local_url}", file=sys.stderr, flush=True)
         interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
         if not interactive if block is None else block:
             app.block_thread()
         return app
-
-    def _in_batches(self, requests: Sequence[Request], size: int) -> list[Result]:
-        batches = (requests[i : i + size] for i in range(0, len(requests), size))
-        return [result for batch in batches for result in self._engine.finish(batch)]
 
     def _request(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
         request = self._engine.prepare(prompt, settings, infill)

@@ -16,7 +16,7 @@ from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import sampled_as_asked
-from unmask.settings.schema import SHAPES
+from unmask.settings.schema import SHAPES, Settings
 from unmask.text.messages import Raw
 from unmask.text.stops import first_stop
 
@@ -59,13 +59,10 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
         prepared, texts = [self._request(*request.args) for request in requests], []
-        for start in tqdm(range(0, len(requests), self._batch_size), disable=disable_tqdm):
-            batch = slice(start, start + self._batch_size)
-            for request, result in zip(
-                requests[batch], self._engine.finish(prepared[batch]), strict=True
-            ):
-                texts.append(result.text[: first_stop(result.text, _stops(request.args[1]))])
-                self.cache_hook.add_partial("generate_until", request.args, texts[-1])
+        results = self._engine.in_batches(prepared, self._batch_size)
+        for request, result in zip(tqdm(requests, disable=disable_tqdm), results, strict=True):
+            texts.append(result.text[: first_stop(result.text, _stops(request.args[1]))])
+            self.cache_hook.add_partial("generate_until", request.args, texts[-1])
         return texts
 
     def _request(self, context: str, options: dict[str, Any]) -> Request:
@@ -80,6 +77,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         elif sampled:
             task.setdefault("temperature", 1)
         task["length"] = next(filter(None, lengths), None)
+        foreign = {name: task.pop(name) for name in task.keys() - Settings.model_fields.keys()}
         if not self._settings.keys() & {*SHAPES}:  # a shape takes none, and is cut afterwards
             task["stop"] = _stops(options)
         # A task's repeats are equal requests, so each is told apart by how many came before.
@@ -90,7 +88,8 @@ class HarnessModel(LM):  # type: ignore[misc]
             {**task, **self._settings, "seed": seed}, self._engine.abilities
         )
         request = self._engine.prepare(_prompt(context), settings)
-        for notice in {*request.notices} - self._said:
+        unused = (f"No effect: the task's {k}={v!r:.40}." for k, v in foreign.items())
+        for notice in {*request.notices, *unused} - self._said:
             self._said.add(notice)
             logging.getLogger("unmask").warning("%s", notice)
         return request

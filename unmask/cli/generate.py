@@ -3,7 +3,6 @@
 import json
 import sys
 from collections import deque
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,8 +131,7 @@ def _chat(
 
 
 def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_json: bool) -> None:
-    batches = (engine.finish(requests[i : i + size]) for i in range(0, len(requests), size))
-    for result in chain.from_iterable(batches):
+    for result in engine.in_batches(requests, size):
         if as_json:
             click.echo(json.dumps(result.to_dict()))
         else:

@@ -149,6 +149,10 @@ class Engine:
             job.check()
         return [job.result for job in jobs if job.result]
 
+    def in_batches(self, requests: Sequence[Request], size: int) -> Iterator[Result]:
+        for start in range(0, len(requests), size):
+            yield from self.finish(requests[start : start + size])
+
     def frames(self, request: Request, deadline: float = math.inf) -> Iterator[Frame]:
         batch = self.batch(self.job(request, deadline))
         while batch:

@@ -20,7 +20,7 @@ class Job:
     """A request on its way. It ends with a result or with an error."""
 
     request: Request
-    row: Row
+    row: Row | None  # until a batch takes it, so that an ended job holds no keys and values
     deadline: float = math.inf  # on the clock of `time.monotonic`
     seconds: float = 0.0
     guidance_seconds: float = 0.0
@@ -37,27 +37,28 @@ class Job:
 class RunningBatch:
     def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint, turn: Any = None) -> None:
         self._batch, self._checkpoint = Batch(denoiser, turn), checkpoint
-        self._jobs: dict[Row, Job] = {}
+        self._rows: dict[Job, Row] = {}
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self._rows)
 
     def add(self, job: Job) -> None:
-        self._jobs[job.row] = job
+        assert job.row
         self._batch.add(job.row)
+        self._rows[job], job.row = job.row, None
 
     def abort(self, job: Job) -> None:
-        self._jobs.pop(job.row, None)
-        self._batch.abort(job.row)
+        if row := self._rows.pop(job, None):
+            self._batch.abort(row)
 
     def step(self) -> list[Job]:
         """One forward, and the jobs that took part. Those that have ended leave."""
         started = time.monotonic()
         steps = self._batch.step()
         took = time.monotonic() - started
-        jobs = [self._jobs[row] for row in steps]
-        for job, step in zip(jobs, steps.values(), strict=True):
-            if isinstance(step, Exception):
+        jobs = [*self._rows]
+        for job in jobs:
+            if isinstance(step := steps[self._rows[job]], Exception):
                 job.error = step
             else:
                 self._record(job, step, took)
@@ -74,6 +75,6 @@ class RunningBatch:
         if step.done or late:
             spent = job.seconds, job.guidance_seconds
             try:
-                job.result = job.request.result(step, job.row, self._checkpoint, *spent)
+                job.result = job.request.result(step, self._rows[job], self._checkpoint, *spent)
             except UnmaskError as error:
                 job.error = error

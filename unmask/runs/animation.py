@@ -84,7 +84,8 @@ class _Panel:
         for index, step in enumerate(steps[:count]):
             texts |= dict(step["changed"])
             overruled = {one["position"] for one in step["predictions"] if one["overruled"]}
-            commits |= {position: (index, position in overruled) for position in step["committed"]}
+            written = *step["committed"], *step["edited"]
+            commits |= {position: (index, position in overruled) for position in written}
         for position, place in self._places.items():
             if not place.width:
                 continue

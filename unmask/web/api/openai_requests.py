@@ -34,7 +34,6 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
 }
 _LABELS = "model", "user", "metadata", "safety_identifier", "prompt_cache_key"  # change no answer
-# A flat object, which is small enough to be compiled at once.
 
 
 class BadParameter(SettingsError):
