@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from decoding.canvas import Canvas
+from decoding.schedule import share
 from decoding.step_view import StepView
 from decoding.types import NONE, Bools, Ints, Proposal, Tick
 
@@ -52,6 +53,15 @@ class Paced:
         return Decision(ranked[: self.quota(canvas, tick)])
 
 
+def of_the_holes(tick: Tick) -> int:
+    return -(-tick.holes // tick.steps)
+
+
+def of_a_whole_window(size: int, tick: Tick) -> int:
+    """SDAR's and LLaDA2's floor: given tokens count too, and the larger shares come first."""
+    return max(1, share(size, tick.steps, tick.index))
+
+
 @dataclass(frozen=True)
 class Ruled:
     """Commits what a rule is sure of, and enough more, by rank, to stay within the steps."""
@@ -59,9 +69,10 @@ class Ruled:
     rule: Callable[[StepView], Bools]
     threshold: Callable[[StepView], float | None] = lambda step: None  # only reported
     hold_endings: bool = False
+    floor: Callable[[Tick], int] = of_the_holes
 
     def quota(self, canvas: Canvas, tick: Tick) -> int:
-        return -(-tick.holes // tick.steps)
+        return self.floor(tick)
 
     def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
         step = StepView(tick.index, tick.steps, canvas.rng, proposal, ranked)

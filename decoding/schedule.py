@@ -17,7 +17,7 @@ def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
     return [cut for cut in cuts if holes[cut].any()]
 
 
-def _share(total: int, parts: int, index: int) -> int:
+def share(total: int, parts: int, index: int) -> int:
     return total // parts + (index < total % parts)
 
 
@@ -70,8 +70,8 @@ def _first_ticks(layout: Layout, steps: int, holes: Bools) -> Iterator[Tick]:
             yield Tick(lead, lead, holes=1, steps=1, index=0, lead=True)
         block_steps = next(shares) if windows else 0
         for number, window in enumerate(windows):
-            share = _share(block_steps, len(windows), number)
-            yield Tick(block, window, int(holes[window].sum()), share, index=0)
+            own = share(block_steps, len(windows), number)
+            yield Tick(block, window, int(holes[window].sum()), own, index=0)
 
 
 def _next_with_work(tick: Tick, has_work: Callable[[Tick], bool]) -> Tick:
@@ -85,7 +85,7 @@ def _next_with_work(tick: Tick, has_work: Callable[[Tick], bool]) -> Tick:
 
 def _block_shares(steps: int, windows: list[int]) -> list[int]:
     """Even shares, except that a block with more windows than its share borrows from the rest."""
-    even = [_share(steps, len(windows), index) for index in range(len(windows))]
+    even = [share(steps, len(windows), index) for index in range(len(windows))]
     shares = [max(pair) for pair in zip(even, windows, strict=True)]
     owed = sum(shares) - steps
     for index in reversed(range(len(shares))):

@@ -97,11 +97,17 @@ def test_sdar_samples_and_trusts_the_filtered_probability(made):
 
 @pytest.mark.parametrize("remainder", [0, 5])
 @pytest.mark.parametrize(
-    ("preset", "levels"),
-    [("llada2", (0.95, None)), ("llada2.1", (0.7, 0.5)), ("llada2.1-fast", (0.5, 1e-30))],
+    ("preset", "levels", "a_block"),
+    [
+        ("llada2", (0.95, None), None),
+        ("llada2", (0.95, None), 3),
+        ("llada2", (0.95, None), 5),
+        ("llada2.1", (0.7, 0.5), None),
+        ("llada2.1-fast", (0.5, 1e-30), None),
+    ],
 )
 @pytest.mark.slow
-def test_llada2_equals_diffusers_at_every_step(made, preset, levels, remainder):
+def test_llada2_equals_diffusers_at_every_step(made, preset, levels, a_block, remainder):
     from diffusers import BlockRefinementScheduler, LLaDA2Pipeline
 
     pipe, parent, _ = made("llada2")
@@ -130,7 +136,7 @@ def test_llada2_equals_diffusers_at_every_step(made, preset, levels, remainder):
         input_ids=torch.tensor(prompt),
         gen_length=length,
         block_length=8,
-        num_inference_steps=9,  # it edits no more once these are used up
+        num_inference_steps=a_block or 9,  # it edits no more once these are used up
         threshold=levels[0],
         editing_threshold=levels[1],
         max_post_steps=15,  # it takes one more
@@ -139,7 +145,8 @@ def test_llada2_equals_diffusers_at_every_step(made, preset, levels, remainder):
         callback_on_step_end=keep,
         callback_on_step_end_tensor_inputs=["block_x", "transfer_index", "editing_transfer_index"],
     )
-    frames = [*pipe.stream(text, preset=preset, length=length, block_length=8, early_stop=False)]
+    own = {"preset": preset, "block_length": 8, "steps": a_block and 3 * a_block}
+    frames = [*pipe.stream(text, length=length, early_stop=False, **own)]
     padded = [(ids + [MASK] * (length - len(ids)), edits) for ids, edits in expected]
     assert [(frame.token_ids, len(frame.edited)) for frame in frames] == padded
     assert any(frame.edited for frame in frames) == bool(levels[1])

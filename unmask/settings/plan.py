@@ -9,7 +9,15 @@ import numpy as np
 from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choice import Choice, IndependentChoice, LatticeChoice
-from decoding.commitment import PACES, Commitment, Paced, Remasking, Ruled
+from decoding.commitment import (
+    PACES,
+    Commitment,
+    Paced,
+    Remasking,
+    Ruled,
+    of_a_whole_window,
+    of_the_holes,
+)
 from decoding.constraint.block import Constraint
 from decoding.constraint.choice import ValidIndependently, ValidOnALattice
 from decoding.coupling import PairRule, as_they_are, between_open, coupled
@@ -92,7 +100,7 @@ def _reading(
             abilities.vocab_size or 0,
             lambda tick: usable_temperature(alone.temperature_at(tick)) or 1.0,
         )
-    commitment: Commitment = _commitment(settings)
+    commitment: Commitment = _commitment(settings, traits.grid)
     if isinstance(commitment, Ruled) and settings.commit == "verify":
         reader = shadowed = ShadowReader(*how)
         commitment = Verified(commitment, shadowed, settings.verify_threshold)
@@ -153,7 +161,7 @@ def _ranking(settings: Settings) -> Ranking:
     return Ranking(order, endings_last=bool(settings.ending_delay))
 
 
-def _commitment(settings: Settings) -> Commitment:
+def _commitment(settings: Settings, on_a_grid: bool) -> Commitment:
     part = PARTS["commit"][settings.commit]
     if part is None:
         return Paced(PACES[settings.pace])
@@ -163,7 +171,9 @@ def _commitment(settings: Settings) -> Commitment:
             return apd_level(step, settings.apd_aggressiveness)
         return settings.threshold if part.ours and "threshold" in part.parameters else None
 
-    ruled = Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay))
+    window = min(settings.small_block or settings.block_length, settings.block_length)
+    floor = partial(of_a_whole_window, window) if on_a_grid else of_the_holes
+    ruled = Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay), floor)
     if settings.commit == "edit":
         return Editing(ruled, settings.edit_threshold, settings.edit_steps)
     if settings.commit == "renoise":
