@@ -1,7 +1,7 @@
 """The Space's entry point, and the same as `unmask serve`.
 
 UNMASK_MODEL and UNMASK_SCORER choose what it loads. Its forwards run under `spaces.GPU`, in
-unmask/web/worker.py.
+unmask/web/zerogpu.py.
 """
 
 import sys

@@ -31,6 +31,8 @@ def read_the_packs_back(callback=None):
             offset += padded
 
 
+# A real worker sees these of its card, and transformers' experts ask for them.
+vars(patching.CUDA_DEVICE_PROPERTIES).update(memory_clock_rate=3_201_000, memory_bus_width=6016)
 spaces.zero.torch.init = lambda uuid: None
 spaces.zero.torch.move = read_the_packs_back
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -62,10 +63,8 @@ class Scheduler(LoopbackServer):
         return 200, {"idle": self.warm, "nvidiaIndex": 0, "nvidiaUUID": "0", "allowToken": token}
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    model, tables = (shutil.copytree(one, home / one.name) for one in (LLADA, TABLES))
+@contextmanager
+def launched(home, model, tables):
     with (
         Scheduler() as scheduler,
         server_process(
@@ -80,10 +79,18 @@ def running(tmp_path_factory):
             UNMASK_SCORER=tables,
         ) as url,
     ):
-        shutil.rmtree(model)  # ZeroGPU deletes cached files at launch
-        shutil.rmtree(tables)
         client = Client(url, verbose=False, analytics_enabled=False)
         yield SimpleNamespace(url=url, client=client, scheduler=scheduler, pause=home / "pause")
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    model, tables = (shutil.copytree(one, home / one.name) for one in (LLADA, TABLES))
+    with launched(home, model, tables) as running:
+        shutil.rmtree(model)  # ZeroGPU deletes cached files at launch
+        shutil.rmtree(tables)
+        yield running
 
 
 @pytest.fixture
@@ -116,6 +123,16 @@ def test_the_weights_were_packed_for_the_gpu(space):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("family", ["llada2", "gemma", "byod"])
+def test_experts_and_adapters_are_packed_and_restored(family, tmp_path):
+    getattr(twins, family)(model := tmp_path / family)
+    expected = unmask.load(model, None, "cpu").generate(PROMPTS[1], length=8, seed=1)
+    with launched(tmp_path, model, "none") as space:
+        found = space.client.predict(PROMPTS[1], {"length": 8, "seed": 1}, api_name="/answer")
+    assert found["token_ids"] == expected.token_ids
+
+
+@pytest.mark.slow
 def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
     base = {"length": 4, "steps": 4, "block_length": 2, "seed": 0, "early_stop": False}
     choices = [
@@ -140,7 +157,7 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
         (str(PANGU), None, [base | one for one in choices[:2]]),
         (str(tmp_path / "encoder"), str(TABLES), [base | one for one in choices[5:]]),
     ]
-    for family in ("sdar", "nemotron", "byod"):  # experts ask more of a card than is emulated
+    for family in ("sdar", "llada2", "nemotron", "gemma", "byod"):
         getattr(twins, family)(tmp_path / family)
         own = {"order": "autoregressive"} if family == "byod" else {}
         asked.append((str(tmp_path / family), None, [{"length": 6, "seed": 0} | own]))
