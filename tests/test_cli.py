@@ -155,6 +155,20 @@ def test_a_trace_becomes_an_animation(cli, guided, tmp_path, suffix):
     assert "not as '.mp4'" in cli("replay", tmp_path / "run.json", "--out", "a.mp4", status=1).err
 
 
+def test_an_animation_shades_an_edited_token_by_its_last_writing(guided, tmp_path):
+    from xml.etree import ElementTree
+
+    asked = {"preset": "llada2.1-fast", "temperature": 2, "length": 12, "min_tokens": 12, "seed": 1}
+    run = guided.trace(PROMPTS[1], **asked)
+    run.save(tmp_path / "run.svg")
+    boxes = ElementTree.parse(tmp_path / "run.svg").findall("{*}g[@opacity='1']/{*}rect[@rx]")
+    boxes.sort(key=lambda box: (int(box.get("y")), int(box.get("x"))))
+    written = {i: n for n, frame in enumerate(run.frames) for i in frame.committed + frame.edited}
+    steps, fills = [written[i] for i in range(12)], [box.get("fill") for box in boxes]
+    assert any(frame.edited for frame in run.frames)
+    assert [*map(fills.index, fills)] == [*map(steps.index, steps)]
+
+
 def test_a_taken_port_is_named_before_the_model_loads(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
