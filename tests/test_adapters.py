@@ -315,3 +315,10 @@ def test_quantize_is_refused_where_it_cannot_work(monkeypatch, tmp_path):
     monkeypatch.setattr(quantizing, "is_installed", lambda: False)
     with pytest.raises(unmask.UnmaskError, match=r"needs bitsandbytes; .*pip install"):
         load(LLADA, quantize="4bit")
+
+
+def test_a_byod_adapter_on_another_kind_of_base_is_pointed_out(tmp_path):
+    twins.byod(tmp_path / "BYOD-Llama")
+    twins.sdar(tmp_path / "sdar")
+    pipe = unmask.load(tmp_path / "sdar", None, "cpu", adapter=tmp_path / "BYOD-Llama")
+    assert "applied as a plain LoRA" in " ".join(pipe.notices)

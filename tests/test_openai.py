@@ -140,6 +140,12 @@ def test_a_completion_is_raw_and_a_suffix_is_infilling(client, guided):
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"frequency_penalty": 1}, "frequency_penalty"),
         ({"max_tokens": 10**6}, "max_tokens"),
+        ({"extra_body": {"min_p": 0.1}}, "min_p is not supported"),
+        ({"extra_body": {"settings": {"length": 3}}}, "another length"),
+        (
+            {"response_format": {"type": "json_object"}, "extra_body": {"json_schema": {}}},
+            "another json_schema",
+        ),
         ({"n": 0}, "n must"),
         ({"seed": 2**64}, "seed"),
         ({"logprobs": True, "top_logprobs": 20}, "top_logprobs"),
@@ -210,3 +216,59 @@ def test_a_prompts_trailing_space_is_not_doubled(client):
         for prompt in ("The old", "The old ")
     )
     assert (bare.choices[0].text, spaced.choices[0].text) == (" a", "a")
+
+
+def test_other_servers_ways_to_ask_for_nothing_are_accepted(client):
+    nothing = {"min_p": 0, "repetition_penalty": 1.0, "top_k": -1, "stop": ""}
+    assert chat(client, extra_body=nothing).choices == chat(client).choices
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("more", [{}, {"suffix": " the moon."}], ids=["plain", "suffix"])
+@pytest.mark.parametrize("prompt", ["The old", "The old "])
+def test_logprobs_cover_the_text_and_no_more(client, prompt, more, stream):
+    def completed(**own):
+        reply = client.completions.create(
+            model="any",
+            prompt=prompt,
+            max_tokens=8,
+            logprobs=0,
+            stream=stream,
+            **more,
+            **own,
+            extra_body={"min_tokens": 8, "small_block": 1},
+        )
+        choices = [one.choices[0] for one in (reply if stream else [reply])]
+        pairs = (zip(c.logprobs.tokens, c.logprobs.text_offset, strict=True) for c in choices)
+        return "".join(c.text for c in choices), [pair for some in pairs for pair in some]
+
+    text, placed = completed()
+    assert len(placed) == 8
+    assert all(
+        text[at:].startswith(token if at else token.lstrip() if prompt[-1] == " " else token)
+        for token, at in placed
+    )
+    stop = text[placed[4][1] : placed[6][1]]
+    cut = text.index(stop)
+    assert completed(stop=stop) == (text[:cut], [one for one in placed if one[1] < cut])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_run_out_of_time_gives_no_text_beyond_a_gap(guided, stream):
+    asked = {"order": "random", "steps": 2, "seed": 1, "min_tokens": 24}
+    first = next(guided.stream(COUNT, length=24, **asked))
+    before_the_gap = "".join(first.pieces[: first.pieces.index(None)])
+    app = guided.serve(free_port(), time_limit=1e-9, block=False)
+    try:
+        reply = chat(
+            openai.OpenAI(base_url=f"{app.local_url}v1", api_key="k"),
+            stream=stream,
+            extra_body=asked,
+        )
+        last = [*reply][-1] if stream else reply
+    finally:
+        app.close()
+    (choice,) = last.choices
+    assert (choice.delta if stream else choice.message).content == before_the_gap != first.text
+    assert before_the_gap
+    assert "Time ran out" in last.notices[0]

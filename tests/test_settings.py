@@ -213,3 +213,13 @@ def test_the_public_api():
         "table_names",
         "notices",
     }
+
+
+def test_a_nearly_full_context_is_pointed_out(plain):
+    used = len(plain._engine.prepare("z", {}).framing.before) - 1
+    prompt = "z" * (plain._engine.checkpoint.context - used - 5)
+    with pytest.warns(UserWarning, match="room for only 5 tokens"):
+        assert plain.generate(prompt).settings["length"] == 5
+    assert not plain.generate(prompt, length=5).notices
+    with pytest.raises(unmask.UnmaskError, match="exceed the model's context"):
+        plain.generate(prompt, min_tokens=6)

@@ -34,7 +34,7 @@ def chat(system: str | None, **flags: Any) -> None:
         import readline  # noqa: F401 (gives `input` editing and history)
     if not engine.checkpoint.chats:
         click.echo("This model does not chat, so it continues each line by itself.", err=True)
-    for notice in engine.prepare("Hi", settings).notices:
+    for notice in (standing := engine.prepare("Hi", settings).notices):
         click.echo(notice, err=True)
     click.echo(_HELP, err=True)
     turns: Messages = []
@@ -48,9 +48,10 @@ def chat(system: str | None, **flags: Any) -> None:
             asked = turns[:-1] if line == "/redo" else [*earlier, {"role": "user", "content": line}]
             messages = with_system(system, asked)
             try:
-                text = answer(
-                    engine, engine.prepare(messages, settings), messages, None, False, None
-                )
+                request = engine.prepare(messages, settings)
+                for notice in (one for one in request.notices if one not in standing):
+                    click.echo(f"{notice} {_HELP}", err=True)
+                text = answer(engine, request, messages, None, False, None)
                 turns = [*asked, {"role": "assistant", "content": text}]
             except UnmaskError as error:
                 click.echo(f"Error: {printable(str(error))}", err=True)

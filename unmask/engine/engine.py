@@ -91,6 +91,12 @@ class Engine:
         layout = layout_of(resolved, self.abilities, used)
         framing = replace(framing, surplus=layout.surplus(resolved.length))
         notices = idle_notices(settings, resolved, self.abilities, infill is not None)
+        if (
+            "length" not in given
+            and holes is None
+            and used + resolved.length == self.checkpoint.context
+        ):
+            notices.append(f"The model's context leaves room for only {resolved.length} tokens.")
         request = Request(framing, resolved, notices + mistyped_holes(framing.given), pattern)
         if pattern:
             self._refuse_what_cannot_fit(request, pattern["name"], needed)

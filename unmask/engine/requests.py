@@ -93,10 +93,9 @@ class Request:
             text, ending, reason = self.text(ids[: step.settled], checkpoint), kept - 1, "stop"
         if self.pattern and step.done:
             check(text, self.pattern, self.settings.json_schema)
-        elif self.pattern:
-            notices.append(
-                f"Time ran out, so the answer is incomplete and may break {self.pattern['name']}."
-            )
+        if not step.done:
+            risk = f" and may break {self.pattern['name']}" if self.pattern else ""
+            notices.append(f"Time ran out, so the answer is incomplete{risk}.")
         logs = np.log(row.canvas.own_probs[:kept].clip(1e-300, 1)).tolist()
         unwritten = (row.canvas.given | row.canvas.open)[:kept]
         return Result(

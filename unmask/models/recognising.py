@@ -26,9 +26,20 @@ _GEMMAS_SAMPLER = {
 
 
 def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Recognised:
+    if not (adapter and _is_byod(adapter)):
+        return _by_type(files, config)
+    if (base := str(config.get("model_type"))) in BYOD_BASES:
+        return _byod(adapter, base)
+    family, notices = _by_type(files, config)
+    return family, [
+        *notices,
+        f"{adapter.name} looks like a BYOD adapter, whose base is one of {', '.join(BYOD_BASES)}; "
+        f"on {files.name} it is applied as a plain LoRA.",
+    ]
+
+
+def _by_type(files: ModelFiles, config: Config) -> Recognised:
     name, model_type = files.name, str(config.get("model_type"))
-    if adapter and model_type in BYOD_BASES and _is_byod(adapter):
-        return _byod(adapter, model_type)
     if model_type == "a2d-qwen3" and "bd3lm" in name.lower():
         raise UnmaskError(f"{name} is a BD3LM checkpoint, whose sampler is not supported.")
     if model_type in _REFINED:

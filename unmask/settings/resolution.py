@@ -171,7 +171,7 @@ def _fit_canvas(
 ) -> None:
     if abilities.context is not None:
         room = abilities.context - used
-        if room < given.get("length", 1):
+        if room < given.get("length", max(1, values["min_tokens"])):
             raise UnmaskError(
                 f"The prompt is too long: its {used:,} tokens and a length of {values['length']:,} "
                 f"exceed the model's context of {abilities.context:,}."
@@ -193,6 +193,10 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
     caches = "none", *abilities.caches
     traits, shaped = abilities.traits, any(getattr(s, name) is not None for name in SHAPES)
     no_masks = not traits.knows_masks
+    grid = (
+        f" (this model's blocks of {s.block_length} count from the start of the prompt)"
+        * traits.grid
+    )
     widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
     conflicts = {
         f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
@@ -227,7 +231,7 @@ def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: in
         "cfg_scale needs a mask token, which an autoregressive model lacks.": (
             no_masks and s.cfg_scale
         ),
-        f"steps must be at least {fewest_steps}, one for each block or small block.": (
+        f"steps must be at least {fewest_steps}, one for each block or small block{grid}.": (
             s.steps < fewest_steps
         ),
         f"choice={s.choice} needs n-gram tables and none are loaded; load a scorer, or set "

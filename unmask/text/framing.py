@@ -128,12 +128,14 @@ def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
     if not checkpoint.family.traits.sees_ahead:
         if any(given[1:]):
             raise UnmaskError(
-                f"A {checkpoint.family.kind} model cannot infill with text after a hole."
+                f"This {checkpoint.family.kind} model cannot infill with text after a hole."
             )
         if not around.before and checkpoint.family.traits.random_noise:
             raise UnmaskError("This model needs a prompt before the text to infill.")
         if not around.before and not holes[0][0]:
-            raise UnmaskError(f"A {checkpoint.family.kind} model needs text before the first hole.")
+            raise UnmaskError(
+                f"This {checkpoint.family.kind} model needs text before the first hole."
+            )
     return Framing(around.before, around.after, True, False, template, given, holes, word_starts)
 
 

@@ -3,8 +3,8 @@
 import math
 import secrets
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from typing import Any
 
 from unmask.engine.plain import Plain
@@ -22,7 +22,7 @@ class _Choice:
         self._call, self._index, self._checkpoint = call, index, checkpoint
         self._request: Request = call.requests[index]
         self._commits: dict[int, Plain] = {}  # each position's prediction when it was committed
-        self._sent, self._tokens_sent, self._offset = "", 0, 0
+        self._sent, self._tokens_sent = "", 0
         self.result: Plain = {}
 
     def add(self, frame: Plain) -> Json | None:
@@ -34,15 +34,16 @@ class _Choice:
         self.result = frame["result"]
         if not self.result and not self._call.stream:
             return None
-        text, stopped = self._final_text() if self.result else (self._settled_text(frame), False)
-        text = text.removeprefix(" " * self._request.framing.spaced)
+        reason = self.result["finish_reason"] if self.result else None
+        # Beyond the settled tokens, a run that time ended has gaps.
+        is_over = reason not in (None, "time")
+        text, cut = self._final_text() if is_over else (self._settled_text(frame), True)
         new, self._sent = text[len(self._sent) :], max(text, self._sent, key=len)
         if not new and not self.result:
             return None
-        reason = self.result["finish_reason"] if self.result else None
-        is_whole = reason == "length" and self._request.pattern is not None  # valid, so not cut off
-        stopped = stopped or is_whole or reason in ("ending", "stop")
-        choice: Json = {"index": self._index, "logprobs": self._logprobs(frame)}
+        is_whole = self._request.pattern is not None  # valid, so not cut off
+        stopped = is_over and (cut or is_whole or reason == "ending")
+        choice: Json = {"index": self._index, "logprobs": self._logprobs(frame, cut)}
         choice["finish_reason"] = None if not self.result else "stop" if stopped else "length"
         return choice | self._content(new)
 
@@ -54,47 +55,52 @@ class _Choice:
             message["reasoning_content"] = self.result["reasoning"]
         return {"delta" if self._call.stream else "message": message}
 
+    def _own_part(self, text: str) -> str:
+        """Without what the prompt and the suffix hold already."""
+        framing = self._request.framing
+        before, after = framing.given or (" " * framing.spaced, "")
+        return text.removeprefix(before).removesuffix(after)
+
+    def _text_of(self, ids: list[int]) -> str:
+        """In whole characters."""
+        return self._own_part(self._request.text(ids, self._checkpoint)).rstrip("\ufffd")
+
     def _final_text(self) -> tuple[str, bool]:
-        text, given = self.result["text"], self._request.framing.given
-        if not given:
-            return text, False
-        fill = text[len(given[0]) : len(text) - len(given[1])]
-        at = first_stop(fill, self._call.suffix_stops)
-        return fill[:at], at is not None
+        """And whether a stop string cut it."""
+        text = self._own_part(self.result["text"])
+        at = first_stop(text, self._call.suffix_stops)
+        return text[:at], at is not None or self.result["finish_reason"] == "stop"
 
     def _settled_text(self, frame: Plain) -> str:
-        ids, checkpoint = frame["token_ids"][: frame["settled"]], self._checkpoint
-        framing = self._request.framing
-        marks = reasoning_marks(ids, framing, checkpoint)
+        ids, request = frame["token_ids"][: frame["settled"]], self._request
+        marks = reasoning_marks(ids, request.framing, self._checkpoint)
         # Until reasoning is closed, any text may turn out to be a part of it.
-        if framing.given or (marks and marks[1] not in ids):
+        if request.framing.given or (marks and marks[1] not in ids):
             return ""
-        text, stops = (
-            self._request.text(ids, checkpoint).rstrip("\ufffd"),
-            self._request.settings.stop,
-        )
-        return text[: first_stop(text, stops)][: undecided_from(text, stops)]
+        text, stops = request.text(ids, self._checkpoint).rstrip("\ufffd"), request.settings.stop
+        return self._own_part(text[: first_stop(text, stops)][: undecided_from(text, stops)])
 
-    def _logprobs(self, frame: Plain) -> Json | None:
-        """Of the tokens that have settled since the last chunk."""
+    def _logprobs(self, frame: Plain, cut: bool) -> Json | None:
+        """Of the tokens that have begun in the text since the last chunk."""
         if self._call.logprobs is None:
             return None
-        end = min(frame["end"], len(self.result["token_ids"]) if self.result else frame["settled"])
+        ids, end = frame["token_ids"], min(frame["end"], frame["settled"])
+        if cut:
+            end = bisect_left(
+                range(end), len(self._sent), key=lambda n: len(self._text_of(ids[:n]))
+            )
         positions = [i for i in range(self._tokens_sent, end) if i in self._commits]
         self._tokens_sent = max(end, self._tokens_sent)
         entries = [self._entry(self._commits[i], self._call.logprobs) for i in positions]
         if self._call.chat:
             return {"content": entries}
-        *offsets, self._offset = accumulate(
-            (len(one["token"]) for one in entries), initial=self._offset
-        )
         return {
             "tokens": [one["token"] for one in entries],
             "token_logprobs": [one["logprob"] for one in entries],
             "top_logprobs": [
                 {t["token"]: t["logprob"] for t in one["top_logprobs"]} for one in entries
             ],
-            "text_offset": offsets,
+            "text_offset": [len(self._text_of(ids[:i])) for i in positions],
         }
 
     def _entry(self, prediction: Plain, count: int) -> Json:

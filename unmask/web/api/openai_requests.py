@@ -24,6 +24,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
     "logit_bias": ({},),
+    "min_p": (0,),
+    "repetition_penalty": (1,),
     "best_of": (1,),
     "echo": (False,),
     "store": (False,),
@@ -33,6 +35,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "verbosity": ("medium",),
     **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
 }
+_UNSET = ("stop", ""), ("top_k", -1)  # as some clients write it
 _LABELS = "model", "user", "metadata", "safety_identifier", "prompt_cache_key"  # change no answer
 
 
@@ -142,17 +145,22 @@ def _prompts(prompt: Any) -> list[Any]:
 
 
 def _settings(body: dict[str, Any], samples: int, engine: Engine) -> dict[str, Any]:
-    """Whatever is left in the body is a setting of ours."""
-    settings = _taken(body, "settings", dict, {}) | _shape(
-        _taken(body, "response_format", dict, {})
-    )
+    """Whatever is left in the body is a setting of ours. None may be given twice and differ."""
+    stated = [(name, name, value) for name, value in _taken(body, "settings", dict, {}).items()]
+    shape = _shape(_taken(body, "response_format", dict, {}))
+    stated += [("response_format", name, value) for name, value in shape.items()]
     for name in ("max_tokens", "max_completion_tokens"):
         if name in body:
-            length = _taken(body, name, int, None, range(1, LIMITS["length"] + 1))
-            if body.setdefault("length", length) != length:
-                raise BadParameter(name, "disagrees with another length in the request")
-    settings = ({"temperature": 1} if samples > 1 else {}) | settings | body
-    return _as_openai_means_them(settings, engine)
+            stated.append(
+                (name, "length", _taken(body, name, int, None, range(1, LIMITS["length"] + 1)))
+            )
+    stated += [(name, name, value) for name, value in body.items() if (name, value) not in _UNSET]
+    settings: dict[str, Any] = {}
+    for parameter, name, value in stated:
+        if name in settings and settings[name] != value:
+            raise BadParameter(parameter, f"disagrees with another {name} in the request")
+        settings[name] = value
+    return _as_openai_means_them(({"temperature": 1} if samples > 1 else {}) | settings, engine)
 
 
 def _as_openai_means_them(settings: dict[str, Any], engine: Engine) -> dict[str, Any]:
