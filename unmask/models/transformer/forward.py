@@ -35,6 +35,9 @@ class Transformer:
     head: Product
     _rotations: Tensor | None = None  # for as many positions as have been needed
 
+    def __post_init__(self) -> None:
+        self._eps = torch.tensor(self.shape.rms_norm_eps)
+
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         return self.forward(*self.prepare(passes))[: sum(len(one.wanted) for one in passes)]
 
@@ -63,8 +66,9 @@ class Transformer:
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         """In float32, and cast back before the weight, as the models were trained."""
-        if x.dtype == torch.float32:
-            return torch.rms_norm(x, x.shape[-1:], None, self.shape.rms_norm_eps).mul_(weight)
+        if x.is_cpu and x.dtype == torch.float32:  # there torch's is a dozen small operations
+            size = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+            return (x * self._eps.addcmul(size, size, value=1 / x.shape[-1]).rsqrt_()).mul_(weight)
         normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.shape.rms_norm_eps)
         return normed.to(x.dtype).mul_(weight)
 
