@@ -162,10 +162,14 @@ def test_an_adapter_that_cannot_be_applied_is_named(lora, damage, cause):
         load(lora[0])
 
 
+# Without the second, every position is certain, and rounding would decide their order.
+CAPPED = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0}
+
+
 @pytest.mark.parametrize("every", [None, 1, 4])
 @pytest.mark.parametrize(
     ("base", "sizes"),
-    [("llama", {}), ("qwen2", {}), ("ministral", {}), ("gemma2", {"attn_logit_softcapping": 2.0})],
+    [("llama", {}), ("qwen2", {}), ("ministral", {}), ("gemma2", CAPPED)],
 )
 def test_byod_equals_its_sampler_over_peft(tmp_path, base, sizes, every):
     model = twins.byod(tmp_path / "BYOD-x", base, **sizes)

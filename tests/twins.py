@@ -133,7 +133,10 @@ def with_lora(model, folder, **options):
     config = peft.LoraConfig(
         **{"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]} | options
     )
-    wrapped, generator = peft.get_peft_model(model, config), torch.Generator().manual_seed(1)
+    generator = torch.Generator().manual_seed(1)
+    with torch.random.fork_rng():  # from which PEFT draws
+        torch.manual_seed(0)
+        wrapped = peft.get_peft_model(model, config)
     for parameter in wrapped.parameters():
         if parameter.requires_grad:
             parameter.data += torch.randn(parameter.shape, generator=generator) / 10

@@ -20,7 +20,7 @@ from unmask.models.families import Family
 from unmask.models.files import ModelFiles
 from unmask.models.gemma import without_vision
 from unmask.models.hardware import Placement
-from unmask.models.pretrained import ModuleShape, checked_load, merge_into, placed, reading
+from unmask.models.pretrained import ModuleShape, checked_load, merge_into, on_meta, placed, reading
 from unmask.models.shards import Shards
 
 _SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
@@ -51,8 +51,7 @@ def shape_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> Modul
         if (own.get("text_config") or own).get("num_hidden_layers", 0) > _MOST_LAYERS:
             raise ValueError(f"it has more than {_MOST_LAYERS} layers")
         config = transformers.AutoConfig.for_model(parent, **_DEFAULTS.get(parent, {}) | own)
-        with torch.device("meta"):
-            empty = _class_of(config)(config)
+        empty = on_meta(_class_of(config), config)
         shape = ModuleShape.of(without_vision(empty) if family.traits.random_noise else empty)
         text = config.get_text_config()
         layer = text.per_layer_config[0] if family.traits.random_noise else text

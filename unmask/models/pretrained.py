@@ -81,12 +81,17 @@ def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
 
 
 def encoder_shape(files: ModelFiles) -> ModuleShape:
-    from transformers import AutoConfig, AutoModelForMaskedLM
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
     with reading(f"the config.json of {files.name}"):
         config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-        with torch.device("meta"):
-            return ModuleShape.of(AutoModelForMaskedLM.from_config(config, trust_remote_code=False))
+        return ModuleShape.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
+
+
+def on_meta(kind: Any, config: Any) -> Any:
+    """It takes a class, since importing one under the meta device fails in torch 2.8."""
+    with torch.device("meta"):
+        return kind(config)
 
 
 def context_of(model: Any, otherwise: int) -> int:

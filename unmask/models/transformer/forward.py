@@ -66,7 +66,7 @@ class Transformer:
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         """In float32, and cast back before the weight, as the models were trained."""
-        if x.is_cpu and x.dtype == torch.float32:  # there torch's is a dozen small operations
+        if x.device.type == "cpu" and x.dtype == torch.float32:  # torch's is a dozen operations
             size = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
             return (x * self._eps.addcmul(size, size, value=1 / x.shape[-1]).rsqrt_()).mul_(weight)
         normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.shape.rms_norm_eps)
