@@ -12,6 +12,7 @@ import pytest
 from gradio_client import Client
 from support import PROMPTS, ROOT, until
 
+import unmask
 from unmask.models.transformer.forward import Transformer
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Busy, Worker
@@ -200,3 +201,9 @@ def test_an_oversized_body_is_refused_unread(served, declared):
     else:
         reply = httpx.post(f"{served}/v1/completions", content=iter([b" " * 10**6] * 3))
         assert (reply.status_code, "2 MB" in reply.json()["error"]["message"]) == (413, True)
+
+
+@pytest.mark.parametrize("limit", [{"batch_tokens": 0}, {"time_limit": -1}, {"time_limit": "9"}])
+def test_a_bad_limit_is_refused_before_serving(guided, limit):
+    with pytest.raises(unmask.UnmaskError, match=f"{[*limit][0]} must be"):
+        guided.serve(block=False, **limit)

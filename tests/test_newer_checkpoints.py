@@ -1,6 +1,8 @@
 """What is read from the newer families' files, and what is refused."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -150,3 +152,22 @@ def test_gemmas_own_files_set_its_sampler_and_its_thought_is_kept_apart(tmp_path
     ]
     assert answer_and_reasoning(ids, request.framing, engine.checkpoint) == ("the cat", "the owl")
     assert reasoning_marks(ids[1:], request.framing, engine.checkpoint) is None  # so it streams
+
+
+@pytest.mark.slow
+def test_no_model_class_is_imported_under_the_meta_device(tmp_path):
+    """torch 2.8 fails at that, and only in a new process."""
+    twins.llada2(tmp_path / "llada2")
+    code = """
+import sys, torch, unmask
+
+class Watch:
+    def find_spec(self, name, *_):
+        if name.endswith(".modeling_glm4_moe"):
+            print(torch.get_default_device())
+
+sys.meta_path.insert(0, Watch())
+unmask.load(sys.argv[1], None, "cpu")
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "llada2"], text=True)
+    assert printed.split() == ["cpu"]

@@ -136,6 +136,10 @@ class Pipeline:
         """
         from unmask.web.app import launch
 
+        if batch_tokens is not None:
+            _check_count("batch_tokens", batch_tokens)
+        if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
+            raise UnmaskError(f"time_limit must be a number of seconds, not {time_limit!r:.60}.")
         app = launch(
             self._engine,
             host,
