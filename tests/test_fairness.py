@@ -205,5 +205,5 @@ def test_an_oversized_body_is_refused_unread(served, declared):
 
 @pytest.mark.parametrize("limit", [{"batch_tokens": 0}, {"time_limit": -1}, {"time_limit": "9"}])
 def test_a_bad_limit_is_refused_before_serving(guided, limit):
-    with pytest.raises(unmask.UnmaskError, match=f"{[*limit][0]} must be"):
+    with pytest.raises(unmask.UnmaskError, match=f"{next(iter(limit))} must be"):
         guided.serve(block=False, **limit)
