@@ -276,14 +276,27 @@ def test_quantized_logits_are_those_of_the_rounded_weights(tmp_path, family, bit
 
 @quantizes
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
-def test_quantized_models_still_answer(bits, lora, smollm, tmp_path, caplog):
+def test_a_quantized_adapter_equals_pefts_merge_quantized(bits, tmp_path):
+    merged = with_lora(twin(tmp_path / "base", "Dream"), tmp_path / "lora").merge_and_unload()
+    twin(tmp_path / "merged", "Dream")
+    twins.edit_tensors(
+        tmp_path / "merged/model.safetensors", lambda t: t.update(merged.state_dict())
+    )
+    expected, unadapted = (
+        ours(load(tmp_path / name, quantize=bits)) for name in ("merged", "base")
+    )
+    adapted = ours(load(tmp_path / "base", adapter=tmp_path / "lora", quantize=bits))
+    assert (adapted - expected).norm() < (unadapted - expected).norm() / 20
+
+
+@quantizes
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_quantized_models_still_answer(bits, smollm, tmp_path, caplog):
     pipe = load(LLADA, quantize=bits)
     for cache in ("none", "dual"):
         assert pipe.generate("Count from 2 to 7.", length=16, cache=cache).text.startswith(
             "2, 3, 4"
         )
-    adapted = ours(load(lora[0], quantize=bits))
-    assert (adapted - lora[1]).norm() < (ours(pipe) - lora[1]).norm() / 2
     assert (
         "Paris"
         in load(smollm.model_name, quantize=bits)

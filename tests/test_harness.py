@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -91,9 +90,7 @@ def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(
     assert cut == [whole[:2]] != [whole]
 
 
-def test_repeats_are_different_samples_that_replay(harness, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)
-
+def test_repeats_are_different_samples_that_replay(harness, caplog):
     def repeats(**options):
         model = harness(length=32)
         context = model.apply_chat_template([{"role": "user", "content": PROMPTS[1]}])
