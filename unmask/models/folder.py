@@ -75,8 +75,9 @@ class FolderSource:
         has_experts = isinstance(shape, ModuleShape) and shape.has_experts
         if wanted.quantize and has_experts:
             raise UnmaskError(f"{name} is mostly experts, which bitsandbytes cannot quantize.")
-        usual = hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
-        dtype, notice = (wanted.dtype, None) if wanted.dtype else usual
+        dtype, notice = wanted.dtype, None
+        if dtype is None:
+            dtype, notice = hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
         needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
         if self.adapter and self.family.mask_text:  # it is held beside the base
             needed += self.adapter.parameters * dtype.itemsize
