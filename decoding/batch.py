@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from decoding.choice import Search
+from decoding.choosing.choice import Search
 from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
 from decoding.loop import Row
 from decoding.steps import Step

@@ -6,15 +6,15 @@ from functools import cache, partial
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.choice import Choice, Search
-from decoding.commitment import Commitment, Remasking
+from decoding.choosing.choice import Choice, Search
 from decoding.denoiser import Denoiser, Pass
 from decoding.likelihood import under_the_base
-from decoding.ranking import Ranking
-from decoding.reading import Reader
+from decoding.reading.readers import Reader
+from decoding.rules.commitment import Commitment, Remasking
+from decoding.rules.ranking import Ranking
+from decoding.rules.stopping import Stop
 from decoding.schedule import BEFORE_THE_FIRST, Schedule
 from decoding.steps import Step, record
-from decoding.stopping import Stop
 from decoding.types import Floats, Proposal, Tick
 
 

@@ -6,8 +6,8 @@ from itertools import compress
 import numpy as np
 
 from decoding.canvas import Canvas
-from decoding.choice import LEADING
-from decoding.commitment import Decision
+from decoding.choosing.choice import LEADING
+from decoding.rules.commitment import Decision
 from decoding.types import Ints, Proposal
 
 

@@ -3,13 +3,14 @@
 python scripts/make_animation.py
 """
 
+from pathlib import Path
 from typing import Any
 
-from measuring import ROOT
-
 import unmask
-from unmask.models.files import MODERNBERT
+from unmask.models.loading.files import MODERNBERT
 from unmask.runs import exports
+
+ROOT = Path(__file__).resolve().parent.parent
 
 PROMPT = "Amsterdam is the capital of the Netherlands. The city is known for"
 SHARED: dict[str, Any] = {

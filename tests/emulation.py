@@ -38,7 +38,7 @@ spaces.zero.torch.move = read_the_packs_back
 
 if __name__ == "__main__":
     import unmask
-    from unmask.models.transformer.forward import Transformer
+    from unmask.models.backends.native.forward import Transformer
 
     def outcome(pipe, settings):
         try:

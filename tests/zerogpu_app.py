@@ -10,7 +10,7 @@ from pathlib import Path
 
 import emulation  # noqa: F401
 
-from unmask.models.transformer.forward import Transformer
+from unmask.models.backends.native.forward import Transformer
 
 forward, pause = Transformer.__call__, Path(os.environ["PAUSE_FILE"])
 

@@ -10,7 +10,7 @@ from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.parts import commit_rule, order
 
 if TYPE_CHECKING:
-    from decoding.step_view import StepView
+    from decoding.rules.step_view import StepView
     from decoding.steps import Step
     from unmask.batch.report import Report
     from unmask.pipeline import Pipeline, decode_ids, evaluate, load
@@ -34,7 +34,7 @@ __all__ = [
     "load",
     "order",
 ]
-_HOMES = {"StepView": "decoding.step_view", "Report": "unmask.batch.report"}
+_HOMES = {"StepView": "decoding.rules.step_view", "Report": "unmask.batch.report"}
 
 
 def __getattr__(name: str) -> Any:

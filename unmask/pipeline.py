@@ -19,17 +19,17 @@ from decoding.types import Vocabulary
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
 from unmask.engine.loading import load_engine
-from unmask.engine.plain import plain_frame, run_header
 from unmask.engine.requests import Request
+from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import SettingsError, UnmaskError, explained
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
 from unmask.runs.traces import Recorder
 from unmask.settings import plan
-from unmask.settings.idle import idle_notices
 from unmask.settings.presets import for_sampling
 from unmask.settings.resolution import Abilities, resolve
 from unmask.settings.schema import SHAPES
+from unmask.settings.unused_settings import idle_notices
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
 

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 from unmask.errors import UnmaskError
-from unmask.models.codecs import fetch_tokenizer_files
-from unmask.models.files import ModelFiles
-from unmask.models.hardware import Placement
-from unmask.models.pretrained import is_masked_lm, placed, pretrained, reading
+from unmask.models.backends.pretrained import is_masked_lm, placed, pretrained, reading
+from unmask.models.loading.files import ModelFiles
+from unmask.models.loading.hardware import Placement
+from unmask.models.tokenizers.codecs import fetch_tokenizer_files
 
 
 class Judge:

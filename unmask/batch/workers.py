@@ -9,7 +9,7 @@ from typing import Any
 
 from unmask.batch.answering import Answer, Answerer, Task
 from unmask.errors import UnmaskError, first_line
-from unmask.models.hardware import usable_cores
+from unmask.models.loading.hardware import usable_cores
 
 _RETRIES = 3  # of a worker that dies, and of its batch
 

@@ -57,7 +57,7 @@ def _modes(engine: "Engine") -> list[dict[str, str]]:
 
 
 def _weak_or_broken(engine: "Engine") -> str:
-    from unmask.engine.proving import copies_a_word
+    from unmask.engine.self_test import copies_a_word
 
     if copies_a_word(engine):
         return "The model can copy a masked word, so it seems loaded rightly, but writes poorly."
@@ -65,7 +65,7 @@ def _weak_or_broken(engine: "Engine") -> str:
 
 
 def _passes(engine: "Engine", mode: dict[str, str]) -> bool:
-    from unmask.engine.proving import attempts
+    from unmask.engine.self_test import attempts
 
     wrong, forwards, seconds = [], 0, 0.0
     for prompt, outcome, right in attempts(engine, mode):

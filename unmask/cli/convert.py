@@ -19,11 +19,11 @@ from unmask.cli.terminal import progress_bar
 )
 def convert(model: str, out: Path, quant: str) -> None:
     """Write MODEL, a Hub id or a folder, as a GGUF file."""
-    from unmask.models.gguf import require_extra
+    from unmask.models.backends.gguf import require_extra
 
     require_extra()
+    from unmask.models.backends.gguf.convert import convert
     from unmask.models.checkpoint import Checkpoint
-    from unmask.models.gguf.convert import convert
 
     checkpoint = Checkpoint(model)
     with progress_bar("tensors") as report:

@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from decoding.canvas import Canvas
-from decoding.constraint.block import Constraint
+from decoding.choosing.constraint.block import Constraint
 from decoding.denoiser import Denoiser
+from decoding.rules.stopping import StopAtText
 from decoding.steps import Step
-from decoding.stopping import StopAtText
 from scorers.tables import Tables
+from unmask.constraints.fitting import Fitter
+from unmask.constraints.patterns import pattern_of
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
 from unmask.errors import SettingsError
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.hardware import Placement
+from unmask.models.loading.hardware import Placement
 from unmask.runs.results import Frame, Result
 from unmask.settings import plan
-from unmask.settings.idle import idle_notices
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import Abilities, layout_of, resolve
-from unmask.shapes.fitting import Fitter
-from unmask.shapes.patterns import pattern_of
+from unmask.settings.unused_settings import idle_notices
 from unmask.text.framing import for_answer, for_infill, mistyped_holes
 from unmask.text.stops import is_stopped
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-import decoding.constraint.choice
-import decoding.guidance
+import decoding.choosing.constraint.choice
+import decoding.choosing.lattice.guidance
 import scorers.tables
 from unmask.engine.engine import Engine, Model
-from unmask.engine.proving import self_test
+from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
-from unmask.models import choosing, hardware
+from unmask.models.backends.module import ModuleSource
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.codecs import given_codec
-from unmask.models.families import ENCODER
-from unmask.models.module import ModuleSource
+from unmask.models.families.catalogue import ENCODER
+from unmask.models.loading import choosing, hardware
+from unmask.models.tokenizers.codecs import given_codec
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
 
 log = logging.getLogger("unmask")
@@ -134,9 +134,9 @@ def compile_kernels(shapes: bool = False) -> None:
     notice.start()
     try:
         scorers.tables.compile_kernels()
-        decoding.guidance.compile_kernels()
+        decoding.choosing.lattice.guidance.compile_kernels()
         if shapes:
-            decoding.constraint.choice.compile_kernels()
+            decoding.choosing.constraint.choice.compile_kernels()
     finally:
         notice.cancel()
         notice.join()  # no thread may be running at a fork

@@ -11,11 +11,11 @@ from decoding.canvas import Canvas
 from decoding.loop import Row
 from decoding.steps import Step
 from decoding.types import Ints, Vocabulary
+from unmask.constraints.fitting import check
+from unmask.constraints.patterns import Pattern
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 from unmask.settings.schema import Settings
-from unmask.shapes.fitting import check
-from unmask.shapes.patterns import Pattern
 from unmask.text.answers import answer_and_reasoning
 from unmask.text.framing import Framing
 from unmask.text.stops import first_stop

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 from decoding.denoiser import Denoiser
 from decoding.types import Vocabulary
 from unmask.errors import UnmaskError
-from unmask.models.codecs import Codec, given_codec
-from unmask.models.families import Family
-from unmask.models.folder import FolderSource
-from unmask.models.gguf import require_extra
-from unmask.models.hardware import Placement, Wish
-from unmask.models.tokenizer import Tokenizer, is_control
+from unmask.models.backends.gguf import require_extra
+from unmask.models.families.catalogue import Family
+from unmask.models.loading.folder import FolderSource
+from unmask.models.loading.hardware import Placement, Wish
+from unmask.models.tokenizers.codecs import Codec, given_codec
+from unmask.models.tokenizers.tokenizer import Tokenizer, is_control
 
 
 class Sizes(Protocol):
@@ -75,7 +75,7 @@ def _source(name: str, adapter: str | None) -> Source:
             "A GGUF file takes no adapter; give that to `unmask convert` as its model."
         )
     require_extra()
-    from unmask.models.gguf.source import GgufSource
+    from unmask.models.backends.gguf.source import GgufSource
 
     return GgufSource(name)
 

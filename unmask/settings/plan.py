@@ -8,26 +8,17 @@ import numpy as np
 
 from decoding import DecodingError
 from decoding.canvas import Canvas
-from decoding.choice import Choice, IndependentChoice, LatticeChoice
-from decoding.commitment import (
-    PACES,
-    Commitment,
-    Paced,
-    Remasking,
-    Ruled,
-    of_a_whole_window,
-    of_the_holes,
-)
-from decoding.constraint.block import Constraint
-from decoding.constraint.choice import ValidIndependently, ValidOnALattice
-from decoding.coupling import PairRule, as_they_are, between_open, coupled
-from decoding.drafts import DraftingReader
-from decoding.guessing import TreeDrafter
-from decoding.guidance import Guidance, NgramScorer, no_ngrams
-from decoding.lattice import usable_temperature
+from decoding.choosing.choice import Choice, IndependentChoice, LatticeChoice
+from decoding.choosing.constraint.block import Constraint
+from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
+from decoding.choosing.lattice.chain import usable_temperature
+from decoding.choosing.lattice.coupling import PairRule, as_they_are, between_open, coupled
+from decoding.choosing.lattice.guidance import Guidance, NgramScorer, no_ngrams
+from decoding.choosing.lattice.repetition import REPETITIONS
 from decoding.loop import Row
-from decoding.ranking import Ranking, leaning_left
-from decoding.reading import (
+from decoding.reading.drafts import DraftingReader
+from decoding.reading.guessing import TreeDrafter
+from decoding.reading.readers import (
     CachedView,
     ContextCausalView,
     NoisyReader,
@@ -36,12 +27,21 @@ from decoding.reading import (
     ViewReader,
     whole_canvas,
 )
-from decoding.repetition import REPETITIONS
-from decoding.revising import Editing, Renoising
+from decoding.rules.commitment import (
+    PACES,
+    Commitment,
+    Paced,
+    Remasking,
+    Ruled,
+    of_a_whole_window,
+    of_the_holes,
+)
+from decoding.rules.ranking import Ranking, leaning_left
+from decoding.rules.revising import Editing, Renoising
+from decoding.rules.step_view import StepView
+from decoding.rules.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
+from decoding.rules.verifying import ShadowReader, Verified
 from decoding.schedule import Schedule
-from decoding.step_view import StepView
-from decoding.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
-from decoding.verifying import ShadowReader, Verified
 from scorers.tables import Scorer, Tables
 from unmask.errors import failure_in
 from unmask.settings.parts import PARTS, Part

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from decoding.choosing.lattice.chain import largest_top_k
 from decoding.denoiser import Traits
-from decoding.lattice import largest_top_k
 from decoding.schedule import Layout
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError

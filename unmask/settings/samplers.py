@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from unmask.settings.parts import commit_rule, order
 
 if TYPE_CHECKING:  # `unmask --help` lists these, and must not wait for NumPy
-    from decoding.step_view import StepView
+    from decoding.rules.step_view import StepView
     from decoding.types import Bools, Floats
 
 
@@ -92,7 +92,7 @@ def _bold(step: StepView, threshold: float) -> Bools:
     return (sure & (sure.cumsum() <= most))[step.ranked.argsort()]
 
 
-# What these two do to written tokens is in decoding/revising.py.
+# What these two do to written tokens is in decoding/rules/revising.py.
 commit_rule("edit")(_threshold)
 commit_rule("renoise")(_entropy_bounded)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from scorers.tables import Scorer, Tables
 from unmask.errors import UnmaskError
-from unmask.models.tokenizer import Tokenizer
+from unmask.models.tokenizers.tokenizer import Tokenizer
 
 
 def scores_along(text: str, tables: Tables, tokenizer: Tokenizer) -> list[dict[str, Any]]:

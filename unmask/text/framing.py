@@ -9,7 +9,7 @@ import numpy as np
 from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.families import Family
+from unmask.models.families.catalogue import Family
 from unmask.text.messages import Messages, Raw, as_messages, with_system
 
 _HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")

@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from unmask.engine.engine import Engine
 from unmask.engine.loading import compile_kernels
 from unmask.errors import UnmaskError
-from unmask.models.hardware import on_zerogpu
+from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.api import endpoints, gradio_faults, original_endpoint
 from unmask.web.api.openai_routes import OpenAi
 from unmask.web.gate import Gate

@@ -7,7 +7,7 @@ from typing import Any
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
-from unmask.models.hardware import free_bytes, on_zerogpu
+from unmask.models.loading.hardware import free_bytes, on_zerogpu
 from unmask.settings.presets import split_preset
 from unmask.text.framing import Holes
 from unmask.text.messages import as_messages

@@ -8,11 +8,11 @@ from queue import SimpleQueue
 from typing import Any
 
 from unmask.engine.engine import Engine
-from unmask.engine.plain import Plain, plain_frame
 from unmask.engine.requests import Request
 from unmask.engine.running import Job
+from unmask.engine.serializing import Plain, plain_frame
 from unmask.errors import UnmaskError, explained, first_line
-from unmask.models.hardware import on_zerogpu
+from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.limits import LIMITS, default_batch_tokens
 from unmask.web.scheduler import Scheduler, Ticket
 from unmask.web.zerogpu import Reserver

@@ -9,8 +9,8 @@ import gradio as gr
 import spaces
 
 from unmask.engine.engine import Engine
-from unmask.engine.plain import Plain, plain_frame
 from unmask.engine.requests import Request
+from unmask.engine.serializing import Plain, plain_frame
 from unmask.web.limits import LIMITS
 from unmask.web.reservation import START_SECONDS, reservation
 

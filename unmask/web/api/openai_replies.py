@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from unmask.engine.plain import Plain
 from unmask.engine.requests import Request
+from unmask.engine.serializing import Plain
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.answers import reasoning_marks
 from unmask.text.stops import first_stop, undecided_from

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from unmask.errors import UnmaskError
-from unmask.models.hardware import on_zerogpu
+from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.api.openai_replies import Json, Reply
 from unmask.web.api.openai_requests import BadParameter, read_call
 from unmask.web.gate import GONE, error_reply

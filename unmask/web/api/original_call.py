@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unmask.errors import SettingsError
-from unmask.settings.idle import idle_notices
 from unmask.settings.resolution import Abilities
 from unmask.settings.schema import Settings
+from unmask.settings.unused_settings import idle_notices
 
 _QUESTION = "What do you know about Amsterdam?"
 _TABLES = {

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from unmask.engine.plain import run_header
+from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import exports, sharing, traces
 from unmask.runs.feed import Feed, whole

@@ -1,0 +1,1 @@
+"""Which token each open position would take."""

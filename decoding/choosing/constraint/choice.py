@@ -1,0 +1,76 @@
+"""The two choices, among valid paths only."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decoding.canvas import Canvas
+from decoding.choosing.choice import LEADING, IndependentChoice, LatticeChoice, unguided
+from decoding.choosing.constraint.automaton import Automaton, Spellings
+from decoding.choosing.constraint.block import Block, Constraint
+from decoding.choosing.lattice.chain import usable_temperature
+from decoding.choosing.lattice.guidance import Guidance
+from decoding.sampler.distribution import Distribution
+from decoding.types import Proposal, Tick, Vocabulary
+
+SAMPLED_AMONG = 100  # tokens a position, where top_k sets no limit
+
+
+@dataclass(frozen=True)
+class ValidIndependently:
+    choice: IndependentChoice
+    constraint: Constraint
+
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+        choice, positions = self.choice, canvas.open_positions(tick.block)
+        distribution, temperature = (
+            choice.distribution(logits, canvas, tick),
+            choice.temperature_at(tick),
+        )
+        k = (choice.top_k or SAMPLED_AMONG) if temperature else LEADING
+        block = Block(self.constraint, canvas, tick.block, distribution, k)
+        picks = block.alone(temperature, choice.top_p, canvas.rng)
+        proposal = unguided(positions, block.ids, block.log_probs, picks, distribution)
+        if choice.tempered and temperature:
+            gaps = block.log_probs - block.log_probs.max(1, keepdims=True)
+            weights = np.exp(gaps / usable_temperature(temperature))
+            proposal = replace(
+                proposal, chances=weights[np.arange(len(picks)), picks] / weights.sum(1)
+            )
+        return _explained(proposal, block, distribution)
+
+
+@dataclass(frozen=True)
+class ValidOnALattice:
+    choice: LatticeChoice
+    constraint: Constraint
+
+    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+        distribution = self.choice.distribution(logits, canvas, tick)
+        block = Block(self.constraint, canvas, tick.block, distribution, self.choice.top_k)
+        offered = block.ids, block.log_probs
+        proposal = self.choice.among(*offered, distribution, canvas, tick, block.restricted)
+        return _explained(proposal, block, distribution)
+
+
+def _explained(proposal: Proposal, block: Block, distribution: Distribution) -> Proposal:
+    displaced = block.displaced(proposal.picks)
+    ids, log_probs = (
+        np.zeros((len(proposal.picks), 1), np.int64),
+        np.zeros((len(proposal.picks), 1)),
+    )
+    for row, (token, log_prob) in displaced.items():
+        ids[row], log_probs[row] = token, log_prob
+    own, _ = distribution.without_delay(ids, log_probs)
+    return replace(proposal, displaced={row: (ids.item(row), own.item(row)) for row in displaced})
+
+
+def compile_kernels() -> None:
+    """Runs each kernel once, so that no forked worker waits for the compiler."""
+    anything, spellings = np.zeros((1, 256), np.int32), Spellings.of({0: b"a"})
+    automaton = Automaton.of(anything, np.ones(1, bool), spellings, 2, (), padded=False)
+    canvas, span = Canvas(Vocabulary(mask_id=1), [], [1], seed=0), slice(0, 1)
+    choice = ValidOnALattice(LatticeChoice(Guidance(), 1), Constraint(automaton, canvas))
+    choice(torch.zeros(1, 2, device="cpu"), canvas, Tick(span, span, holes=1, steps=1, index=0))

@@ -1,0 +1,1 @@
+"""Choosing a block's tokens jointly, with n-gram scores."""

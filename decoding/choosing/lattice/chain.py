@@ -1,0 +1,149 @@
+"""A chain of candidates with scores on it: its best path, exact samples, marginals and margins."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from decoding import DecodingError
+from decoding.choosing.lattice.kernels import (
+    WIDEST_FACTOR,
+    Triples,
+    best_sweep,
+    sum_sweep,
+    trace_back,
+)
+from decoding.sampler.distribution import TEMPERATURES
+from decoding.types import Floats, Ints
+
+_COLDEST = 1e-6
+_MOST_BYTES = 800e6
+_BYTES_A_PAIR = 160  # of every array that one step holds at its peak, under the risk penalty
+_BYTES_A_TRIPLE = 21  # the scores, their factors at two temperatures, and the mirror images
+
+
+def largest_top_k(block_length: int, order: int) -> int:
+    """The most candidates a position with which a step stays under 1 GB."""
+    k = np.arange(1, 4096, dtype=np.float64)
+    needed = (block_length + 2) * (_BYTES_A_PAIR * k**2 + (order == 3) * _BYTES_A_TRIPLE * k**3)
+    return int((needed <= _MOST_BYTES).sum())
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """m positions with up to k candidates each. The first and the last have exactly one."""
+
+    log_probs: Floats  # [m, k]; a position's candidates come first, then -inf
+    pairs: Floats  # [m-1, k, k]
+    triples: Triples  # [m-2, k, k, k], or [0, k, k, k] for a bigram chain
+    penalties: Floats | None = None  # [m-1, k, k], subtracted
+    # Triples as a sweep takes them. They outlast `replace`, as penalties do not change them.
+    _prepared: dict[tuple[float, bool], Triples] = field(default_factory=dict)
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        return np.isfinite(self.log_probs).sum(-1)
+
+    @cached_property
+    def _edges(self) -> Floats:
+        edges = self.pairs + self.log_probs[1:, None, :]
+        edges[np.isinf(self.log_probs[:-1])] = -np.inf
+        return edges if self.penalties is None else edges - self.penalties
+
+    def draw_path(self, temperature: float, rng: np.random.Generator) -> Ints:
+        """[m] columns, drawn from exp(score / T). T = 0 gives the best path."""
+        temperature = usable_temperature(temperature)
+        arriving = self._sweep(temperature)
+        if not (arriving[-1] + self._edges[-1]).max() > -np.inf:
+            raise DecodingError("No path through the lattice is possible.")
+        shape = self.log_probs.shape
+        noise = temperature * rng.gumbel(size=shape) if temperature else np.zeros(shape)
+        return trace_back(arriving, self._edges, self.triples, self._sizes, noise)
+
+    def pair_marginals(self, temperature: float) -> Floats:
+        """[m-1, k, k]: how likely a path drawn at T > 0 is to take each edge."""
+        temperature = usable_temperature(temperature)
+        scores = self._through_each_edge(temperature)
+        scores -= scores.max((1, 2), keepdims=True)
+        weights = np.exp(scores / temperature)
+        return weights / weights.sum((1, 2), keepdims=True)
+
+    def probabilities(self, path: Ints) -> Floats:
+        """[m]: how likely a path drawn at T = 1 is to take the path's candidate."""
+        edges = self.pair_marginals(1.0)
+        return np.vstack([edges[:1].sum(2), edges.sum(1)])[np.arange(len(path)), path]
+
+    def margins(self, path: Ints) -> Floats:
+        """[m]: the best score through the path's candidate minus the best through any other."""
+        through_edges = self._through_each_edge(0.0)
+        through = np.vstack([through_edges[:1].max(2), through_edges.max(1)])  # [m, k]
+        rows = np.arange(len(path))
+        chosen = through[rows, path]
+        through[rows, path] = -np.inf
+        return chosen - through.max(-1)
+
+    def terms_along(self, path: Ints) -> tuple[Floats, Floats]:
+        """Each candidate's n-gram term and penalty, [m, k], with the rest of the path as it is."""
+        ngram_terms = _edge_terms(self.pairs, path)
+        if len(self.triples):
+            rows, (a, b, c) = np.arange(len(self.triples)), (path[:-2], path[1:-1], path[2:])
+            ngram_terms[:-2] += self.triples[rows, :, b, c]
+            ngram_terms[1:-1] += self.triples[rows, a, :, c]
+            ngram_terms[2:] += self.triples[rows, a, b, :]
+        if self.penalties is None:
+            return ngram_terms, np.zeros(ngram_terms.shape)
+        return ngram_terms, _edge_terms(self.penalties, path)
+
+    def _through_each_edge(self, temperature: float) -> Floats:
+        leaving = self._sweep(temperature, mirrored=True)[::-1].transpose(0, 2, 1)
+        return self._sweep(temperature) + self._edges + leaving
+
+    def _sweep(self, temperature: float, mirrored: bool = False) -> Floats:
+        """The backward sweep is the forward sweep of the mirrored chain."""
+        edges, sizes = self._edges, self._sizes
+        if mirrored:
+            edges, sizes = edges[::-1].transpose(0, 2, 1).copy(), sizes[::-1].copy()
+        if not temperature:
+            return best_sweep(edges, self._triples_for(0.0, mirrored), sizes)
+        if self._widest_triple > WIDEST_FACTOR * temperature:
+            return _cold_sweep(edges, self._triples_for(0.0, mirrored), temperature)
+        return sum_sweep(edges, self._triples_for(temperature, mirrored), sizes, temperature)
+
+    @cached_property
+    def _widest_triple(self) -> float:
+        return float(max(self.triples.max(initial=0), -self.triples.min(initial=0)))
+
+    def _triples_for(self, temperature: float, mirrored: bool) -> Triples:
+        """The scores at T = 0, else exp(scores / T)."""
+        if (temperature, mirrored) not in self._prepared:
+            prepared = self.triples
+            if mirrored:
+                prepared = self._triples_for(temperature, False)[::-1].transpose(0, 3, 2, 1).copy()
+            elif temperature:
+                prepared = prepared * np.float32(1 / temperature)
+                np.exp(prepared, out=prepared)
+            self._prepared[temperature, mirrored] = prepared
+        return self._prepared[temperature, mirrored]
+
+
+def _cold_sweep(edges: Floats, triples: Triples, temperature: float) -> Floats:
+    """`sum_sweep` wholly in log space: slower, for a T at which the factors would overflow."""
+    arriving = np.zeros(edges.shape)
+    for i in range(1, len(edges)):
+        scores = (arriving[i - 1] + edges[i - 1])[:, :, None] + triples[i - 1]
+        best = np.nan_to_num(scores.max(0), neginf=0)  # of a candidate that is not there
+        totals = np.exp(np.maximum((scores - best) / temperature, -700)).sum(0)
+        arriving[i] = best + temperature * np.log(totals)
+    return arriving
+
+
+def usable_temperature(temperature: float) -> float:
+    return min(max(temperature, _COLDEST), TEMPERATURES[1]) if temperature else 0.0
+
+
+def _edge_terms(scores: Floats, path: Ints) -> Floats:
+    rows = np.arange(len(scores))
+    terms = np.zeros((len(path), scores.shape[1]))
+    terms[:-1] += scores[rows, :, path[1:]]
+    terms[1:] += scores[rows, path[:-1], :]
+    return terms

@@ -1,0 +1,87 @@
+"""Builds a block's lattice from the model's candidates, n-gram scores and a repetition penalty."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from decoding.choosing.lattice.chain import Lattice
+from decoding.choosing.lattice.coupling import PairRule, as_they_are, coupled
+from decoding.choosing.lattice.kernels import Triples
+from decoding.choosing.lattice.repetition import REPETITIONS, Repetition, fade
+from decoding.types import Floats, Ints, Vocabulary
+
+NO_TOKEN = -1
+
+
+class NgramScorer(Protocol):
+    def __call__(self, ids: Ints) -> tuple[Floats, Triples]:
+        """ids [m, k] -> weighted pair scores [m-1, k, k] and triple scores [m-2 or 0, k, k, k].
+
+        A row's ids are distinct. Whatever touches `NO_TOKEN` scores 0.
+        """
+
+
+def no_ngrams(ids: Ints) -> tuple[Floats, Triples]:
+    m, k = ids.shape
+    return np.zeros((m - 1, k, k)), np.zeros((0, k, k, k), np.float32)
+
+
+@dataclass(frozen=True)
+class Offers:
+    """The candidates of a block's positions, between those of its two neighbours."""
+
+    ids: Ints  # [block + 2, k]
+    log_probs: Floats  # [block + 2, k]
+    open: Ints  # the rows that are open positions
+
+    @classmethod
+    def for_block(cls, canvas: Canvas, block: slice, top_ids: Ints, top_log_probs: Floats) -> Self:
+        left, right = (NO_TOKEN if token is None else token for token in canvas.neighbours(block))
+        shape = block.stop - block.start + 2, top_ids.shape[1]
+        ids, log_probs = np.full(shape, NO_TOKEN), np.full(shape, -np.inf)
+        ids[:, 0], log_probs[:, 0] = np.concatenate([[left], canvas.answer[block], [right]]), 0
+        rows = canvas.open_positions(block) - block.start + 1
+        ids[rows] = np.where(np.isfinite(top_log_probs), top_ids, NO_TOKEN)
+        log_probs[rows] = top_log_probs
+        return cls(ids, log_probs, rows)
+
+
+@dataclass(frozen=True)
+class Guidance:
+    scorer: NgramScorer = no_ngrams
+    temperature: float = 0.0  # 0 takes the best path
+    repetition: Repetition | None = None
+    repetition_strength: float = 1.0
+    fade_steps: int | None = None  # None keeps the strength constant
+    pair_rule: PairRule = as_they_are
+
+    def lattice(self, offers: Offers, vocabulary: Vocabulary, step: int) -> Lattice:
+        pairs, triples = self.scorer(offers.ids)
+        is_open = np.zeros(len(offers.ids), bool)
+        is_open[offers.open] = True
+        pairs = self.pair_rule(pairs, offers.log_probs, is_open)
+        triples[:1] = triples[-1:] = 0  # triples and penalties stay inside the block
+        plain = Lattice(offers.log_probs, pairs, triples)
+        faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
+        strength = self.repetition_strength * faded
+        if self.repetition is None or strength == 0:
+            return plain
+
+        def marginals() -> Floats:
+            return plain.pair_marginals(self.temperature or 1.0)[1:-1]
+
+        penalties = np.zeros(pairs.shape)
+        inner = self.repetition(offers.ids[1:-1], offers.log_probs[1:-1], marginals)
+        penalties[1:-1] = strength * inner
+        endings = vocabulary.is_ending(offers.ids)
+        penalties[endings[:-1, :, None] | endings[1:, None, :]] = 0
+        return replace(plain, penalties=penalties)
+
+
+def compile_kernels() -> None:
+    """Runs each kernel once, so that no request and no forked worker waits for the compiler."""
+    offers = Offers(np.zeros((4, 1), np.int64), np.zeros((4, 1)), np.array([1, 2]))
+    guidance = Guidance(repetition=REPETITIONS["risk"], pair_rule=coupled)
+    guidance.lattice(offers, Vocabulary(mask_id=1), 0).draw_path(0.0, np.random.default_rng(0))

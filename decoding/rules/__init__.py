@@ -1,0 +1,1 @@
+"""Which positions are committed or reopened, and when an answer is over."""

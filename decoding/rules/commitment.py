@@ -1,0 +1,97 @@
+"""How many of the ranked positions are committed in a step, and which are opened again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from decoding.rules.step_view import StepView
+from decoding.schedule import share
+from decoding.types import NONE, Bools, Ints, Proposal, Tick
+
+Pace = Callable[[int, int, int], int]  # (holes, steps, steps taken) -> holes filled by then
+
+PACES: dict[str, Pace] = {
+    "front": lambda holes, steps, taken: taken * (holes // steps) + min(taken, holes % steps),
+    "round": lambda holes, steps, taken: round(Fraction(holes * taken, steps)),
+    "ceil": lambda holes, steps, taken: -(-holes * taken // steps),
+}
+
+
+class Decision(NamedTuple):
+    """What a step does to the canvas."""
+
+    chosen: Ints  # indices into the proposal
+    unsure: Ints = NONE  # those that the rule would leave open; committing one forces it
+    threshold: float | None = None
+    reopened: Ints = NONE  # positions
+    tentative: bool = False  # the window's tokens may still be replaced
+    instead: Proposal | None = None  # from which the chosen are taken
+
+
+class Commitment(Protocol):
+    def quota(self, canvas: Canvas, tick: Tick) -> int:
+        """The fewest positions that this step commits."""
+
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick
+    ) -> Decision: ...
+
+
+@dataclass(frozen=True)
+class Paced:
+    pace: Pace
+
+    def quota(self, canvas: Canvas, tick: Tick) -> int:
+        due = self.pace(tick.holes, tick.steps, tick.index + 1)
+        return due - len(canvas.commitments(tick.window))
+
+    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
+        return Decision(ranked[: self.quota(canvas, tick)])
+
+
+def of_the_holes(tick: Tick) -> int:
+    return -(-tick.holes // tick.steps)
+
+
+def of_a_whole_window(size: int, tick: Tick) -> int:
+    """SDAR's and LLaDA2's floor: given tokens count too, and the larger shares come first."""
+    return max(1, share(size, tick.steps, tick.index))
+
+
+@dataclass(frozen=True)
+class Ruled:
+    """Commits what a rule is sure of, and enough more, by rank, to stay within the steps."""
+
+    rule: Callable[[StepView], Bools]
+    threshold: Callable[[StepView], float | None] = lambda step: None  # only reported
+    hold_endings: bool = False
+    floor: Callable[[Tick], int] = of_the_holes
+
+    def quota(self, canvas: Canvas, tick: Tick) -> int:
+        return self.floor(tick)
+
+    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
+        step = StepView(tick.index, tick.steps, canvas.rng, proposal, ranked)
+        ranked = ranked[canvas.answer[proposal.positions[ranked]] == canvas.vocabulary.mask_id]
+        sure = self.rule(step)[ranked]
+        unsure, endings = ranked[~sure], canvas.vocabulary.is_ending(proposal.tokens[ranked])
+        if self.hold_endings and not (sure | endings).all():
+            sure &= ~endings
+        missing = max(0, self.quota(canvas, tick) - int(sure.sum()))
+        chosen = np.concatenate([ranked[sure], ranked[~sure][:missing]])
+        return Decision(chosen, unsure, self.threshold(step))
+
+
+@dataclass(frozen=True)
+class Remasking:
+    count: int = 0
+
+    def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
+        """The positions to open again."""
+        commitments = canvas.commitments(tick.window)
+        weakest = np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]
+        return np.sort(commitments[weakest])

@@ -1,0 +1,1 @@
+"""What rows need from the logits, and the work on the device that gives it."""

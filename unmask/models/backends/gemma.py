@@ -1,0 +1,50 @@
+"""transformers' DiffusionGemma: its encoder fills a cache, which its decoder reads."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from decoding.denoiser import Attention, Pass
+from unmask.models.backends.pretrained import ModuleShape, placed, pretrained
+from unmask.models.loading.files import ModelFiles
+from unmask.models.loading.hardware import Placement
+
+
+def without_vision(model: Any) -> Any:
+    del model.model.encoder.vision_tower, model.model.encoder.embed_vision
+    return model
+
+
+def read_gemma(files: ModelFiles, shape: ModuleShape, placement: Placement) -> "GemmaDenoiser":
+    from transformers import DiffusionGemmaForBlockDiffusion
+
+    model = pretrained(
+        DiffusionGemmaForBlockDiffusion, files, placement.dtype, config=shape.config, exact=True
+    )
+    return GemmaDenoiser(placed(without_vision(model), placement))
+
+
+class GemmaDenoiser:
+    """Pass by pass: a canvas of 256 tokens is a batch in itself."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __call__(self, passes: Sequence[Pass]) -> Tensor:
+        model, outputs = self._model, []
+        for one in passes:
+            assert one.store
+            ids, cache = torch.from_numpy(one.ids[None]).to(model.device), one.store.kept
+            if one.attention is not Attention.CAUSAL:
+                hint = None if one.hint is None else one.hint[None].to(model.dtype)
+                logits = model(
+                    decoder_input_ids=ids, cache=cache, self_conditioning_logits=hint
+                ).logits
+                outputs.append(logits[0, one.wanted])
+            elif cache is None or cache.get_seq_length() < one.reach:
+                # This cache only appends, and a pass may be run again after a failure.
+                one.store.kept = model.model.encoder(ids, cache=copy.deepcopy(cache)).cache
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)

@@ -1,0 +1,208 @@
+"""Loading models of transformers' own, and its encoders as denoisers.
+
+transformers takes seconds to import, so it is imported only where it is used.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decoding.denoiser import Pass
+from unmask.errors import UnmaskError, first_line
+from unmask.models.backends.native.products import with_our_products
+from unmask.models.loading.adapter import Adapter
+from unmask.models.loading.files import ModelFiles
+from unmask.models.loading.hardware import Placement
+from unmask.models.loading.quantizing import quantized
+from unmask.models.loading.shards import IGNORED, Shards
+
+
+def is_masked_lm(model_type: str) -> bool:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    return model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Keeps transformers quiet, and turns its many kinds of failure into one sentence."""
+    from transformers.utils import logging as log
+
+    verbosity = log.get_verbosity()
+    log.set_verbosity_error()
+    hook = log.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    except (UnmaskError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnmaskError(f"Cannot read {what}: {first_line(error)}.") from error
+    finally:
+        log.set_verbosity(verbosity)
+        log.set_tqdm_hook(hook)
+
+
+@dataclass(frozen=True)
+class ModuleShape:
+    config: Any
+    vocab_size: int
+    max_position_embeddings: int
+    parameters: int
+    quantizable: int
+    has_experts: bool
+    store: tuple[int, int, int] = 0, 0, 0
+
+    @classmethod
+    def of(cls, empty: Any) -> Self:
+        """From a model on the meta device."""
+        return cls(
+            empty.config,
+            empty.config.get_text_config().vocab_size,
+            context_of(empty, 512),
+            empty.num_parameters(),
+            sum(layer.weight.numel() for layer in _inner_linears(empty).values()),
+            any(".experts." in name for name, _ in empty.named_parameters()),
+        )
+
+
+def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
+    head = model.get_output_embeddings()
+    return {
+        name: one
+        for name, one in model.named_modules()
+        if type(one) is torch.nn.Linear and one is not head
+    }
+
+
+def encoder_shape(files: ModelFiles) -> ModuleShape:
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
+
+    with reading(f"the config.json of {files.name}"):
+        config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+        return ModuleShape.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
+
+
+def on_meta(kind: Any, config: Any) -> Any:
+    """It takes a class, since importing one under the meta device fails in torch 2.8."""
+    with torch.device("meta"):
+        return kind(config)
+
+
+def context_of(model: Any, otherwise: int) -> int:
+    # RoBERTa and its kin count positions from just after their padding id.
+    embeddings = getattr(getattr(model, "base_model", None), "embeddings", None)
+    skipped = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    config = getattr(model, "config", None)
+    stated = (
+        getattr(getattr(config, "text_config", config), "max_position_embeddings", None)
+        or otherwise
+    )
+    return stated - (0 if skipped is None else skipped + 1)
+
+
+def pretrained(loader: Any, files: ModelFiles, dtype: torch.dtype, **options: Any) -> Any:
+    """On the host, whole and without remote code."""
+    if not files.find("model.safetensors") and not files.find("pytorch_model.bin"):
+        files.shards()
+    return checked_load(loader, files.name, files.folder, dtype=dtype, weights_only=True, **options)
+
+
+def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **options: Any) -> Any:
+    """If `exact`, no stored tensor may be left over."""
+    with reading(f"the weights of {name}"):
+        model, report = loader.from_pretrained(
+            folder, trust_remote_code=False, output_loading_info=True, **options
+        )
+    if missing := sorted(key for key in report["missing_keys"] if "vision" not in key):
+        raise UnmaskError(
+            f"The weights of {name} lack {missing[0]}; was it saved without its head?"
+        )
+    unused = sorted(key for key in report["unexpected_keys"] if not key.endswith(IGNORED))
+    if exact and unused:
+        raise UnmaskError(f"The weights of {name} hold {unused[0]}, which nothing uses.")
+    return model.eval().requires_grad_(False)
+
+
+def merge_into(model: Any, adapter: Adapter) -> None:
+    """Of two tied tensors, only the one that the adapter names is changed."""
+    named = dict(model.named_parameters(remove_duplicate=False))
+    changed = {name: tensor for name, tensor in named.items() if adapter.changes(name)}
+    for name, tensor in adapter.merged(changed).items():
+        owner, _, own = name.rpartition(".")
+        setattr(model.get_submodule(owner), own, torch.nn.Parameter(tensor, requires_grad=False))
+
+
+def placed(model: Any, placement: Placement) -> Any:
+    for name in [*_inner_linears(model)] if placement.quantize else []:
+        layer = model.get_submodule(name)
+        model.set_submodule(name, quantized(layer.weight.data, layer.bias, placement))
+    model = model.to(placement.device)
+    return with_our_products(model) if placement.device.type == "cpu" else model
+
+
+def read_encoder(
+    files: ModelFiles, adapter: Adapter | None, shape: ModuleShape, placement: Placement
+) -> "PretrainedDenoiser":
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
+
+    loader = MODEL_FOR_MASKED_LM_MAPPING[type(shape.config)]
+    if adapter and adapter.files is files:  # given that folder, transformers might apply it too
+        own = {"config": shape.config, "state_dict": Shards(files).everything()}
+        model = checked_load(loader, files.name, None, dtype=placement.dtype, **own)
+    else:
+        model = pretrained(loader, files, placement.dtype)
+    if adapter:
+        merge_into(model, adapter)
+    return PretrainedDenoiser(placed(model, placement))
+
+
+class PretrainedDenoiser:
+    """Runs a padded batch through a model of transformers' own, perhaps inside PEFT's wrapper."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._inner = model, unwrapped(model)
+        self._lock = threading.Lock()  # the hook below belongs to one forward
+
+    def __call__(self, passes: Sequence[Pass]) -> Tensor:
+        ids, real, wanted = _padded(passes, getattr(self._inner.config, "pad_token_id", 0) or 0)
+
+        def keep_wanted(module: Any, inputs: Any, output: Any) -> None:
+            """The head then runs on the open positions alone."""
+            output["last_hidden_state"] = output["last_hidden_state"][wanted][None]
+
+        device = self._inner.device
+        with self._lock, self._inner.base_model.register_forward_hook(keep_wanted):
+            logits: Tensor = self._model(
+                input_ids=ids.to(device), **self._full_attention(real.to(device))
+            ).logits
+        return logits[0] if logits.shape[:2] == (1, len(wanted[0])) else logits[wanted]
+
+    def _full_attention(self, real: Tensor) -> dict[str, Any]:
+        if is_masked_lm(self._inner.config.model_type):
+            return {"attention_mask": real.long()}
+        # A decoder adds its causal mask to any that has fewer than four dimensions.
+        dtype, (rows, n) = self._inner.dtype, real.shape
+        hidden = (~real).to(dtype) * torch.finfo(dtype).min
+        return {"attention_mask": hidden[:, None, None].expand(rows, 1, n, n), "use_cache": False}
+
+
+def unwrapped(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "peft_type") else model
+
+
+def _padded(passes: Sequence[Pass], pad_id: int) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
+    """Ids [passes, longest], which of them are real, and the indices of the wanted outputs."""
+    lengths = np.array([len(one.ids) for one in passes])
+    real = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(real.shape, pad_id, np.int64)
+    ids[real] = np.concatenate([one.ids for one in passes])
+    rows = np.repeat(np.arange(len(passes)), [len(one.wanted) for one in passes])
+    columns = np.concatenate([one.wanted for one in passes])
+    wanted = torch.from_numpy(rows), torch.from_numpy(columns)
+    return torch.from_numpy(ids), torch.from_numpy(real), wanted

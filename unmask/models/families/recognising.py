@@ -1,0 +1,129 @@
+"""Which family a checkpoint belongs to, and what its own files and its name say beyond that."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from unmask.errors import UnmaskError
+from unmask.models.backends.pretrained import is_masked_lm
+from unmask.models.families.catalogue import BYOD, BYOD_BASES, ENCODER, FAMILIES, Family
+from unmask.models.loading.adapter import Adapter
+from unmask.models.loading.files import ModelFiles
+
+Config = dict[str, Any]
+Recognised = tuple[Family, list[str]]  # and notices
+
+_OF_LLADA_2_2 = "expert_capacity", "delete_token_id", "split_token_id"
+_GEMMAS_SAMPLER = {
+    "max_denoising_steps": "steps_a_block",
+    "t_max": "temperature",
+    "t_min": "final_temperature",
+    "entropy_bound": "entropy_bound",
+    "stability_threshold": "stable_steps",
+    "confidence_threshold": "stable_entropy",
+}
+
+
+def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Recognised:
+    if not (adapter and _is_byod(adapter)):
+        return _by_type(files, config)
+    if (base := str(config.get("model_type"))) in BYOD_BASES:
+        return _byod(adapter, base)
+    family, notices = _by_type(files, config)
+    return family, [
+        *notices,
+        f"{adapter.name} looks like a BYOD adapter, whose base is one of {', '.join(BYOD_BASES)}; "
+        f"on {files.name} it is applied as a plain LoRA.",
+    ]
+
+
+def _by_type(files: ModelFiles, config: Config) -> Recognised:
+    name, model_type = files.name, str(config.get("model_type"))
+    if model_type == "a2d-qwen3" and "bd3lm" in name.lower():
+        raise UnmaskError(f"{name} is a BD3LM checkpoint, whose sampler is not supported.")
+    if model_type in _REFINED:
+        return _REFINED[model_type](FAMILIES[model_type], files, config)
+    if model_type in FAMILIES:
+        return FAMILIES[model_type], []
+    if is_masked_lm(model_type):
+        return ENCODER, []
+    raise UnmaskError(
+        f"The config.json of {name} has model_type {model_type!r:.40}, which is neither a masked "
+        f"language model nor one of {', '.join(FAMILIES)}."
+    )
+
+
+def _is_byod(adapter: Adapter) -> bool:
+    return bool(
+        _named(r"(?:^|/|--)(BYOD)-", adapter.files, {})
+        or adapter.files.find("resolved_config.json")
+    )
+
+
+def _byod(adapter: Adapter, base: str) -> Recognised:
+    mask = adapter.files.json("resolved_config.json").get("mask_token") or "MASK"
+    family = replace(BYOD, parent=base, mask_text=str(mask), no_system_turn=base == "gemma2")
+    return family, [f"{adapter.name} is read as a BYOD adapter, whose mask is {mask!r:.40}."]
+
+
+def _sdar(family: Family, files: ModelFiles, config: Config) -> Recognised:
+    if "block_size" in config:
+        return _with_block(family, files, config["block_size"]), []
+    if size := _named(r"SDAR[^/]*-b(8|16|32|64)\b", files, config):
+        return _with_block(family, files, int(size)), []
+    unknown = f"Nothing in {files.name} gives its block size, so it is 4; else set block_length."
+    return family, [] if _named(r"(SDAR)-[\d.]+B-Chat", files, config) else [unknown]
+
+
+def _llada2(family: Family, files: ModelFiles, config: Config) -> Recognised:
+    minor = _named(r"LLaDA-?2[._](\d)", files, config)
+    if any(config.get(key) is not None for key in _OF_LLADA_2_2) or minor not in (None, "0", "1"):
+        raise UnmaskError(
+            f"{files.name} is LLaDA2.2 or later, whose routing by blocks and whose insertions and "
+            "deletions are not supported; use LLaDA2.0 or 2.1."
+        )
+    if minor == "1":
+        return replace(family, presets=(*family.presets[1:], family.presets[0])), []
+    unknown = (
+        f"Nothing in {files.name} tells LLaDA2.0 from 2.1; for 2.1's editing set preset=llada2.1."
+    )
+    return family, [] if minor else [unknown]
+
+
+def _nemotron(family: Family, files: ModelFiles, config: Config) -> Recognised:
+    return _with_block(family, files, config.get("block_size")), []
+
+
+def _gemma(family: Family, files: ModelFiles, config: Config) -> Recognised:
+    stated = files.optional_json("generation_config.json")
+    stated |= sampler if isinstance(sampler := stated.get("sampler_config"), dict) else {}
+    values = {
+        ours: stated[its] for its, ours in _GEMMAS_SAMPLER.items() if stated.get(its) is not None
+    }
+    family = replace(family, preset_values=values)
+    return _with_block(family, files, config.get("canvas_length", family.traits.block)), []
+
+
+_REFINED: dict[str, Callable[[Family, ModelFiles, Config], Recognised]] = {
+    "sdar": _sdar,
+    "llada2_moe": _llada2,
+    "nemotron_labs_diffusion": _nemotron,
+    "diffusion_gemma": _gemma,
+}
+
+
+def _with_block(family: Family, files: ModelFiles, size: Any) -> Family:
+    if type(size) is not int or not 1 <= size <= 4096:
+        raise UnmaskError(
+            f"The config.json of {files.name} has no usable block size: {size!r:.40}."
+        )
+    return replace(family, traits=replace(family.traits, block=size))
+
+
+def _named(pattern: str, files: ModelFiles, config: Config) -> str | None:
+    """The group in the model's own name. A cached snapshot has that two folders up."""
+    folder = files.folder.absolute()
+    name = folder.parent.parent.name if folder.parent.name == "snapshots" else folder.name
+    found = re.search(pattern, f"{name}/{config.get('_name_or_path')}", re.IGNORECASE)
+    return found[1] if found else None

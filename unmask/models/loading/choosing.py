@@ -1,0 +1,75 @@
+"""Which model `auto` means on this machine, and why."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from huggingface_hub import constants
+
+from unmask.files.cache import cache_folder
+from unmask.files.stamps import digest
+from unmask.models.loading import hardware, quantizing
+from unmask.models.loading.files import LLADA, MODERNBERT, SMALL_CHAT
+
+_LLADA_PARAMETERS, _LLADA_QUANTIZABLE = 8_015_581_184, 6_979_321_856
+_SECONDS_PASSED_OVER = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Pick:
+    name: str
+    reason: str
+    optional: bool = False  # the next one stands in if this one fails
+    unproven: bool = False  # never run here on its real weights, so it is tried out first
+    quantize: str | None = None
+
+
+def picks(wanted: hardware.Wish) -> Iterator[Pick]:
+    def fits(quantize: str | None) -> bool:
+        needed = hardware.weight_bytes(
+            _LLADA_PARAMETERS, _LLADA_QUANTIZABLE, torch.bfloat16, quantize
+        )
+        return hardware.fits(needed, wanted.device)
+
+    shrinks = wanted.device.type == "cuda" and not wanted.quantize
+    why = f"{LLADA} needs a GPU with about 19 GB free, or 7 GB at 4 bits"
+    if wanted.device.type == "cpu":
+        build = hardware.cpu_only_build()
+        why = f"there is no GPU in use{f' ({build})' if build else ''}"
+    elif fits(wanted.quantize):
+        # A Space that fell back would serve the wrong model for days; one that fails is restarted.
+        yield Pick(LLADA, "because the GPU has room for it", optional=not hardware.on_zerogpu())
+        why = f"{LLADA} could not be loaded"
+    elif shrinks and (bits := next(filter(fits, quantizing.BYTES_A_WEIGHT), None)):
+        why = f"{LLADA} fits this GPU only if quantized ({quantizing.INSTALL})"
+        if quantizing.is_installed():
+            yield Pick(LLADA, "because that is how it fits the GPU", optional=True, quantize=bits)
+            why = f"{LLADA} could not be loaded"
+    yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
+    yield Pick(MODERNBERT, f"because {why} and the small chat model is unavailable")
+
+
+def was_unreachable(name: str) -> bool:
+    """Lately. Asking again could take as long again, at every start."""
+    with suppress(OSError):
+        return abs(time.time() - _note(name).stat().st_mtime) < _SECONDS_PASSED_OVER
+    return False
+
+
+def note_unreachable(name: str) -> None:
+    with suppress(OSError):
+        if not constants.HF_HUB_OFFLINE:  # in which nobody was asked
+            _note(name).parent.mkdir(parents=True, exist_ok=True)
+            _note(name).touch()
+
+
+def note_reached(name: str) -> None:
+    with suppress(OSError):
+        _note(name).unlink()
+
+
+def _note(name: str) -> Path:
+    return cache_folder() / f"unreachable-{digest([constants.ENDPOINT, name])}"

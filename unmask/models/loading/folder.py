@@ -1,0 +1,132 @@
+"""A model as config.json, tokenizer files, safetensors and perhaps an adapter."""
+
+from functools import cached_property
+from typing import Any
+
+from decoding.denoiser import Denoiser
+from unmask.errors import UnmaskError
+from unmask.files.stamps import content_stamp, digest
+from unmask.models.backends import transformers_layers
+from unmask.models.backends.gemma import read_gemma
+from unmask.models.backends.native.weights import read_transformer
+from unmask.models.backends.pretrained import ModuleShape, encoder_shape, read_encoder
+from unmask.models.families.dimensions import Shape
+from unmask.models.families.recognising import recognise
+from unmask.models.loading import hardware, quantizing
+from unmask.models.loading.adapter import Adapter
+from unmask.models.loading.files import MODERNBERT, SMALL_CHAT, ModelFiles
+from unmask.models.loading.hardware import Placement
+from unmask.models.loading.shards import Shards
+from unmask.models.tokenizers.codecs import Codec, read_codec
+
+
+class FolderSource:
+    def __init__(self, name: str, adapter: str | None = None) -> None:
+        files, self.adapter = _with_adapter(name, adapter)
+        self.files = files
+        self.name, self.revision, self.config = name, files.revision, files.json("config.json")
+        if isinstance(quantized := self.config.get("quantization_config"), dict):
+            method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
+            raise quantizing.already_quantized(files.name, method)
+        family, self._notices = recognise(files, self.config, self.adapter)
+        self.family = family
+        if self.adapter and not adapter:
+            self._notices.append(
+                f"The LoRA adapter in {name} is applied to the weights of {files.name}."
+            )
+        if self.adapter and family.traits.random_noise:
+            raise UnmaskError(
+                "An adapter cannot be applied to DiffusionGemma; merge it with PEFT first."
+            )
+        self.shadows = not family.encoder
+        self.caches = () if family.encoder else ("prefix", "dual")
+        self.shape = self._shape()
+
+    def _shape(self) -> Shape | ModuleShape:
+        if self.family.encoder:
+            return encoder_shape(self.files)
+        if self.family.parent:
+            return transformers_layers.shape_of(self.files, self.config, self.family)
+        return Shape.from_config(self.config, self.family, f"The config.json of {self.files.name}")
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self.files.notices, *self._notices]
+
+    def stamp(self) -> str:
+        adapter = self.adapter
+        more = [adapter.stated, *map(content_stamp, map(str, adapter.paths))] if adapter else []
+        return digest([self.config, content_stamp(str(self.files.folder)), *more])
+
+    def more_endings(self) -> Any:
+        return self.files.optional_json("generation_config.json").get("eos_token_id")
+
+    def codec(self) -> Codec:
+        return self._codec
+
+    @cached_property
+    def _codec(self) -> Codec:
+        """An adapter that brings a tokenizer was trained with it."""
+        if self.adapter and self.adapter.files.find("tokenizer.json"):
+            return read_codec(self.adapter.files, self.family)
+        return read_codec(self.files, self.family)
+
+    def place(self, wanted: hardware.Wish) -> Placement:
+        shape, device, name = self.shape, wanted.device, self.files.name
+        has_experts = isinstance(shape, ModuleShape) and shape.has_experts
+        if wanted.quantize and has_experts:
+            raise UnmaskError(f"{name} is mostly experts, which bitsandbytes cannot quantize.")
+        dtype, notice = wanted.dtype, None
+        if dtype is None:
+            dtype, notice = hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
+        needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
+        if self.adapter and self.family.mask_text:  # it is held beside the base
+            needed += self.adapter.parameters * dtype.itemsize
+        smaller = "" if has_experts or wanted.quantize == "4bit" else "quantize=4bit, "
+        smaller += f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
+        hardware.require_room(name, needed, device, smaller)
+        if has_experts and self.family.renames:  # they are stacked on the host first
+            hardware.require_room(name, needed, hardware.HOST, "a machine with more memory")
+        return Placement(device, dtype, notice, quantize=wanted.quantize)
+
+    def read_weights(self, placement: Placement) -> Denoiser:
+        files, family, shape, adapter = self.files, self.family, self.shape, self.adapter
+        if isinstance(shape, Shape):
+            return read_transformer(Shards(files, adapter), family, shape, placement)
+        if family.encoder:
+            return read_encoder(files, adapter, shape, placement)
+        if family.traits.random_noise:
+            return read_gemma(files, shape, placement)
+        if family.mask_text and adapter:
+            return transformers_layers.read_byod(
+                files, adapter, self._mask_id(family.mask_text), shape, placement
+            )
+        return transformers_layers.read_decoder(Shards(files, adapter), family, shape, placement)
+
+    def _mask_id(self, text: str) -> int:
+        (ids,) = self._codec.encode([text])
+        if len(ids) != 1:
+            raise UnmaskError(
+                f"The mask {text!r:.40} of {self.name} is {len(ids)} tokens, not one."
+            )
+        return ids[0]
+
+
+def _with_adapter(name: str, named: str | None) -> tuple[ModelFiles, Adapter | None]:
+    """The base's files, and the adapter that was named or lies among the model's own."""
+    files = ModelFiles(name)
+    if not files.has_adapter():
+        return files, Adapter(ModelFiles(named, "adapter")) if named else None
+    if named:
+        raise UnmaskError(f"{name} holds an adapter already, and only one can be applied.")
+    adapter = Adapter(files)
+    if files.has_weights():
+        return files, adapter
+    base = adapter.base
+    try:
+        return ModelFiles(base), adapter
+    except UnmaskError as error:
+        raise UnmaskError(
+            f"{str(error).rstrip('.')}; that is the base of the adapter {name}, so give the "
+            "base as the model, and this as adapter."
+        ) from error
