@@ -147,11 +147,11 @@ def answer(
     trace: Path | None,
 ) -> str:
     """Shows the run, and returns its text."""
-    from unmask.engine import plain
+    from unmask.engine import serializing
     from unmask.runs import traces
 
-    recorder = traces.Recorder(plain.run_header(engine, request, chat, infill, label=""))
-    steps = map(recorder.add, plain.plain_frames(engine, request))
+    recorder = traces.Recorder(serializing.run_header(engine, request, chat, infill, label=""))
+    steps = map(recorder.add, serializing.plain_frames(engine, request))
     if as_json:
         deque(steps, maxlen=0)
         click.echo(
