@@ -1,38 +1,101 @@
 """A prompt as a list of chat messages."""
 
+import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from unmask.errors import UnmaskError
+from unmask.tools.calls import ToolCall
 
-Prompt = str | Sequence[Mapping[str, str]]
-Messages = list[dict[str, str]]
+Prompt = str | Sequence[Mapping[str, Any]]
+# Each has a role and text as its content, and may have a name, tool_calls or a tool_call_id.
+Messages = list[dict[str, Any]]
 
-_ROLES = "system", "user", "assistant"
+_ROLES = "system", "developer", "user", "assistant", "tool"
 
 
 class Raw(str):
     """A prompt that the model continues as it is, even if it has a chat template."""
 
 
+class TokenIds(tuple[int, ...]):
+    """A prompt that is already tokenized, and that the model continues as it is."""
+
+
 def as_messages(prompt: Any) -> Messages:
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    if not isinstance(messages, list | tuple):
+    """Takes text, or messages in OpenAI's form."""
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not isinstance(given, list | tuple):
         kind = type(prompt).__name__
         raise UnmaskError(f"The prompt must be text or a list of chat messages, not {kind}.")
-    for number, message in enumerate(messages, 1):
-        shaped = isinstance(message, Mapping) and isinstance(message.get("content"), str)
-        if not shaped or message.get("role") not in _ROLES:
-            raise UnmaskError(
-                f"Message {number} of the prompt needs text as its content, and one of "
-                f"{', '.join(_ROLES)} as its role."
-            )
+    messages = [_checked(message, number) for number, message in enumerate(given, 1)]
     turns = [message for message in messages if message["role"] == "user"] or messages
     if not turns or not turns[-1]["content"].strip() or turns[-1]["role"] == "system":
         raise UnmaskError("The prompt is empty.")
-    return [{"role": message["role"], "content": message["content"]} for message in messages]
+    if "tool_calls" in messages[-1]:
+        raise UnmaskError(
+            "The last message holds tool calls; add a message with the role tool for each result."
+        )
+    return _with_results_in_order(messages)
 
 
 def with_system(system: str | None, messages: Messages) -> Messages:
     blank = system is None or not str(system).strip()
     return messages if blank else [{"role": "system", "content": str(system)}, *messages]
+
+
+def _checked(message: Any, number: int) -> dict[str, Any]:
+    message = message if isinstance(message, Mapping) else {}
+    role, content, calls = (message.get(key) for key in ("role", "content", "tool_calls"))
+    content = "" if calls and content is None else content
+    if not isinstance(content, str) or role not in _ROLES:
+        raise UnmaskError(
+            f"Message {number} of the prompt needs text as its content, and one of "
+            f"{', '.join(_ROLES)} as its role."
+        )
+    checked: dict[str, Any] = {
+        "role": "system" if role == "developer" else role,
+        "content": content,
+    }
+    for key in ("name", "tool_call_id"):
+        if not isinstance(message.get(key), str | None):
+            raise UnmaskError(f"The {key} of message {number} must be text.")
+        if message.get(key):
+            checked[key] = message[key]
+    if calls:
+        if role != "assistant" or not isinstance(calls, list | tuple):
+            raise UnmaskError(
+                f"Message {number} has tool_calls, which must be a list in an assistant's message."
+            )
+        checked["tool_calls"] = [_checked_call(call, number) for call in calls]
+    return checked
+
+
+def _checked_call(call: Any, number: int) -> dict[str, Any]:
+    """In OpenAI's form, but with the arguments as an object, which is what templates expect."""
+    call = vars(call) if isinstance(call, ToolCall) else call
+    try:
+        function = call.get("function", call)
+        name, arguments = function["name"], function["arguments"] or {}
+        arguments = json.loads(arguments if isinstance(arguments, str) else json.dumps(arguments))
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        name = arguments = None
+    if not isinstance(name, str) or not isinstance(arguments, dict):
+        raise UnmaskError(
+            f"Each tool call of message {number} needs a name, and a JSON object as its arguments."
+        )
+    identity = {"id": call["id"]} if isinstance(call.get("id"), str) else {}
+    return identity | {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _with_results_in_order(messages: Messages) -> Messages:
+    """A model sees no ids, so only their order pairs the results with the calls."""
+    ordered: Messages = []
+    for role, group in groupby(messages, key=lambda message: message["role"]):
+        run = [*group]
+        if role == "tool" and ordered:
+            places = {c.get("id"): i for i, c in enumerate(ordered[-1].get("tool_calls", []))}
+            run.sort(key=lambda result: places.get(result.get("tool_call_id"), len(places)))
+        ordered += run
+    return ordered

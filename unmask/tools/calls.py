@@ -1,0 +1,73 @@
+"""How a call is written in an answer, and how it is read back."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+OPENING, CLOSING = "<tool_call>", "</tool_call>"
+
+_HEAD = re.compile(OPENING + r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(?=\{)')
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}]', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that the model asks for. Running it is up to the caller."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+class WrittenCall(NamedTuple):
+    name: str
+    arguments: str  # JSON as the model wrote it, or the start of that
+
+
+def written(name: str, arguments: dict[str, Any]) -> str:
+    call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+    return f"{OPENING}\n{call}\n{CLOSING}"
+
+
+def text_and_calls(answer: str) -> tuple[str, list[ToolCall]]:
+    """The text before the first call, and the calls. One that is unfinished is left out."""
+    text, found = read_answer(answer, is_whole=True)
+    calls = []
+    for name, arguments in found:
+        with suppress(ValueError):
+            calls.append(ToolCall(name, json.loads(arguments)))
+    return text, calls
+
+
+def read_answer(answer: str, is_whole: bool) -> tuple[str, list[WrittenCall]]:
+    """Until the answer is whole, this gives only what stays true however the answer goes on."""
+    head = _HEAD.search(answer)
+    if head:
+        text = answer[: head.start()].rstrip()
+    else:
+        text = answer if is_whole else answer[: _possible_start(answer)].rstrip()
+    calls = []
+    while head:
+        end = _end_of_object(answer, head.end())
+        calls.append(WrittenCall(head[1], answer[head.end() : end]))
+        head = _HEAD.search(answer, end)
+    return text, calls
+
+
+def _possible_start(answer: str) -> int:
+    """Where a call has begun, or may have."""
+    if OPENING in answer:
+        return answer.index(OPENING)
+    last = answer.rfind(OPENING[0])
+    return last if last >= 0 and OPENING.startswith(answer[last:]) else len(answer)
+
+
+def _end_of_object(answer: str, start: int) -> int:
+    """Braces and tags inside strings do not count."""
+    depth = 0
+    for token in _STRING_OR_BRACE.finditer(answer, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if not depth:
+            return token.end()
+    return len(answer)

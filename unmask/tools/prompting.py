@@ -1,0 +1,72 @@
+"""Tells a chat model about its tools, its earlier calls and their results."""
+
+import json
+from itertools import groupby
+from typing import Any
+
+from unmask.tools.calls import CLOSING, OPENING, written
+from unmask.tools.declarations import Toolset
+
+Message = dict[str, Any]
+
+_INSTRUCTIONS = """\
+You can call these tools:
+<tools>
+{tools}
+</tools>
+
+To call a tool, write its name and its arguments as JSON, in exactly this form:
+{opening}
+{{"name": <the tool's name>, "arguments": <a JSON object>}}
+{closing}
+{rule}"""
+_RULES = {
+    True: "Answer with a tool call, and nothing else.",
+    False: "Call a tool whenever one can help. Otherwise answer in plain text.",
+}
+
+
+def for_template(
+    messages: list[Message], toolset: Toolset | None, template: str | None
+) -> tuple[list[Message], dict[str, Any]]:
+    """The messages and the arguments to render this chat template with."""
+    if knows_json_calls(template or ""):
+        return messages, {"tools": toolset.declarations} if toolset else {}
+    messages = _in_plain_turns(messages)
+    return _with_instructions(messages, toolset) if toolset else messages, {}
+
+
+def knows_json_calls(template: str) -> bool:
+    """Some templates use the same tags around XML, which is not the form that we enforce."""
+    is_xml = "<arg_key>" in template or "<function=" in template
+    return OPENING in template and "tools" in template and not is_xml
+
+
+def _with_instructions(messages: list[Message], toolset: Toolset) -> list[Message]:
+    functions = (json.dumps(one["function"], ensure_ascii=False) for one in toolset.declarations)
+    text = _INSTRUCTIONS.format(
+        tools="\n".join(functions), opening=OPENING, closing=CLOSING, rule=_RULES[toolset.required]
+    )
+    first, *rest = messages
+    if first["role"] == "system":
+        return [first | {"content": f"{first['content']}\n\n{text}"}, *rest]
+    return [{"role": "system", "content": text}, *messages]
+
+
+def _in_plain_turns(messages: list[Message]) -> list[Message]:
+    """Calls become the assistant's text, and results in a row become one turn of the user."""
+    turns: list[Message] = []
+    for role, group in groupby(messages, key=lambda message: message["role"]):
+        if role == "tool":
+            results = (f"<tool_response>\n{one['content']}\n</tool_response>" for one in group)
+            turns.append({"role": "user", "content": "\n".join(results)})
+        else:
+            turns += map(_with_calls_as_text, group)
+    return turns
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    if "tool_calls" not in message:
+        return message
+    calls = [written(**call["function"]) for call in message["tool_calls"]]
+    return {"role": "assistant", "content": "\n".join(filter(None, [message["content"], *calls]))}
