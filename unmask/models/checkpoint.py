@@ -100,7 +100,9 @@ class Checkpoint:
         stated = codec.vocab.get(codec.named.get("eos_token", ""))
         endings = self.vocabulary.ending_ids
         self.eos_id = stated if stated in endings else next(iter(endings), None)
-        self.tokenizer = Tokenizer(codec, (self.vocabulary.mask_id, *self.vocabulary.ending_ids))
+        self.tokenizer = Tokenizer(
+            codec, self.shape.vocab_size, self.vocabulary, family.reasoning_tokens or ()
+        )
 
     @property
     def context(self) -> int:

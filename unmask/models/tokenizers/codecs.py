@@ -1,7 +1,7 @@
 """The two kinds of tokenizer file, behind one small interface."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import tokenizers
@@ -26,6 +26,7 @@ _OLDER_FILES = (
 class Codec(Protocol):
     vocab: dict[str, int]
     controls: set[str]  # the special tokens
+    added: set[str]  # all tokens that were added to the tokenizer's model, special or not
     named: dict[str, str]  # "bos_token" and its kin
     template: str | None
     chat_prefix: list[int]  # ids before a rendered chat
@@ -36,6 +37,9 @@ class Codec(Protocol):
         """Adds nothing around a text, and does not look for special tokens in it."""
 
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    def keep_as_text(self, tokens: Iterable[str]) -> None:
+        """Asks `encode` not to look for these added tokens either. It may be unable to."""
 
 
 def fetch_tokenizer_files(files: ModelFiles) -> None:
@@ -55,6 +59,7 @@ class TokenizersCodec:
         self.vocab = backend.get_vocab()
         added = backend.get_added_tokens_decoder().values()
         self.controls = {token.content for token in added if token.special}
+        self.added = {token.content for token in added}
         self.named = {k: v for k, v in loaded.special_tokens_map.items() if isinstance(v, str)}
         template = loaded.chat_template
         self.template = template.get("default") if isinstance(template, dict) else template
@@ -72,6 +77,9 @@ class TokenizersCodec:
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
 
+    def keep_as_text(self, tokens: Iterable[str]) -> None:
+        self.backend.add_special_tokens(sorted({*tokens} - self.controls))
+
 
 class SentencePieceCodec:
     def __init__(self, files: ModelFiles) -> None:
@@ -84,7 +92,7 @@ class SentencePieceCodec:
             raise ValueError("an added token in tokenizer_config.json is not text")
         self._added = {i: token for token, i in added.items()}
         self.vocab = {self.model.id_to_piece(i): i for i in range(len(self.model))} | added
-        self.controls = set(added)
+        self.controls = self.added = set(added)
         self.named = {
             key: str(token["content"] if isinstance(token, dict) else token)
             for key, token in config.items()
@@ -105,6 +113,9 @@ class SentencePieceCodec:
                 text += self.model.decode(list(ids[start:index])) + self._added.get(token, "")
                 start = index + 1
         return text + self.model.decode(list(ids[start:]))
+
+    def keep_as_text(self, tokens: Iterable[str]) -> None:
+        """All of its added tokens are special already."""
 
 
 def read_codec(files: ModelFiles, family: Family) -> Codec:

@@ -1,7 +1,7 @@
 """The tokenizer inside a GGUF file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from gguf import TokenType
@@ -10,6 +10,7 @@ from unmask.errors import UnmaskError
 from unmask.models.backends.gguf.header import Header
 from unmask.models.backends.gguf.library import Weights
 
+_ADDED = TokenType.CONTROL, TokenType.USER_DEFINED
 _SPELLED = {"unk": "unknown", "pad": "padding", "sep": "seperator"}  # as the format has them
 ROLE_KEYS = {
     role: f"tokenizer.ggml.{_SPELLED.get(role, role)}_token_id"
@@ -35,6 +36,7 @@ class GgufCodec:
         }
         names = {i: token for token, i in self.vocab.items()}
         self.controls = {token for i, token in names.items() if types.get(i) == TokenType.CONTROL}
+        self.added = {token for i, token in names.items() if types.get(i) in _ADDED}
         ids = {f"{role}_token": header.get(key, int) for role, key in ROLE_KEYS.items()}
         self.named = {role: names[i] for role, i in ids.items() if i in names}
         self.template: str | None = header.get("tokenizer.chat_template", str)
@@ -64,3 +66,6 @@ class GgufCodec:
     def decode(self, ids: Sequence[int]) -> str:
         text = b"".join(map(self._piece, ids)).decode(errors="replace")
         return text.removeprefix(self._added_space)
+
+    def keep_as_text(self, tokens: Iterable[str]) -> None:
+        """llama.cpp always looks for user-defined tokens."""
