@@ -11,9 +11,9 @@ from unmask.engine.loading import compile_kernels
 from unmask.errors import UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.api import endpoints, gradio_faults, original_endpoint
-from unmask.web.api.openai_routes import OpenAi
 from unmask.web.gate import Gate
 from unmask.web.limits import LIMITS, THREADS
+from unmask.web.openai.routes import OpenAi
 from unmask.web.page.layout import STYLES, add_page
 from unmask.web.worker import Worker
 

@@ -16,10 +16,10 @@ from starlette.routing import Route
 
 from unmask.errors import UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
-from unmask.web.api.openai_replies import Json, Reply
-from unmask.web.api.openai_requests import BadParameter, read_call
 from unmask.web.gate import GONE, error_reply
 from unmask.web.limits import THREADS
+from unmask.web.openai.admitting import BadParameter, read_call
+from unmask.web.openai.completions import Json, Reply
 from unmask.web.worker import Busy, RunFailed, Worker
 
 

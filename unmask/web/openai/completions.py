@@ -12,7 +12,7 @@ from unmask.engine.serializing import Plain
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.answers import reasoning_marks
 from unmask.text.stops import first_stop, undecided_from
-from unmask.web.api.openai_requests import Call
+from unmask.web.openai.admitting import Call
 
 Json = dict[str, Any]
 
