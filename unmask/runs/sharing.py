@@ -85,9 +85,29 @@ def _command(run: Recorded) -> str:
     if run["infill"] is not None:
         words.append(f"--infill={run['infill']}")
     prompt = _prompt(run)
-    if isinstance(prompt, list):
-        words.append(f"--messages={json.dumps(prompt, ensure_ascii=False)}")
-    return shlex.join(words + (["--", prompt] if isinstance(prompt, str) else []))
+    if isinstance(prompt, str) and prompt != "-" and "\0" not in prompt:  # - reads standard input
+        words += ["--", prompt]
+    elif prompt is not None:
+        words.append(f"--messages={json.dumps(run['messages'], ensure_ascii=False)}")
+    if any("\0" in word for word in words):
+        return "echo 'A command cannot hold a NUL character. Copy this run as Python.'"
+    return " ".join(map(shell_word, words))
+
+
+def shell_word(word: str) -> str:
+    """The word in printable ASCII, quoted for bash and zsh.
+
+    A terminal takes a pasted control character for a key, even between quotes, and in the C
+    locale it does the same with the bytes of a letter such as é.
+    """
+    if word.isascii() and word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(map(_escaped, word.encode(errors="surrogatepass"))) + "'"
+
+
+def _escaped(byte: int) -> str:
+    plain = 32 <= byte < 127 and byte not in b"\\'!"
+    return chr(byte) if plain else {9: r"\t", 10: r"\n"}.get(byte, rf"\x{byte:02x}")
 
 
 def as_query(runs: Sequence[Recorded]) -> str:
