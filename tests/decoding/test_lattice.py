@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from support import PROMPTS, ROOT, TABLES, read_lines
 
 import unmask
+from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.coupling import coupled
 from decoding.choosing.lattice.guidance import NO_TOKEN, Guidance, Offers
+from decoding.choosing.lattice.phrases import PhrasePenalty
 from decoding.choosing.lattice.repetition import REPETITIONS, fade
 from decoding.types import Vocabulary
 
@@ -26,7 +28,7 @@ VOCABULARY = Vocabulary(mask_id=9, ending_ids=(ENDING,))
 class Problem:
     """A random block between two neighbours, scored straight from the definition."""
 
-    def __init__(self, seed, sizes, order, repetition, temperature):
+    def __init__(self, seed, sizes, order, repetition, temperature, phrases):
         rng = np.random.default_rng(seed)
         self.repetition, self.temperature, self.strength = repetition, temperature, 0.7
         sizes, k = [1, *sizes, 1], max(sizes)
@@ -40,6 +42,7 @@ class Problem:
         sparse = rng.normal(size=(IDS,) * 3) * (rng.random((IDS,) * 3) < 0.4)
         self.triple, self.order = sparse.astype(np.float32) * (order == 3), order
         self.paths = [*itertools.product(*map(range, sizes))]
+        self.phrases, self.written = phrases, rng.integers(NO_TOKEN, IDS, rng.integers(40))
 
     def scorer(self, ids):
         triples = self.triple[
@@ -50,9 +53,22 @@ class Problem:
 
     def lattice(self):
         rule = REPETITIONS.get(self.repetition)
-        guidance = Guidance(self.scorer, self.temperature, rule, self.strength)
+        guidance = Guidance(
+            self.scorer, self.temperature, rule, self.strength, phrases=self.phrases
+        )
         rows = np.flatnonzero(np.isfinite(self.log_probs).sum(-1) > 1)
-        return guidance.lattice(Offers(self.ids, self.log_probs, rows), VOCABULARY, 0)
+        return guidance.lattice(Offers(self.ids, self.log_probs, rows, self.written), VOCABULARY, 0)
+
+    def phrase_penalty(self, path):
+        y = [self.ids[i, column] for i, column in enumerate(path)]
+        total, written = 0, self.written.tolist()
+        for size, factor in [(2, 1), (3, 2)][: self.phrases.order - 1] if self.phrases else []:
+            held = [written[i : i + size] for i in range(len(written))]
+            for i in range(len(y) - size + 1):
+                has_choice = (self.ids[i : i + size] >= 0).sum() > size
+                if has_choice and y[i : i + size] in held and ENDING not in y[i : i + size]:
+                    total += factor * self.phrases.strength
+        return total
 
     def unpenalised(self, path):
         y = [self.ids[i, column] for i, column in enumerate(path)]
@@ -60,6 +76,7 @@ class Problem:
             sum(self.log_probs[i, column] for i, column in enumerate(path))
             + sum(self.pair[pair] for pair in itertools.pairwise(y))
             + sum(float(self.triple[tuple(y[i : i + 3])]) for i in range(1, len(y) - 3))
+            - self.phrase_penalty(path)
         )
 
     def marginals(self, scores, temperature):
@@ -104,6 +121,7 @@ def problems(temperatures):
         st.sampled_from([2, 3]),
         st.sampled_from(["off", *REPETITIONS]),
         st.sampled_from(temperatures),
+        st.sampled_from([None, PhrasePenalty(0.75, 2), PhrasePenalty(0.75, 3)]),
     )
 
 
@@ -201,6 +219,23 @@ def test_a_candidates_terms_explain_swapping_it_in(problem):
         swapped = (*path[:i], column, *path[i + 1 :])
         change = scores[swapped] - scores[tuple(path)]
         assert shown[i, column] - shown[i, path[i]] == pytest.approx(change, abs=1e-5)
+
+
+@given(problems([0.0]))
+def test_the_phrase_penalty_is_shown_as_a_penalty_and_not_as_the_tables_score(problem):
+    path = np.zeros(len(problem.ids), np.int64)
+    shown, _ = problem.lattice().terms_along(path)
+    problem.phrases = None
+    np.testing.assert_allclose(shown, problem.lattice().terms_along(path)[0], atol=1e-5)
+
+
+def test_only_what_the_model_wrote_counts_as_a_phrase_in_any_block():
+    canvas = Canvas(VOCABULARY, [0, 1], [2, 3, 9, 9, 9, 9], seed=0, holes=np.arange(6) > 1)
+    canvas.answer[2:4], canvas.open[2:4] = [1, 2], False
+    candidates = np.array([[0, 1, 2], [1, 2, 3]])
+    offers = Offers.for_block(canvas, slice(4, 6), candidates, np.zeros((2, 3)))
+    lattice = Guidance(phrases=PhrasePenalty(2)).lattice(offers, VOCABULARY, 0)
+    assert lattice.penalties[1].tolist() == [[0, 0, 0], [0, 2, 0], [0, 0, 0]]
 
 
 @given(problems([1e-9, 1e-6, 1e-3, 100.0]))

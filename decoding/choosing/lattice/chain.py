@@ -13,6 +13,7 @@ from decoding.choosing.lattice.kernels import (
     sum_sweep,
     trace_back,
 )
+from decoding.choosing.lattice.phrases import Cells
 from decoding.sampler.distribution import TEMPERATURES
 from decoding.types import Floats, Ints
 
@@ -37,6 +38,7 @@ class Lattice:
     pairs: Floats  # [m-1, k, k]
     triples: Triples  # [m-2, k, k, k], or [0, k, k, k] for a bigram chain
     penalties: Floats | None = None  # [m-1, k, k], subtracted
+    triple_penalty: tuple[Cells, float] | None = None  # where and how much; `triples` includes it
     # Triples as a sweep takes them. They outlast `replace`, as penalties do not change them.
     _prepared: dict[tuple[float, bool], Triples] = field(default_factory=dict)
 
@@ -90,9 +92,13 @@ class Lattice:
             ngram_terms[:-2] += self.triples[rows, :, b, c]
             ngram_terms[1:-1] += self.triples[rows, a, :, c]
             ngram_terms[2:] += self.triples[rows, a, b, :]
-        if self.penalties is None:
-            return ngram_terms, np.zeros(ngram_terms.shape)
-        return ngram_terms, _edge_terms(self.penalties, path)
+        penalties = np.zeros(ngram_terms.shape)
+        if self.triple_penalty:
+            penalties += _cell_terms(*self.triple_penalty, path, penalties.shape[1])
+            ngram_terms += penalties
+        if self.penalties is not None:
+            penalties += _edge_terms(self.penalties, path)
+        return ngram_terms, penalties
 
     def _through_each_edge(self, temperature: float) -> Floats:
         leaving = self._sweep(temperature, mirrored=True)[::-1].transpose(0, 2, 1)
@@ -146,4 +152,14 @@ def _edge_terms(scores: Floats, path: Ints) -> Floats:
     terms = np.zeros((len(path), scores.shape[1]))
     terms[:-1] += scores[rows, :, path[1:]]
     terms[1:] += scores[rows, path[:-1], :]
+    return terms
+
+
+def _cell_terms(cells: Cells, value: float, path: Ints, k: int) -> Floats:
+    """[m, k]: `value` for each of these triples that a candidate would complete on the path."""
+    rows, columns = cells[0] + np.arange(3)[:, None], np.array(cells[1:])  # [3, cells]
+    on_path = path[rows] == columns
+    completes = on_path.sum(0) - on_path == 2
+    terms = np.zeros((len(path), k))
+    np.add.at(terms, (rows[completes], columns[completes]), value)
     return terms

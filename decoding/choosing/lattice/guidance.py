@@ -1,6 +1,6 @@
-"""Builds a block's lattice from the model's candidates, n-gram scores and a repetition penalty."""
+"""Builds a block's lattice from the model's candidates, n-gram scores and penalties."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -9,8 +9,9 @@ from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.coupling import PairRule, as_they_are, coupled
 from decoding.choosing.lattice.kernels import Triples
+from decoding.choosing.lattice.phrases import TRIPLE_FACTOR, PhrasePenalty, repeated_cells
 from decoding.choosing.lattice.repetition import REPETITIONS, Repetition, fade
-from decoding.types import Floats, Ints, Vocabulary
+from decoding.types import NONE, Bools, Floats, Ints, Vocabulary
 
 NO_TOKEN = -1
 
@@ -35,6 +36,8 @@ class Offers:
     ids: Ints  # [block + 2, k]
     log_probs: Floats  # [block + 2, k]
     open: Ints  # the rows that are open positions
+    # The whole answer: the tokens that the model has committed, and `NO_TOKEN` elsewhere.
+    written: Ints = field(default_factory=lambda: NONE)
 
     @classmethod
     def for_block(cls, canvas: Canvas, block: slice, top_ids: Ints, top_log_probs: Floats) -> Self:
@@ -45,7 +48,9 @@ class Offers:
         rows = canvas.open_positions(block) - block.start + 1
         ids[rows] = np.where(np.isfinite(top_log_probs), top_ids, NO_TOKEN)
         log_probs[rows] = top_log_probs
-        return cls(ids, log_probs, rows)
+        return cls(
+            ids, log_probs, rows, np.where(canvas.open | canvas.given, NO_TOKEN, canvas.answer)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,14 +61,18 @@ class Guidance:
     repetition_strength: float = 1.0
     fade_steps: int | None = None  # None keeps the strength constant
     pair_rule: PairRule = as_they_are
+    phrases: PhrasePenalty | None = None
 
     def lattice(self, offers: Offers, vocabulary: Vocabulary, step: int) -> Lattice:
         pairs, triples = self.scorer(offers.ids)
         is_open = np.zeros(len(offers.ids), bool)
         is_open[offers.open] = True
         pairs = self.pair_rule(pairs, offers.log_probs, is_open)
-        triples[:1] = triples[-1:] = 0  # triples and penalties stay inside the block
+        triples[:1] = triples[-1:] = 0  # triples and `repetition` stay inside the block
         plain = Lattice(offers.log_probs, pairs, triples)
+        if self.phrases:
+            written = np.where(vocabulary.is_ending(offers.written), NO_TOKEN, offers.written)
+            plain = _against_repeats(plain, offers.ids, is_open, written, self.phrases)
         faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
         strength = self.repetition_strength * faded
         if self.repetition is None or strength == 0:
@@ -77,7 +86,22 @@ class Guidance:
         penalties[1:-1] = strength * inner
         endings = vocabulary.is_ending(offers.ids)
         penalties[endings[:-1, :, None] | endings[1:, None, :]] = 0
+        if plain.penalties is not None:
+            penalties += plain.penalties
         return replace(plain, penalties=penalties)
+
+
+def _against_repeats(
+    lattice: Lattice, ids: Ints, is_open: Bools, written: Ints, phrases: PhrasePenalty
+) -> Lattice:
+    (m, k), penalties = ids.shape, np.zeros(lattice.pairs.shape)
+    penalties[repeated_cells(ids, is_open, written, 2)] = phrases.strength
+    if phrases.order < 3 or not len((cells := repeated_cells(ids, is_open, written, 3))[0]):
+        return replace(lattice, penalties=penalties)
+    triples = lattice.triples if len(lattice.triples) else np.zeros((m - 2, k, k, k), np.float32)
+    cost = TRIPLE_FACTOR * phrases.strength
+    triples[cells] -= cost
+    return Lattice(lattice.log_probs, lattice.pairs, triples, penalties, (cells, cost))
 
 
 def compile_kernels() -> None:
