@@ -1,20 +1,22 @@
 """What a user typed, as the ids of a canvas."""
 
-import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.families.catalogue import Family
-from unmask.text.messages import Messages, Raw, as_messages, with_system
+from unmask.text.holes import Holes, holes_in_a_prompt, parse
+from unmask.text.holes import mistyped_holes as mistyped_holes
+from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
+from unmask.tools.declarations import toolset_of
+from unmask.tools.prompting import for_template
 
-_HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,20}))?\]")
-_NEARLY_A_HOLE = re.compile(r"[\[<(]\s*MASK\b[^\]>)\n]{0,8}[\]>)]?|\[MASK\w{1,4}\]", re.IGNORECASE)
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
+_CLOSING_MARKS = ".,;:!?)]}"  # no space stands before these
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,14 @@ class Framing:
     given: list[str] = field(default_factory=list)
     holes: list[list[int]] = field(default_factory=list)
     word_starts: list[int] = field(default_factory=list)
-    borrowed_ending: int | None = None  # where a shape lets a model with no ending finish early
+    borrowed_ending: int | None = None  # lets a model with no ending finish a constrained answer
     surplus: int = 0  # positions after the answer that fill up its last block
+    # If any hole finds its own length: the fewest and the most tokens of every hole. The template
+    # then holds the most.
+    ranges: list[list[int]] = field(default_factory=list)
+    typed: bool = False  # the holes were marked in a text, so an empty one takes its space along
+    avoided: list[tuple[int, list[int]]] = field(default_factory=list)  # a position; ids not for it
+    notices: list[str] = field(default_factory=list)
 
     def open(self, length: int) -> Bools:
         """Which of the answer's positions are to be filled."""
@@ -54,28 +62,41 @@ def check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
         raise UnmaskError(f"The {what} is not valid Unicode text.") from None
 
 
-def for_answer(prompt: Any, checkpoint: Checkpoint) -> Framing:
+def for_answer(
+    prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
+) -> Framing:
+    """Of the `settings`, the tools and the template's arguments become part of a chat."""
+    settings = settings or {}
+    toolset = toolset_of(settings)
+    is_chat = checkpoint.chats and not isinstance(prompt, Raw | TokenIds)
+    if toolset and not is_chat:
+        raise UnmaskError("tools need a chat model and chat messages, not a text to continue.")
+    if isinstance(prompt, TokenIds):
+        return Framing([*prompt], closing_ids(checkpoint), continues=True)
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)
     check_text(text, "prompt", checkpoint)
+    notices = holes_in_a_prompt(messages[-1]["content"])
     # A word's token holds the space before it, so a trailing space would split the next word.
-    if not checkpoint.chats or isinstance(prompt, Raw):
+    if not is_chat:
         before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
-        return Framing(before, closing_ids(checkpoint), continues=True, spaced=text.endswith(" "))
+        after, spaced = closing_ids(checkpoint), text.endswith(" ")
+        return Framing(before, after, continues=True, spaced=spaced, notices=notices)
     # A template would close the assistant's last message, and ask for another.
     begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
     family = checkpoint.family
-    before = tokenizer.encode_chat(
-        _as_trained(messages, family), family.template_arguments, family.template_omits
-    )
-    ids = tokenizer.encode(begun.rstrip(" "))
-    return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "))
-
-
-def _as_trained(messages: Messages, family: Family) -> Messages:
     if family.default_system and messages[0]["role"] != "system":
         messages = with_system(family.default_system, messages)
-    if family.no_system_turn and messages[0]["role"] == "system" and messages[1:]:
+    messages, for_tools = for_template(messages, toolset, tokenizer.codec.template)
+    arguments = {**family.template_arguments, **settings.get("template_arguments", {}), **for_tools}
+    messages = _without_system_turn(messages) if family.no_system_turn else messages
+    before = tokenizer.encode_chat(messages, arguments, family.template_omits)
+    ids = tokenizer.encode(begun.rstrip(" "))
+    return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "), notices=notices)
+
+
+def _without_system_turn(messages: Messages) -> Messages:
+    if messages[0]["role"] == "system" and messages[1:]:
         system, first, *rest = messages
         return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
     return messages
@@ -85,68 +106,72 @@ def closing_ids(checkpoint: Checkpoint) -> list[int]:
     return [*checkpoint.tokenizer.codec.suffix] if checkpoint.family.encoder else []
 
 
-class Holes(NamedTuple):
-    """An infill whose texts are never searched for [MASK]."""
-
-    given: list[str]
-    sizes: list[int]  # of the holes between them
-
-
-def _holes_in(text: Any, checkpoint: Checkpoint) -> Holes:
-    if not isinstance(text, str):
+def for_infill(
+    text: Any, prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
+) -> Framing:
+    """`text` is a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
+    if not isinstance(text, str | Holes):
         raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
-    check_text(text, "text to infill", checkpoint)
-    parts = _HOLE.split(text)
-    if len(parts) == 1:
-        advice = mistyped_holes(parts) or ["Mark one with [MASK] or [MASK*4]."]
-        raise UnmaskError(f"The text to infill has no hole. {advice[0]}")
-    return Holes(parts[::2], [_hole_size(size) for size in parts[1::2]])
-
-
-def for_infill(text: Any, prompt: Any, checkpoint: Checkpoint) -> Framing:
-    """With a prompt, the text is the answer to it."""
-    given, sizes = text if isinstance(text, Holes) else _holes_in(text, checkpoint)
-    check_text("".join(given), "text to infill", checkpoint)
-    if sum(sizes) > checkpoint.context:
+    check_text(text if isinstance(text, str) else "".join(text.given), "text to infill", checkpoint)
+    (given, sizes), notices = parse(text) if isinstance(text, str) else (text, [])
+    ranges = [[size, size] if isinstance(size, int) else [size[0], size[-1]] for size in sizes]
+    if sum(most for _, most in ranges) > checkpoint.context:
         raise UnmaskError(f"The holes exceed the model's context of {checkpoint.context:,} tokens.")
 
-    tokenizer = checkpoint.tokenizer
+    if prompt is None:
+        around = Framing([*checkpoint.tokenizer.codec.prefix], closing_ids(checkpoint))
+    else:
+        around = for_answer(prompt, checkpoint, settings)
+    framing = Framing(around.before, around.after, continues=True, given=given, notices=notices)
+    framing = with_lengths(framing, [most for _, most in ranges], checkpoint)
+    if any(least < most for least, most in ranges):
+        framing = replace(framing, ranges=ranges, typed=isinstance(text, str))
+    if not checkpoint.family.traits.sees_ahead:
+        _check_left_to_right(framing, checkpoint)
+    return framing
+
+
+def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoint) -> Framing:
+    """The same infill with holes of these lengths. A hole of length 0 is gone."""
+    given = framing.given[:1]
+    for length, after in zip(lengths, framing.given[1:], strict=True):
+        if length:
+            given.append(after)
+        elif framing.typed and (not after or after[0].isspace() or after[0] in _CLOSING_MARKS):
+            given[-1] = given[-1].removesuffix(" ") + after
+        else:
+            given[-1] += after
+
+    encode, mask_id = checkpoint.tokenizer.encode, checkpoint.vocabulary.mask_id
     template: list[int] = []
     holes, word_starts = [], []
-    for before, size in zip(given, sizes, strict=False):
-        template += tokenizer.encode(before.removesuffix(" "))
+    for before, length in zip(given, filter(None, lengths), strict=False):
+        template += encode(before.removesuffix(" "))
         if before.endswith(" "):  # the hole's first token brings that space
             word_starts.append(len(template))
-        holes.append([len(template), len(template) + size])
-        template += [checkpoint.vocabulary.mask_id] * size
-    template += tokenizer.encode(given[-1])
+        holes.append([len(template), len(template) + length])
+        template += [mask_id] * length
+    template += encode(given[-1])
+    return replace(
+        framing, template=template, given=given, holes=holes, word_starts=word_starts, ranges=[]
+    )
 
-    if prompt is None:
-        around = Framing([*tokenizer.codec.prefix], closing_ids(checkpoint))
-    else:
-        around = for_answer(prompt, checkpoint)
+
+def check_sees_ahead(checkpoint: Checkpoint, what: str) -> None:
     if not checkpoint.family.traits.sees_ahead:
-        if any(given[1:]):
-            raise UnmaskError(
-                f"This {checkpoint.family.kind} model cannot infill with text after a hole."
-            )
-        if not around.before and checkpoint.family.traits.random_noise:
-            raise UnmaskError("This model needs a prompt before the text to infill.")
-        if not around.before and not holes[0][0]:
-            raise UnmaskError(
-                f"This {checkpoint.family.kind} model needs text before the first hole."
-            )
-    return Framing(around.before, around.after, True, False, template, given, holes, word_starts)
+        raise UnmaskError(
+            f"This {checkpoint.family.kind} model cannot {what}, because it does not see the text "
+            "to the right of a position; use a bidirectional model, such as LLaDA or ModernBERT."
+        )
 
 
-def mistyped_holes(given: list[str]) -> list[str]:
-    found = dict.fromkeys(one for text in given for one in _NEARLY_A_HOLE.findall(text))
-    return [f"{one!r} is kept as text; a hole is written [MASK] or [MASK*2]." for one in found][:3]
-
-
-def _hole_size(written: str | None) -> int:
-    if written is None:
-        return 1
-    if not written.strip().isdecimal() or int(written) < 1:
-        raise UnmaskError(f"The hole [MASK*{written}] needs a whole number of tokens, 1 or more.")
-    return int(written)
+def _check_left_to_right(framing: Framing, checkpoint: Checkpoint) -> None:
+    family = checkpoint.family
+    if any(framing.given[1:]):
+        check_sees_ahead(checkpoint, "infill with text after a hole")
+    if framing.ranges:
+        check_sees_ahead(checkpoint, "choose the length of a hole")
+    if not framing.before and family.traits.random_noise:
+        raise UnmaskError("This model needs a prompt before the text to infill.")
+    if not framing.before and not framing.holes[0][0]:
+        raise UnmaskError(f"This {family.kind} model needs text before the first hole.")

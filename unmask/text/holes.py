@@ -1,0 +1,72 @@
+"""How holes are written in a text: [MASK], [MASK*4], [MASK*0-6] and [MASK*?]."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from unmask.errors import UnmaskError
+
+ANY_LENGTH = range(1, 13)  # of [MASK*?]
+LONGEST_IN_A_RANGE = 64  # every length is tried
+
+_HOLE = re.compile(r"\[MASK(?:\s*\*\s*([^\]\[]{0,60}))?\]")
+_RANGE = re.compile(r"(\d+)\s*[-–]\s*(\d+)")
+_ESCAPE = re.compile(r"(?<=\[)\\(?=\\*MASK)")
+_NEARLY_A_HOLE = re.compile(
+    r"""
+      (?i: [\[<(] \s* MASK\b [^\]>)\n]{0,8} [\]>)]? | \[ MASK \w{1,4} \] )
+    | [{［【] \s* MASK\b [^}\]］】\n]{0,8} [}\]］】]?
+    | \[ (?=\w?\w?M) (?=\w{0,4}K) [MASK]{3,5} (?:\*[^\]\n]{0,8})? \]  # the letters, mixed up
+    | (?<![\w\\]) MASK (?:\*[^\]\n]{0,8})? \]
+    """,
+    re.VERBOSE,
+)
+
+
+class Holes(NamedTuple):
+    """The texts around some holes. They are used as they are, and never searched for [MASK]."""
+
+    given: list[str]
+    sizes: Sequence[int | range]  # in tokens; with a range, the hole finds its own length
+
+
+def parse(text: str) -> tuple[Holes, list[str]]:
+    """The holes, and notices about what looks like a hole and is not one."""
+    parts = _HOLE.split(text)
+    given, notices = parts[::2], mistyped_holes(parts[::2])
+    if len(parts) == 1:
+        advice = notices or ["Mark one with [MASK], [MASK*4] or [MASK*?]."]
+        raise UnmaskError(f"The text to infill has no hole. {advice[0]}")
+    return Holes([_ESCAPE.sub("", one) for one in given], [*map(_size, parts[1::2])]), notices
+
+
+def mistyped_holes(given: Iterable[str]) -> list[str]:
+    found = dict.fromkeys(one for text in given for one in _NEARLY_A_HOLE.findall(text))
+    advice = "a hole is written [MASK], [MASK*2] or [MASK*?]"
+    return [f"{one!r} is kept as text; {advice}." for one in found][:3]
+
+
+def holes_in_a_prompt(prompt: str) -> list[str]:
+    """A notice, if the user seems to expect that the prompt will be filled in."""
+    found = _HOLE.search(prompt)
+    advice = "to have it filled, give the text as an infill"
+    return [f"{found[0]!r} in the prompt is kept as text; {advice}."] if found else []
+
+
+def _size(written: str | None) -> int | range:
+    size, hole = "1" if written is None else written.strip(), f"[MASK*{written}]"
+    if size == "?":
+        return ANY_LENGTH
+    if size.isdecimal() and int(size) > 0:
+        return int(size)
+    if not (ends := _RANGE.fullmatch(size)):
+        raise UnmaskError(
+            f"The hole {hole} needs a whole number of tokens (1 or more), a range such as "
+            "[MASK*0-6], or a question mark."
+        )
+    least, most = map(int, ends.groups())
+    if least > most:
+        raise UnmaskError(f"The range in {hole} is reversed; write [MASK*{most}-{least}].")
+    if not 1 <= most <= LONGEST_IN_A_RANGE:
+        raise UnmaskError(f"The range in {hole} must end at 1 to {LONGEST_IN_A_RANGE} tokens.")
+    return range(least, most + 1)
