@@ -26,6 +26,16 @@ _RULES = {
 }
 
 
+def with_tools(
+    messages: list[Message], toolset: Toolset | None, template_knows_calls: bool
+) -> tuple[list[Message], list[dict[str, Any]] | None]:
+    """The messages for the chat template, and the tools that it is to list by itself."""
+    if template_knows_calls:
+        return messages, toolset.declarations if toolset else None
+    messages = _in_plain_turns(messages)
+    return _with_instructions(messages, toolset) if toolset else messages, None
+
+
 def for_template(
     messages: list[Message], toolset: Toolset | None, template: str | None
 ) -> tuple[list[Message], dict[str, Any]]:
