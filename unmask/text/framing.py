@@ -1,6 +1,6 @@
 """What a user typed, as the ids of a canvas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from unmask.text.holes import Holes, holes_in_a_prompt, parse
 from unmask.text.holes import mistyped_holes as mistyped_holes
 from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
 from unmask.tools.declarations import toolset_of
-from unmask.tools.prompting import for_template
+from unmask.tools.prompting import with_tools
 
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
 _CLOSING_MARKS = ".,;:!?)]}"  # no space stands before these
@@ -56,6 +56,10 @@ def check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
             f"The {what} is too long: {len(text):,} characters, for a context of "
             f"{checkpoint.context:,} tokens."
         )
+    check_unicode(text, what)
+
+
+def check_unicode(text: str, what: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -67,16 +71,17 @@ def for_answer(
 ) -> Framing:
     """Of the `settings`, the tools and the template's arguments become part of a chat."""
     settings = settings or {}
-    toolset = toolset_of(settings)
+    toolset, own_arguments = toolset_of(settings), settings.get("template_arguments") or {}
     is_chat = checkpoint.chats and not isinstance(prompt, Raw | TokenIds)
     if toolset and not is_chat:
         raise UnmaskError("tools need a chat model and chat messages, not a text to continue.")
+    notices = _unread_arguments(own_arguments, is_chat, checkpoint)
     if isinstance(prompt, TokenIds):
-        return Framing([*prompt], closing_ids(checkpoint), continues=True)
+        return Framing([*prompt], closing_ids(checkpoint), continues=True, notices=notices)
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)
     check_text(text, "prompt", checkpoint)
-    notices = holes_in_a_prompt(messages[-1]["content"])
+    notices += holes_in_a_prompt(messages[-1]["content"])
     # A word's token holds the space before it, so a trailing space would split the next word.
     if not is_chat:
         before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
@@ -87,12 +92,18 @@ def for_answer(
     family = checkpoint.family
     if family.default_system and messages[0]["role"] != "system":
         messages = with_system(family.default_system, messages)
-    messages, for_tools = for_template(messages, toolset, tokenizer.codec.template)
-    arguments = {**family.template_arguments, **settings.get("template_arguments", {}), **for_tools}
+    messages, tools = with_tools(messages, toolset, tokenizer.writes_json_tool_calls)
+    arguments = {**family.template_arguments, **own_arguments}
     messages = _without_system_turn(messages) if family.no_system_turn else messages
-    before = tokenizer.encode_chat(messages, arguments, family.template_omits)
+    before = tokenizer.encode_chat(messages, arguments, family.template_omits, tools)
     ids = tokenizer.encode(begun.rstrip(" "))
     return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "), notices=notices)
+
+
+def _unread_arguments(names: Iterable[str], is_chat: bool, checkpoint: Checkpoint) -> list[str]:
+    unread = [name for name in names if not (is_chat and checkpoint.tokenizer.template_reads(name))]
+    why = "with this model's chat template" if is_chat else "without a chat template"
+    return [f"No effect {why}: {', '.join(unread):.200} in template_arguments."] * bool(unread)
 
 
 def _without_system_turn(messages: Messages) -> Messages:
