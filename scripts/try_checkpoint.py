@@ -21,7 +21,7 @@ from safetensors.torch import save_file
 
 import unmask
 from unmask.models.families.catalogue import FAMILIES, Family
-from unmask.models.families.dimensions import Shape
+from unmask.models.families.dimensions import Dimensions
 
 _STAND_IN = Path(__file__).resolve().parents[1] / "tests/reference/tiny-llada"
 _LAYERS = 2
@@ -54,7 +54,9 @@ def build_narrow(folder: Path, out: Path) -> Path:
             shutil.copyfile(_STAND_IN / name, out / name)
     (out / "config.json").write_text(json.dumps(config, indent=2))
 
-    sizes = _module_sizes(out) if family.parent else _native_sizes(folder, config, family)
+    sizes = (
+        _module_sizes(out) if family.transformers_type else _native_sizes(folder, config, family)
+    )
     generator = torch.Generator().manual_seed(0)
     tensors = {
         name: torch.randn(size, generator=generator) / 4 + ("norm" in name or "ln_" in name)
@@ -66,10 +68,10 @@ def build_narrow(folder: Path, out: Path) -> Path:
 
 def _native_sizes(folder: Path, config: dict[str, Any], family: Family) -> dict[str, Any]:
     """The names come from the real index, so a name that unmask does not know is found out."""
-    shape = Shape.from_config(config, family, str(folder))
-    table = shape.vocab_size, shape.hidden_size
-    by_role = {**shape.matrices, "embedding": table, "head": table}
-    by_role |= dict.fromkeys(("q_norm", "k_norm"), (shape.head_size,))
+    dimensions = Dimensions.from_config(config, family, str(folder))
+    table = dimensions.vocab_size, dimensions.hidden_size
+    by_role = {**dimensions.matrices, "embedding": table, "head": table}
+    by_role |= dict.fromkeys(("q_norm", "k_norm"), (dimensions.head_size,))
     known = {stem: by_role.get(role, table[1:]) for role, stem in family.tensors.items()}
     index = folder / "model.safetensors.index.json"
     names = [f"{stem.format(i)}.weight" for stem in known for i in range(_LAYERS)]
@@ -86,9 +88,9 @@ def _module_sizes(out: Path) -> dict[str, Any]:
     """For a family that runs on transformers' layers, under transformers' names."""
     from unmask.models.backends.pretrained import on_meta
     from unmask.models.backends.transformers_layers import _class_of
-    from unmask.models.loading.folder import FolderSource
+    from unmask.models.loading.folder import FolderLoader
 
-    config = FolderSource(str(out)).shape.config
+    config = FolderLoader(str(out)).dimensions.config
     return {
         name: one.shape for name, one in on_meta(_class_of(config), config).state_dict().items()
     }

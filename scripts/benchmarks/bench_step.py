@@ -41,7 +41,7 @@ def projections(model: Transformer, rows: int) -> Iterator[None]:
     """With the same weights and library. Only open positions go through the last layer."""
     x, wide = (
         torch.randn(rows * BLOCK, n)
-        for n in (model.shape.hidden_size, model.shape.intermediate_size)
+        for n in (model.dimensions.hidden_size, model.dimensions.intermediate_size)
     )
     for step in range(LENGTH):
         wanted = rows * (BLOCK - step % BLOCK)
@@ -55,7 +55,7 @@ def projections(model: Transformer, rows: int) -> Iterator[None]:
 @torch.inference_mode()
 def attention(model: Transformer, rows: int, fused: bool) -> Iterator[None]:
     """Its two products, either bare or in torch's kernel, which also takes the softmax."""
-    heads, size = model.shape.kv_heads, model.shape.head_size
+    heads, size = model.dimensions.kv_heads, model.dimensions.head_size
     kept = torch.randn(len(model.layers), 2, rows, heads, PROMPT + LENGTH, size)
     q = torch.randn(rows, heads, BLOCK, size)
     while True:

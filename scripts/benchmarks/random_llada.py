@@ -13,23 +13,23 @@ from safetensors.torch import load_file, save_file
 
 from decoding.types import Vocabulary
 from unmask.models.families.catalogue import FAMILIES
-from unmask.models.families.dimensions import Shape
+from unmask.models.families.dimensions import Dimensions
 
 FULL_SIZE = {"width": 4096, "layers": 32, "vocabulary": 126_464}
 _SHARD_TENSORS = 34, 20, 127, 60, 29, 21  # in the real checkpoint's six files
 _TINY = REFERENCE / "tiny-llada"
 
 
-def _shape(folder: Path) -> Shape:
+def _dimensions(folder: Path) -> Dimensions:
     config = json.loads((folder / "config.json").read_text())
-    return Shape.from_config(config, FAMILIES["llada"], str(folder))
+    return Dimensions.from_config(config, FAMILIES["llada"], str(folder))
 
 
-def _sizes(shape: Shape) -> dict[tuple[str, int], tuple[int, ...]]:
+def _sizes(dimensions: Dimensions) -> dict[tuple[str, int], tuple[int, ...]]:
     """By role and layer."""
-    table, width = (shape.vocab_size, shape.hidden_size), (shape.hidden_size,)
-    layer = {"attention_norm": width, "mlp_norm": width, **shape.matrices}
-    sizes = {(role, i): layer[role] for role in layer for i in range(shape.num_hidden_layers)}
+    table, width = (dimensions.vocab_size, dimensions.hidden_size), (dimensions.hidden_size,)
+    layer = {"attention_norm": width, "mlp_norm": width, **dimensions.matrices}
+    sizes = {(role, i): layer[role] for role in layer for i in range(dimensions.num_hidden_layers)}
     return {("embedding", 0): table, **sizes, ("final_norm", 0): width, ("head", 0): table}
 
 
@@ -60,7 +60,7 @@ def write(folder: Path, width: int, layers: int, vocabulary: int) -> int:
         count, shift = size[0] * size[1], int(torch.randint(2**22, (), generator=generator))
         return pool.roll(shift).repeat(count // len(pool) + 1)[:count].view(size)
 
-    sizes = [*_sizes(_shape(folder)).items()]
+    sizes = [*_sizes(_dimensions(folder)).items()]
     weight_map: dict[str, str] = {}
     total = done = 0
     for number in range(1, 7):
@@ -75,12 +75,12 @@ def write(folder: Path, width: int, layers: int, vocabulary: int) -> int:
 
 
 def as_llama(folder: Path, device: str, dtype: torch.dtype) -> Any:
-    shape = _shape(folder)
-    sizes = shape.model_dump(exclude={"rope"}, exclude_none=True)
-    rope = {"rope_type": "default", "rope_theta": shape.rope.rope_theta}
+    dimensions = _dimensions(folder)
+    sizes = dimensions.model_dump(exclude={"rope"}, exclude_none=True)
+    rope = {"rope_type": "default", "rope_theta": dimensions.rope.rope_theta}
     config = transformers.LlamaConfig(**sizes, rope_parameters=rope)
     stored = {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
-    renamed = {_name("llama", *key): stored[_name("llada", *key)] for key in _sizes(shape)}
+    renamed = {_name("llama", *key): stored[_name("llada", *key)] for key in _sizes(dimensions)}
     model: Any = transformers.LlamaForCausalLM.from_pretrained(
         None, config=config, state_dict=renamed, dtype=dtype
     )

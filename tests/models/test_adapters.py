@@ -15,7 +15,7 @@ from twins import logits_under, with_lora
 import unmask
 from decoding.denoiser import Attention, Pass
 from unmask.models.loading import choosing, hardware, quantizing
-from unmask.models.loading.folder import FolderSource
+from unmask.models.loading.folder import FolderLoader
 from unmask.runs import sharing
 
 IDS = np.array([5, 60, 7, MASK, 300, MASK, 41])
@@ -95,7 +95,7 @@ def test_every_way_to_name_an_adapter_applies_it(lora, llada_copy, cli, plain):
     pipes = [load(LLADA, adapter=folder), load(folder), load(llada_copy)]
     for pipe in pipes:
         torch.testing.assert_close(ours(pipe), expected, atol=2e-4, rtol=0)
-        assert pipe._engine.checkpoint.source.stamp() != plain._engine.checkpoint.source.stamp()
+        assert pipe._engine.checkpoint.loader.stamp() != plain._engine.checkpoint.loader.stamp()
     assert "is applied" in pipes[2].notices[0]
     run = pipes[0].trace(PROMPTS[0], length=8)
     assert f"--adapter={folder}" in sharing.as_command([run._recorded])
@@ -120,7 +120,7 @@ def test_an_adapter_on_the_hub_is_a_model(lora, hub):
     torch.testing.assert_close(ours(load("someone/lora")), lora[1], atol=2e-4, rtol=0)
     hub.repos["someone/both"] = hub.repos["someone/lora"] | {"model.safetensors": b"huge"}
     hub.repos["someone/both"]["config.json"] = (LLADA / "config.json").read_bytes()
-    assert FolderSource("someone/both").files.name == "someone/both"
+    assert FolderLoader("someone/both").files.name == "someone/both"
     assert "model.safetensors" not in [name for *_, name in hub.downloads]
 
 
@@ -317,7 +317,7 @@ def test_quantized_models_still_answer(bits, smollm, tmp_path, caplog):
 def test_auto_quantizes_llada_for_a_small_card(monkeypatch, free, installed, bits):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
     monkeypatch.setattr(quantizing, "is_installed", lambda: installed)
-    first = next(choosing.picks(hardware.Wish(torch.device("cuda"), False, None, None)))
+    first = next(choosing.picks(hardware.LoadOptions(torch.device("cuda"), False, None, None)))
     assert (first.name == choosing.LLADA, first.quantize) == (bool(bits), bits)
     assert ("'.[quantize]'" in first.reason) == (not installed)
 

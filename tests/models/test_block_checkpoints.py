@@ -11,14 +11,14 @@ from support import EOS, TINY, edit_json
 
 import unmask
 from unmask.models.loading import hardware
-from unmask.models.loading.folder import FolderSource
+from unmask.models.loading.folder import FolderLoader
 from unmask.text.answers import answer_and_reasoning, reasoning_marks
 
 
-def source_of(tmp_path, name, config):
+def loader_of(tmp_path, name, config):
     (folder := tmp_path / name).mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
-    return FolderSource(str(folder))
+    return FolderLoader(str(folder))
 
 
 def sizes(vocabulary, width, mlp, layers, heads, kv_heads):
@@ -49,27 +49,27 @@ GEMMA |= {"num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704}
 def test_real_sizes_give_the_published_count_and_a_refusal_before_any_weight(
     tmp_path, monkeypatch, config, billions
 ):
-    source = source_of(tmp_path, "model", config)
-    counted = source.shape.parameters / 1e9
+    loader = loader_of(tmp_path, "model", config)
+    counted = loader.dimensions.parameters / 1e9
     assert counted == pytest.approx(billions, abs=0.5 if isinstance(billions, int) else 0.06)
-    monkeypatch.setattr(hardware, "free_bytes", lambda _: 2 * source.shape.parameters)
+    monkeypatch.setattr(hardware, "free_bytes", lambda _: 2 * loader.dimensions.parameters)
     with pytest.raises(unmask.UnmaskError, match=f"needs about {2.3 * counted:.1f} GB"):
-        source.place(hardware.Wish.of("cpu", "auto", None))
+        loader.place(hardware.LoadOptions.of("cpu", "auto", None))
 
 
 def test_real_sizes_of_sdar_and_of_a_byod_base(tmp_path):
     with torch.device("meta"):
         parent = twins.causal("qwen3", **{k: v for k, v in SDAR.items() if k != "model_type"})
     matrices = sum(one.numel() for one in parent.parameters() if one.ndim == 2)
-    assert source_of(tmp_path, "sdar", SDAR).shape.parameters == matrices
+    assert loader_of(tmp_path, "sdar", SDAR).dimensions.parameters == matrices
 
-    llama = source_of(
+    llama = loader_of(
         tmp_path, "llama", {"model_type": "llama"} | sizes(128256, 4096, 14336, 32, 32, 8)
     )
     (adapter := tmp_path / "BYOD-Llama").mkdir()
     (adapter / "adapter_config.json").write_text('{"peft_type": "LORA", "lora_alpha": 1024}')
     (adapter / "resolved_config.json").write_text("{}")
-    assert FolderSource(llama.name, str(adapter)).shape.parameters == 8_030_261_248
+    assert FolderLoader(llama.name, str(adapter)).dimensions.parameters == 8_030_261_248
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_real_sizes_of_sdar_and_of_a_byod_base(tmp_path):
 def test_what_only_a_name_tells_is_read_there_or_said_to_be_unknown(
     tmp_path, name, config, block, preset, notice
 ):
-    source = source_of(tmp_path, name, config)
-    assert (source.family.traits.block, source.family.presets[0]) == (block, preset)
-    assert [notice in one for one in source.notices] == [True] * bool(notice)
+    loader = loader_of(tmp_path, name, config)
+    assert (loader.family.traits.block, loader.family.presets[0]) == (block, preset)
+    assert [notice in one for one in loader.notices] == [True] * bool(notice)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_what_only_a_name_tells_is_read_there_or_said_to_be_unknown(
 )
 def test_a_checkpoint_that_would_run_wrongly_is_refused(tmp_path, name, config, cause):
     with pytest.raises(unmask.UnmaskError, match=cause):
-        source_of(tmp_path, name, config)
+        loader_of(tmp_path, name, config)
 
 
 @pytest.mark.parametrize(

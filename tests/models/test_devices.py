@@ -99,7 +99,10 @@ def test_a_cpu_only_build_is_named(monkeypatch):
         monkeypatch.setattr(torch.backends.mps, name, lambda: False)
     monkeypatch.setattr("shutil.which", lambda name: name)
     assert "CPU-only build" in unmask.load(LLADA, scorer=None).notices[0]
-    assert "CPU-only build" in next(choosing.picks(hardware.Wish.of("auto", "auto", None))).reason
+    assert (
+        "CPU-only build"
+        in next(choosing.picks(hardware.LoadOptions.of("auto", "auto", None))).reason
+    )
     with pytest.raises(unmask.UnmaskError, match="CPU-only build"):
         unmask.load(LLADA, device="cuda")
 

@@ -67,7 +67,7 @@ def test_autoregression_equals_greedy_generate(tmp_path, model_type):
 
 
 def test_real_smollm_equals_greedy_generate(smollm):
-    folder = smollm._engine.checkpoint.source.files.folder
+    folder = smollm._engine.checkpoint.loader.files.folder
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     chat = [{"role": "user", "content": "What is the capital of France, and why go there?"}]
@@ -174,7 +174,7 @@ def test_a_damaged_model_is_named(llada_copy, damage, cause):
 
 
 def test_a_cpu_gets_float32_then_bf16_then_a_refusal_before_the_weights(llada_copy, monkeypatch):
-    parameters = Checkpoint(str(LLADA)).shape.parameters
+    parameters = Checkpoint(str(LLADA)).dimensions.parameters
 
     def load(bytes_a_parameter):
         monkeypatch.setattr(hardware, "free_bytes", lambda _: parameters * bytes_a_parameter)
@@ -193,7 +193,8 @@ def test_a_cpu_gets_float32_then_bf16_then_a_refusal_before_the_weights(llada_co
 def test_auto_takes_llada_only_where_it_fits(monkeypatch, device, free, first):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
     names = [
-        one.name for one in choosing.picks(hardware.Wish(torch.device(device), False, None, None))
+        one.name
+        for one in choosing.picks(hardware.LoadOptions(torch.device(device), False, None, None))
     ]
     assert names == [choosing.LLADA, choosing.SMALL_CHAT, choosing.MODERNBERT][first:]
 

@@ -16,7 +16,7 @@ from unmask.engine.engine import Engine, Model
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
-from unmask.models.backends.module import ModuleSource
+from unmask.models.backends.module import ModuleLoader
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import ENCODER
 from unmask.models.loading import choosing, hardware
@@ -40,8 +40,9 @@ def load_engine(
     adapter: str | os.PathLike[str] | None = None,
     quantize: str | None = None,
     gpu_layers: int | None = None,
+    compile: bool = False,
 ) -> Engine:
-    wanted = hardware.Wish.of(device, dtype, threads, quantize, gpu_layers)
+    options = hardware.LoadOptions.of(device, dtype, threads, quantize, gpu_layers, compile)
     if adapter is not None and not isinstance(adapter, str | os.PathLike):
         raise UnmaskError(f"adapter must be a Hub id or a folder, not {adapter!r:.60}.")
     if adapter and (model == "auto" or isinstance(model, torch.nn.Module)):
@@ -53,7 +54,7 @@ def load_engine(
     )
     with explained():
         if isinstance(model, torch.nn.Module):
-            engine = _load(_in_memory(model, tokenizer, mask_id, shift), scorer, wanted)
+            engine = _load(_in_memory(model, tokenizer, mask_id, shift), scorer, options)
         elif not isinstance(model, str | os.PathLike):
             raise UnmaskError(
                 f"model must be a Hub id, a folder, a torch module or 'auto', not {model!r:.60}."
@@ -64,12 +65,12 @@ def load_engine(
             engine = _load(
                 Checkpoint(os.fspath(model), tokenizer, os.fspath(adapter or "") or None),
                 scorer,
-                wanted,
+                options,
             )
         elif tokenizer is not None:
             raise UnmaskError("tokenizer goes with a named model or a module, not with 'auto'.")
         else:
-            engine = _first_that_loads(scorer, wanted)
+            engine = _first_that_loads(scorer, options)
     log.info("Model: %s.", engine.model)
     log.info("Tables: %s.", engine.tables_summary)
     return engine
@@ -78,12 +79,12 @@ def load_engine(
 def _in_memory(module: torch.nn.Module, tokenizer: Any, mask_id: Any, shift: Any) -> Checkpoint:
     if tokenizer is None:
         raise UnmaskError("A module needs its tokenizer: load(module, tokenizer=…).")
-    return Checkpoint(ModuleSource(module, given_codec(tokenizer, ENCODER), mask_id, shift))
+    return Checkpoint(ModuleLoader(module, given_codec(tokenizer, ENCODER), mask_id, shift))
 
 
-def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
+def _first_that_loads(scorer: Any, options: hardware.LoadOptions) -> Engine:
     passed_over: list[str] = []
-    for pick in choosing.picks(wanted):
+    for pick in choosing.picks(options):
         try:
             if pick.optional and choosing.was_unreachable(pick.name):
                 raise UnmaskError(
@@ -91,7 +92,7 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
                     "name it as the model to try again."
                 )
             with explained():
-                fitted = replace(wanted, quantize=pick.quantize or wanted.quantize)
+                fitted = replace(options, quantize=pick.quantize or options.quantize)
                 engine = _load(Checkpoint(pick.name), scorer, fitted, pick.reason)
             if pick.unproven:
                 self_test(engine)
@@ -108,18 +109,18 @@ def _first_that_loads(scorer: Any, wanted: hardware.Wish) -> Engine:
 
 
 def _load(
-    checkpoint: Checkpoint, scorer: Any, wanted: hardware.Wish, reason: str = "as requested"
+    checkpoint: Checkpoint, scorer: Any, options: hardware.LoadOptions, reason: str = "as requested"
 ) -> Engine:
-    source = checkpoint.source
-    placement = source.place(wanted)
+    loader = checkpoint.loader
+    placement = loader.place(options)
     if scorer is not None:
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
-    model = Model(checkpoint, source.read_weights(placement), placement, reason)
+    model = Model(checkpoint, loader.read_weights(placement), placement, reason)
     choosing.note_reached(checkpoint.name)
-    more = *source.notices, wanted.notice, placement.notice, checkpoint.family.licence_notice
+    more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
-    if wanted.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):
+    if options.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):
         notices.append(
             "No effect on a model that is no GGUF file: gpu_layers. Its device holds all layers."
         )

@@ -8,8 +8,8 @@ from decoding.types import Vocabulary
 from unmask.errors import UnmaskError
 from unmask.models.backends.gguf import require_extra
 from unmask.models.families.catalogue import Family
-from unmask.models.loading.folder import FolderSource
-from unmask.models.loading.hardware import Placement, Wish
+from unmask.models.loading.folder import FolderLoader
+from unmask.models.loading.hardware import LoadOptions, Placement
 from unmask.models.tokenizers.codecs import Codec, given_codec
 from unmask.models.tokenizers.tokenizer import Tokenizer, is_control
 
@@ -25,11 +25,14 @@ class Sizes(Protocol):
     def parameters(self) -> int: ...
 
     @property
-    def store(self) -> tuple[int, int, int]:
+    def store(self) -> tuple[int, int, int]: ...  # TODO: remove this old name
+
+    @property
+    def cache_sizes(self) -> tuple[int, int, int]:
         """What a cache keeps of a token: layers, keys' and values' heads, and head size."""
 
 
-class Source(Protocol):
+class Loader(Protocol):
     """Where a model comes from, and the back end that runs it."""
 
     name: str
@@ -48,7 +51,7 @@ class Source(Protocol):
         """Those that the back end offers a bidirectional model."""
 
     @property
-    def shape(self) -> Sizes: ...
+    def dimensions(self) -> Sizes: ...
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -61,39 +64,43 @@ class Source(Protocol):
     def stamp(self) -> str:
         """Changes when the weights do."""
 
-    def place(self, wanted: Wish) -> Placement:
+    def place(self, options: LoadOptions) -> Placement:
         """Refuses what will not fit."""
 
     def read_weights(self, placement: Placement) -> Denoiser: ...
 
 
-def _source(name: str, adapter: str | None) -> Source:
+def _loader_of(name: str, adapter: str | None) -> Loader:
     if not name.lower().endswith(".gguf"):
-        return FolderSource(name, adapter)
+        return FolderLoader(name, adapter)
     if adapter:
         raise UnmaskError(
             "A GGUF file takes no adapter; give that to `unmask convert` as its model."
         )
     require_extra()
-    from unmask.models.backends.gguf.source import GgufSource
+    from unmask.models.backends.gguf.loader import GgufLoader
 
-    return GgufSource(name)
+    return GgufLoader(name)
 
 
 class Checkpoint:
     def __init__(
-        self, model: str | Source, tokenizer: Any = None, adapter: str | None = None
+        self, model: str | Loader, tokenizer: Any = None, adapter: str | None = None
     ) -> None:
         """`tokenizer`, an object or another model's name, replaces the model's own."""
-        self.source = source = _source(model, adapter) if isinstance(model, str) else model
+        self.loader = loader = _loader_of(model, adapter) if isinstance(model, str) else model
         self.adapter_name = adapter
         self.name, self.tokenizer_name = (
-            source.name,
+            loader.name,
             tokenizer if isinstance(tokenizer, str) else None,
         )
-        self.family, self.shape, self.revision = source.family, source.shape, source.revision
+        self.family, self.dimensions, self.revision = (
+            loader.family,
+            loader.dimensions,
+            loader.revision,
+        )
         family = self.family
-        codec = source.codec() if tokenizer is None else given_codec(tokenizer, family)
+        codec = loader.codec() if tokenizer is None else given_codec(tokenizer, family)
         needed = family.chat_needs_token
         self.chats = bool(codec.template) and (needed is None or needed in codec.vocab)
         self.vocabulary = self._vocabulary(codec)
@@ -101,18 +108,20 @@ class Checkpoint:
         endings = self.vocabulary.ending_ids
         self.eos_id = stated if stated in endings else next(iter(endings), None)
         self.tokenizer = Tokenizer(
-            codec, self.shape.vocab_size, self.vocabulary, family.reasoning_tokens or ()
+            codec, self.dimensions.vocab_size, self.vocabulary, family.reasoning_tokens or ()
         )
+
+        self.shape, self.source = self.dimensions, self.loader  # TODO: remove these old names
 
     @property
     def context(self) -> int:
-        return self.shape.max_position_embeddings
+        return self.dimensions.max_position_embeddings
 
     @property
     def default_preset(self) -> str:
         if self.family.presets:
             return self.family.presets[0]
-        if self.source.config.get("model_type") == "modernbert":  # see docs/quality.md
+        if self.loader.config.get("model_type") == "modernbert":  # see docs/quality.md
             return "fluent"
         traits = self.family.traits
         return (
@@ -120,13 +129,13 @@ class Checkpoint:
         )
 
     def _vocabulary(self, codec: Codec) -> Vocabulary:
-        family, size = self.family, self.shape.vocab_size
+        family, size = self.family, self.dimensions.vocab_size
         known = set(codec.vocab.values())
         if max(known, default=size) >= size:
             raise UnmaskError(f"The tokenizer of {self.name} does not fit its {size:,} embeddings.")
 
         def ids(role: str, *more_tokens: str | None, stated: Any = None) -> list[int]:
-            stated = stated or self.source.config.get(f"{role}_token_id")
+            stated = stated or self.loader.config.get(f"{role}_token_id")
             found = [*stated] if isinstance(stated, list) else [stated]
             found += [
                 codec.vocab.get(t) for t in (*more_tokens, codec.named.get(f"{role}_token")) if t
@@ -134,13 +143,13 @@ class Checkpoint:
             return [i for i in found if type(i) is int and 0 <= i < size]
 
         # Where no token is a mask and nothing else, a canvas marks masks with an id past them all.
-        mask_id = self.source.config.get("mask_token_id") or family.mask_id
+        mask_id = self.loader.config.get("mask_token_id") or family.mask_id
         masks = ids("mask", family.mask_token, stated=mask_id) if family.has_mask_token else [size]
         if not masks:
             raise UnmaskError(f"The model {self.name} has no mask token.")
         endings = set()
         if self.chats or not family.encoder:
-            more = self.source.more_endings()
+            more = self.loader.more_endings()
             endings = {*ids("eos", *family.ending_tokens), *ids("eos", stated=more)}
             # A model fills the canvas after its answer with its padding, so that ends one too.
             padding = {*ids("pad")} - {*ids("unk"), masks[0]}

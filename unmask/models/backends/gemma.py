@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decoding.denoiser import Attention, Pass
-from unmask.models.backends.pretrained import ModuleShape, placed, pretrained
+from unmask.models.backends.pretrained import ModuleDimensions, placed, pretrained
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.hardware import Placement
 
@@ -18,11 +18,17 @@ def without_vision(model: Any) -> Any:
     return model
 
 
-def read_gemma(files: ModelFiles, shape: ModuleShape, placement: Placement) -> "GemmaDenoiser":
+def read_gemma(
+    files: ModelFiles, dimensions: ModuleDimensions, placement: Placement
+) -> "GemmaDenoiser":
     from transformers import DiffusionGemmaForBlockDiffusion
 
     model = pretrained(
-        DiffusionGemmaForBlockDiffusion, files, placement.dtype, config=shape.config, exact=True
+        DiffusionGemmaForBlockDiffusion,
+        files,
+        placement.dtype,
+        config=dimensions.config,
+        exact=True,
     )
     return GemmaDenoiser(placed(without_vision(model), placement))
 

@@ -21,7 +21,7 @@ from unmask.models.backends.pretrained import (
     unwrapped,
 )
 from unmask.models.families.catalogue import ALL_ENDINGS, ENCODER, Family
-from unmask.models.loading.hardware import Placement, Wish
+from unmask.models.loading.hardware import LoadOptions, Placement
 from unmask.models.tokenizers.codecs import Codec
 
 _CONTEXT = 32_768  # where the module states none
@@ -31,10 +31,11 @@ class _Sizes(NamedTuple):
     vocab_size: int
     max_position_embeddings: int
     parameters: int
-    store: tuple[int, int, int] = 0, 0, 0
+    cache_sizes: tuple[int, int, int] = 0, 0, 0
+    store: tuple[int, int, int] = 0, 0, 0  # TODO: remove this old name
 
 
-class ModuleSource:
+class ModuleLoader:
     caches, revision, shadows = (), None, False
 
     def __init__(self, module: torch.nn.Module, codec: Codec, mask_id: Any, shift: Any) -> None:
@@ -57,7 +58,7 @@ class ModuleSource:
             "from its folder."
         ] * (native and not encoder)
         parameters = sum(one.numel() for one in module.parameters())
-        self.shape = _Sizes(self._try_out(), context_of(inner, _CONTEXT), parameters)
+        self.dimensions = _Sizes(self._try_out(), context_of(inner, _CONTEXT), parameters)
 
     def _config(self, inner: Any, mask_id: Any) -> dict[str, Any]:
         codec = self._codec
@@ -119,12 +120,12 @@ class ModuleSource:
         sums = [one.detach().float().sum().item() for one in self._module.parameters()]
         return digest([sums, self._probe().tolist(), self.config, self.family.traits])
 
-    def place(self, wanted: Wish) -> Placement:
+    def place(self, options: LoadOptions) -> Placement:
         """It stays as it is, unless a device or a type was named."""
-        if wanted.quantize:
+        if options.quantize:
             raise UnmaskError("A module is run as it is; quantize it when you load it.")
-        if wanted.device_named or wanted.dtype:
-            self._module.to(wanted.device if wanted.device_named else None, wanted.dtype)
+        if options.device_named or options.dtype:
+            self._module.to(options.device if options.device_named else None, options.dtype)
         return self._placement()
 
     def _placement(self) -> Placement:

@@ -49,14 +49,16 @@ def reading(what: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class ModuleShape:
+class ModuleDimensions:
     config: Any
     vocab_size: int
     max_position_embeddings: int
     parameters: int
     quantizable: int
     has_experts: bool
-    store: tuple[int, int, int] = 0, 0, 0
+    cache_sizes: tuple[int, int, int] = 0, 0, 0
+
+    store = property(lambda self: self.cache_sizes)  # TODO: remove this old name
 
     @classmethod
     def of(cls, empty: Any) -> Self:
@@ -80,12 +82,12 @@ def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
     }
 
 
-def encoder_shape(files: ModelFiles) -> ModuleShape:
+def encoder_dimensions(files: ModelFiles) -> ModuleDimensions:
     from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
     with reading(f"the config.json of {files.name}"):
         config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-        return ModuleShape.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
+        return ModuleDimensions.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
 
 
 def on_meta(kind: Any, config: Any) -> Any:
@@ -147,13 +149,13 @@ def placed(model: Any, placement: Placement) -> Any:
 
 
 def read_encoder(
-    files: ModelFiles, adapter: Adapter | None, shape: ModuleShape, placement: Placement
+    files: ModelFiles, adapter: Adapter | None, dimensions: ModuleDimensions, placement: Placement
 ) -> "PretrainedDenoiser":
     from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
-    loader = MODEL_FOR_MASKED_LM_MAPPING[type(shape.config)]
+    loader = MODEL_FOR_MASKED_LM_MAPPING[type(dimensions.config)]
     if adapter and adapter.files is files:  # given that folder, transformers might apply it too
-        own = {"config": shape.config, "state_dict": Shards(files).everything()}
+        own = {"config": dimensions.config, "state_dict": Shards(files).everything()}
         model = checked_load(loader, files.name, None, dtype=placement.dtype, **own)
     else:
         model = pretrained(loader, files, placement.dtype)

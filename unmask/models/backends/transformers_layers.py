@@ -1,4 +1,4 @@
-"""Decoders that run on transformers' layers for a parent of theirs, with our attention."""
+"""Decoders that run on transformers' layers for a related model type, with our attention."""
 
 import threading
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from unmask.errors import UnmaskError
 from unmask.models.backends.attention import Attending, pack
 from unmask.models.backends.gemma import without_vision
 from unmask.models.backends.pretrained import (
-    ModuleShape,
+    ModuleDimensions,
     checked_load,
     merge_into,
     on_meta,
@@ -32,7 +32,7 @@ from unmask.models.loading.shards import Shards
 
 _SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
 _SIZES += "num_key_value_heads max_position_embeddings rms_norm_eps "
-# What the config must state, because the parent's default would be a guess.
+# What the config must state, because transformers' default would be a guess.
 _REQUIRED = {
     "glm4_moe": _SIZES + "partial_rotary_factor rope_theta first_k_dense_replace num_experts "
     "num_experts_per_tok num_shared_experts moe_intermediate_size n_group topk_group "
@@ -44,12 +44,14 @@ _FOREIGN = "model_type", "auto_map", "architectures", "quantization_config"
 _MOST_LAYERS = 1024
 
 
-def shape_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> ModuleShape:
+def decoder_dimensions(
+    files: ModelFiles, stated: dict[str, Any], family: Family
+) -> ModuleDimensions:
     import transformers
 
-    source, parent = f"config.json of {files.name}", family.parent or ""
+    source, model_type = f"config.json of {files.name}", family.transformers_type or ""
     family.check(stated, f"The {source}")
-    for key in _REQUIRED.get(parent, "").split():
+    for key in _REQUIRED.get(model_type, "").split():
         if stated.get(key) is None:
             raise UnmaskError(f"The {source} lacks {key}.")
     own = {family.config_names.get(k, k): v for k, v in stated.items() if k not in _FOREIGN}
@@ -57,17 +59,21 @@ def shape_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> Modul
     with reading(f"the {source}"):
         if (own.get("text_config") or own).get("num_hidden_layers", 0) > _MOST_LAYERS:
             raise ValueError(f"it has more than {_MOST_LAYERS} layers")
-        config = transformers.AutoConfig.for_model(parent, **_DEFAULTS.get(parent, {}) | own)
+        config = transformers.AutoConfig.for_model(
+            model_type, **_DEFAULTS.get(model_type, {}) | own
+        )
         empty = on_meta(_class_of(config), config)
-        shape = ModuleShape.of(without_vision(empty) if family.traits.random_noise else empty)
+        dimensions = ModuleDimensions.of(
+            without_vision(empty) if family.traits.random_noise else empty
+        )
         text = config.get_text_config()
         layer = text.per_layer_config[0] if family.traits.random_noise else text
         head_size = getattr(layer, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        store = text.num_hidden_layers, 2 * layer.num_key_value_heads, head_size
-    context = shape.max_position_embeddings
+        cache_sizes = text.num_hidden_layers, 2 * layer.num_key_value_heads, head_size
+    context = dimensions.max_position_embeddings
     if family.mask_text:  # our attention has no sliding window, and within one it needs none
         context = min(context, getattr(config, "sliding_window", None) or context)
-    return replace(shape, store=store, max_position_embeddings=context)
+    return replace(dimensions, cache_sizes=cache_sizes, max_position_embeddings=context)
 
 
 def _class_of(config: Any) -> Any:
@@ -93,22 +99,26 @@ def _attention(
     return attend(module.layer_idx, q, torch.cat([k, v], 1), scaling, softcap)[None], None
 
 
-def _load(name: str, tensors: dict[str, Tensor], shape: ModuleShape, dtype: torch.dtype) -> Any:
+def _load(
+    name: str, tensors: dict[str, Tensor], dimensions: ModuleDimensions, dtype: torch.dtype
+) -> Any:
     import transformers
 
     transformers.AttentionInterface.register("unmask", _attention)
-    options = {"config": shape.config, "state_dict": tensors, "attn_implementation": "unmask"}
-    return checked_load(_class_of(shape.config), name, None, exact=True, dtype=dtype, **options)
+    options = {"config": dimensions.config, "state_dict": tensors, "attn_implementation": "unmask"}
+    return checked_load(
+        _class_of(dimensions.config), name, None, exact=True, dtype=dtype, **options
+    )
 
 
 def read_decoder(
-    shards: Shards, family: Family, shape: ModuleShape, placement: Placement
+    shards: Shards, family: Family, dimensions: ModuleDimensions, placement: Placement
 ) -> "PackedDenoiser":
     tensors: dict[str, Tensor] = {}
-    _, kv_heads, head_size = shape.store
+    _, kv_heads, head_size = dimensions.cache_sizes
     for name, tensor in shards.everything().items():
-        for its, parents in family.renames.items():
-            name = name.replace(its, parents)
+        for its, theirs in family.renames.items():
+            name = name.replace(its, theirs)
         if "qkv_proj" in name:  # all of q's rows, then k's, then v's
             parts = tensor.tensor_split([-kv_heads * head_size, -kv_heads // 2 * head_size])
             tensors |= {
@@ -117,17 +127,17 @@ def read_decoder(
         else:
             tensors[name] = tensor
     return PackedDenoiser(
-        placed(_load(shards.name, tensors, shape, placement.dtype), placement), shape
+        placed(_load(shards.name, tensors, dimensions, placement.dtype), placement), dimensions
     )
 
 
 class PackedDenoiser:
-    def __init__(self, model: Any, shape: ModuleShape) -> None:
-        self._model, self._shape = model, shape
+    def __init__(self, model: Any, dimensions: ModuleDimensions) -> None:
+        self._model, self._dimensions = model, dimensions
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         like = self._model.get_input_embeddings().weight
-        attend = Attending(pack(passes, self._shape.store, like), like.dtype)
+        attend = Attending(pack(passes, self._dimensions.cache_sizes, like), like.dtype)
         logits: Tensor = self._model(
             attend.ids[None],
             position_ids=attend.positions[None],
@@ -139,9 +149,13 @@ class PackedDenoiser:
 
 
 def read_byod(
-    files: ModelFiles, adapter: Adapter, mask_id: int, shape: ModuleShape, placement: Placement
+    files: ModelFiles,
+    adapter: Adapter,
+    mask_id: int,
+    dimensions: ModuleDimensions,
+    placement: Placement,
 ) -> "ByodDenoiser":
-    model = _load(files.name, Shards(files).everything(), shape, placement.dtype)
+    model = _load(files.name, Shards(files).everything(), dimensions, placement.dtype)
     factors = {
         name.removesuffix(".weight"): found
         for name, weight in model.named_parameters(remove_duplicate=False)
@@ -152,16 +166,20 @@ def read_byod(
         name: [one.to(placement.dtype).to(placement.device) for one in pair]
         for name, pair in factors.items()
     }
-    return ByodDenoiser(placed(model, placement), shape, beside, mask_id)
+    return ByodDenoiser(placed(model, placement), dimensions, beside, mask_id)
 
 
 class ByodDenoiser(PackedDenoiser):
     """Its adapter runs beside the base, so that a pass can do without it."""
 
     def __init__(
-        self, model: Any, shape: ModuleShape, factors: dict[str, list[Tensor]], mask_id: int
+        self,
+        model: Any,
+        dimensions: ModuleDimensions,
+        factors: dict[str, list[Tensor]],
+        mask_id: int,
     ) -> None:
-        super().__init__(model, shape)
+        super().__init__(model, dimensions)
         self._mask_id, self._forward = mask_id, threading.local()
         for name, (a, b) in factors.items():
             model.get_submodule(name).register_forward_hook(partial(self._adapt, a, b))
@@ -174,7 +192,7 @@ class ByodDenoiser(PackedDenoiser):
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         """A canvas marks masks with an id past the vocabulary, as the model's is also a word."""
-        marker, outputs = self._shape.vocab_size, []
+        marker, outputs = self._dimensions.vocab_size, []
         shown = [
             replace(one, ids=np.where(one.ids == marker, self._mask_id, one.ids)) for one in passes
         ]

@@ -62,8 +62,8 @@ class Family:
     chat_needs_token: str | None = None  # base models lack it, and may still ship a template
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
     licence_notice: str | None = None
-    parent: str | None = None  # transformers' model_type that runs it, where our layers cannot
-    renames: Mapping[str, str] = field(default_factory=dict)  # in tensors' names, for the parent
+    transformers_type: str | None = None  # the model_type whose layers run it, where ours cannot
+    renames: Mapping[str, str] = field(default_factory=dict)  # in tensors' names, for that type
     mask_id: int | None = None  # where the config gives none, and the token's name varies
     mask_text: str | None = None  # an ordinary token that stands for a mask
     reasons_unasked: bool = False  # or only after the opening token, in the prompt or at once
@@ -167,7 +167,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "llada2_moe": Family(
         Traits(Attention.CAUSAL, block=32, grid=True),
-        parent="glm4_moe",
+        transformers_type="glm4_moe",
         config_names={"num_experts": "n_routed_experts", "num_shared_experts": "n_shared_experts"},
         assumes={
             "hidden_act": "silu",
@@ -194,7 +194,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "nemotron_labs_diffusion": Family(
         Traits(Attention.CAUSAL, lead=True, block=32),
-        parent="ministral3",
+        transformers_type="ministral3",
         assumes={"hidden_act": "silu", "sliding_window": None, "dlm_paradigm": "bidirectional"},
         renames={"encoder.": "model.", "diffusion_head": "lm_head"},
         tokenizer_class="PreTrainedTokenizerFast",
@@ -208,7 +208,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "diffusion_gemma": Family(
         Traits(Attention.CAUSAL, block=256, random_noise=True),
-        parent="diffusion_gemma",
+        transformers_type="diffusion_gemma",
         assumes={},
         ending_tokens=("<turn|>", "<|tool_response>"),
         reasoning_tokens=("<|channel>", "<channel|>"),
@@ -223,7 +223,7 @@ FAMILIES: dict[str, Family] = {
     "qwen3": Family(AUTOREGRESSIVE, "qwen3", reasoning_tokens=_THINK, reasons_unasked=True),
 }
 
-# An adapter that makes an ordinary model fill masks. Its parent is its base's type.
+# An adapter that makes an ordinary model fill masks. It runs as its base's type.
 BYOD = Family(
     Traits(causal_base=True),
     assumes={},

@@ -21,7 +21,7 @@ class Rope(BaseModel):
     original_max_position_embeddings: Size = 8192
 
 
-class Shape(BaseModel):
+class Dimensions(BaseModel):
     """The fields have the names of Llama's config."""
 
     model_config = ConfigDict(frozen=True)
@@ -48,15 +48,19 @@ class Shape(BaseModel):
             theta = values.get("rope_theta", 10_000.0)
             rope = {"rope_theta": theta, "rope_type": rope.get("type", "default"), **rope}
         try:
-            shape = cls.model_validate({**values, "rope": rope})
+            dimensions = cls.model_validate({**values, "rope": rope})
         except ValidationError as error:
             fault = error.errors()[0]
             theirs = {ours: its for its, ours in family.config_names.items()}
             key = theirs.get(name := str(fault["loc"][-1]), name)
             raise UnmaskError(f"{source} has no usable {key}: {fault['msg']}.") from None
-        if shape.num_attention_heads % shape.kv_heads or shape.head_size % 2 or not shape.head_size:
+        if (
+            dimensions.num_attention_heads % dimensions.kv_heads
+            or dimensions.head_size % 2
+            or not dimensions.head_size
+        ):
             raise UnmaskError(f"{source} has head counts and sizes that do not fit together.")
-        return shape
+        return dimensions
 
     @property
     def kv_heads(self) -> int:
@@ -75,8 +79,12 @@ class Shape(BaseModel):
         return attention | {"gate": (mlp, width), "up": (mlp, width), "down": (width, mlp)}
 
     @property
-    def store(self) -> tuple[int, int, int]:
+    def cache_sizes(self) -> tuple[int, int, int]:
         return self.num_hidden_layers, 2 * self.kv_heads, self.head_size
+
+    @property
+    def store(self) -> tuple[int, int, int]:  # TODO: remove this old name
+        return self.cache_sizes
 
     @property
     def quantizable(self) -> int:

@@ -63,7 +63,9 @@ def _is_byod(adapter: Adapter) -> bool:
 
 def _byod(adapter: Adapter, base: str) -> Recognised:
     mask = adapter.files.json("resolved_config.json").get("mask_token") or "MASK"
-    family = replace(BYOD, parent=base, mask_text=str(mask), no_system_turn=base == "gemma2")
+    family = replace(
+        BYOD, transformers_type=base, mask_text=str(mask), no_system_turn=base == "gemma2"
+    )
     return family, [f"{adapter.name} is read as a BYOD adapter, whose mask is {mask!r:.40}."]
 
 

@@ -27,19 +27,19 @@ class Pick:
     quantize: str | None = None
 
 
-def picks(wanted: hardware.Wish) -> Iterator[Pick]:
+def picks(options: hardware.LoadOptions) -> Iterator[Pick]:
     def fits(quantize: str | None) -> bool:
         needed = hardware.weight_bytes(
             _LLADA_PARAMETERS, _LLADA_QUANTIZABLE, torch.bfloat16, quantize
         )
-        return hardware.fits(needed, wanted.device)
+        return hardware.fits(needed, options.device)
 
-    shrinks = wanted.device.type == "cuda" and not wanted.quantize
+    shrinks = options.device.type == "cuda" and not options.quantize
     why = f"{LLADA} needs a GPU with about 19 GB free, or 7 GB at 4 bits"
-    if wanted.device.type == "cpu":
+    if options.device.type == "cpu":
         build = hardware.cpu_only_build()
         why = f"there is no GPU in use{f' ({build})' if build else ''}"
-    elif fits(wanted.quantize):
+    elif fits(options.quantize):
         # A Space that fell back would serve the wrong model for days; one that fails is restarted.
         yield Pick(LLADA, "because the GPU has room for it", optional=not hardware.on_zerogpu())
         why = f"{LLADA} could not be loaded"

@@ -9,8 +9,8 @@ from unmask.files.stamps import content_stamp, digest
 from unmask.models.backends import transformers_layers
 from unmask.models.backends.gemma import read_gemma
 from unmask.models.backends.native.weights import read_transformer
-from unmask.models.backends.pretrained import ModuleShape, encoder_shape, read_encoder
-from unmask.models.families.dimensions import Shape
+from unmask.models.backends.pretrained import ModuleDimensions, encoder_dimensions, read_encoder
+from unmask.models.families.dimensions import Dimensions
 from unmask.models.families.recognising import recognise
 from unmask.models.loading import hardware, quantizing
 from unmask.models.loading.adapter import Adapter
@@ -20,7 +20,7 @@ from unmask.models.loading.shards import Shards
 from unmask.models.tokenizers.codecs import Codec, read_codec
 
 
-class FolderSource:
+class FolderLoader:
     def __init__(self, name: str, adapter: str | None = None) -> None:
         files, self.adapter = _with_adapter(name, adapter)
         self.files = files
@@ -40,14 +40,16 @@ class FolderSource:
             )
         self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
-        self.shape = self._shape()
+        self.dimensions = self._dimensions()
 
-    def _shape(self) -> Shape | ModuleShape:
+    def _dimensions(self) -> Dimensions | ModuleDimensions:
         if self.family.encoder:
-            return encoder_shape(self.files)
-        if self.family.parent:
-            return transformers_layers.shape_of(self.files, self.config, self.family)
-        return Shape.from_config(self.config, self.family, f"The config.json of {self.files.name}")
+            return encoder_dimensions(self.files)
+        if self.family.transformers_type:
+            return transformers_layers.decoder_dimensions(self.files, self.config, self.family)
+        return Dimensions.from_config(
+            self.config, self.family, f"The config.json of {self.files.name}"
+        )
 
     @property
     def notices(self) -> list[str]:
@@ -71,37 +73,43 @@ class FolderSource:
             return read_codec(self.adapter.files, self.family)
         return read_codec(self.files, self.family)
 
-    def place(self, wanted: hardware.Wish) -> Placement:
-        shape, device, name = self.shape, wanted.device, self.files.name
-        has_experts = isinstance(shape, ModuleShape) and shape.has_experts
-        if wanted.quantize and has_experts:
+    def place(self, options: hardware.LoadOptions) -> Placement:
+        dimensions, device, name = self.dimensions, options.device, self.files.name
+        has_experts = isinstance(dimensions, ModuleDimensions) and dimensions.has_experts
+        if options.quantize and has_experts:
             raise UnmaskError(f"{name} is mostly experts, which bitsandbytes cannot quantize.")
-        dtype, notice = wanted.dtype, None
+        dtype, notice = options.dtype, None
         if dtype is None:
-            dtype, notice = hardware.dtype_for(shape.parameters, device, bool(wanted.quantize))
-        needed = hardware.weight_bytes(shape.parameters, shape.quantizable, dtype, wanted.quantize)
+            dtype, notice = hardware.dtype_for(
+                dimensions.parameters, device, bool(options.quantize)
+            )
+        needed = hardware.weight_bytes(
+            dimensions.parameters, dimensions.quantizable, dtype, options.quantize
+        )
         if self.adapter and self.family.mask_text:  # it is held beside the base
             needed += self.adapter.parameters * dtype.itemsize
-        smaller = "" if has_experts or wanted.quantize == "4bit" else "quantize=4bit, "
+        smaller = "" if has_experts or options.quantize == "4bit" else "quantize=4bit, "
         smaller += f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
         hardware.require_room(name, needed, device, smaller)
         if has_experts and self.family.renames:  # they are stacked on the host first
             hardware.require_room(name, needed, hardware.HOST, "a machine with more memory")
-        return Placement(device, dtype, notice, quantize=wanted.quantize)
+        return Placement(device, dtype, notice, quantize=options.quantize)
 
     def read_weights(self, placement: Placement) -> Denoiser:
-        files, family, shape, adapter = self.files, self.family, self.shape, self.adapter
-        if isinstance(shape, Shape):
-            return read_transformer(Shards(files, adapter), family, shape, placement)
+        files, family, dimensions, adapter = self.files, self.family, self.dimensions, self.adapter
+        if isinstance(dimensions, Dimensions):
+            return read_transformer(Shards(files, adapter), family, dimensions, placement)
         if family.encoder:
-            return read_encoder(files, adapter, shape, placement)
+            return read_encoder(files, adapter, dimensions, placement)
         if family.traits.random_noise:
-            return read_gemma(files, shape, placement)
+            return read_gemma(files, dimensions, placement)
         if family.mask_text and adapter:
             return transformers_layers.read_byod(
-                files, adapter, self._mask_id(family.mask_text), shape, placement
+                files, adapter, self._mask_id(family.mask_text), dimensions, placement
             )
-        return transformers_layers.read_decoder(Shards(files, adapter), family, shape, placement)
+        return transformers_layers.read_decoder(
+            Shards(files, adapter), family, dimensions, placement
+        )
 
     def _mask_id(self, text: str) -> int:
         (ids,) = self._codec.encode([text])

@@ -35,7 +35,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Wish:
+class LoadOptions:
     """What the user asked for, checked. None leaves the choice to the model's back end."""
 
     device: torch.device
@@ -45,6 +45,7 @@ class Wish:
     notice: str | None = None  # why a GPU is passed over
     quantize: str | None = None
     gpu_layers: int | None = None
+    compile: bool = False
 
     @classmethod
     def of(
@@ -54,6 +55,7 @@ class Wish:
         threads: int | None,
         quantize: str | None = None,
         gpu_layers: int | None = None,
+        compile: bool = False,
     ) -> Self:
         if threads is not None and (type(threads) is not int or not 1 <= threads <= 512):
             raise UnmaskError(f"threads must be 1 to 512, not {threads!r:.60}.")
@@ -61,9 +63,25 @@ class Wish:
             raise UnmaskError(f"gpu_layers must be a count, or -1 for all, not {gpu_layers!r:.60}.")
         if quantize is not None:
             _check_quantize(quantize)
+        if type(compile) is not bool:
+            raise UnmaskError(f"compile must be True or False, not {compile!r:.60}.")
+        if compile and on_zerogpu():
+            raise UnmaskError(
+                "compile cannot be used on ZeroGPU, whose short-lived workers would compile again "
+                "for each visitor."
+            )
         named = device != "auto"
         found, notice = (_named_device(device), None) if named else _best_device()
-        return cls(torch.device(found), named, _dtype(dtype), threads, notice, quantize, gpu_layers)
+        return cls(
+            torch.device(found),
+            named,
+            _dtype(dtype),
+            threads,
+            notice,
+            quantize,
+            gpu_layers,
+            compile,
+        )
 
 
 def _check_quantize(quantize: object) -> None:

@@ -16,13 +16,13 @@ from scorers.files import drafted
 from unmask.errors import UnmaskError
 from unmask.models.backends.gguf import library
 from unmask.models.backends.gguf.header import ORIGINAL
-from unmask.models.backends.gguf.source import SIZE_KEYS
+from unmask.models.backends.gguf.loader import SIZE_KEYS
 from unmask.models.backends.gguf.vocabulary import add_tokenizer
 from unmask.models.backends.native.forward import frequencies
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import Family
-from unmask.models.families.dimensions import Shape
-from unmask.models.loading.folder import FolderSource
+from unmask.models.families.dimensions import Dimensions
+from unmask.models.loading.folder import FolderLoader
 from unmask.models.loading.hardware import usable_cores
 from unmask.models.loading.shards import Shards
 
@@ -56,42 +56,42 @@ class _Entry(NamedTuple):
 def convert(
     checkpoint: Checkpoint, out: Path, quant: str, progress: Callable[[float, int], None]
 ) -> None:
-    source, shape = checkpoint.source, checkpoint.shape
+    loader, dimensions = checkpoint.loader, checkpoint.dimensions
     if (
-        not isinstance(source, FolderSource)
-        or not isinstance(shape, Shape)
-        or not source.family.gguf_name
+        not isinstance(loader, FolderLoader)
+        or not isinstance(dimensions, Dimensions)
+        or not loader.family.gguf_name
     ):
         raise UnmaskError(
             f"{checkpoint.name} cannot be converted: it is GGUF already, a BERT-like encoder, "
             "or a family that is not run through llama.cpp."
         )
-    shards = Shards(source.files, source.adapter)
-    entries = [*_entries(shards, checkpoint.family, shape)]
+    shards = Shards(loader.files, loader.adapter)
+    entries = [*_entries(shards, checkpoint.family, dimensions)]
     shards.refuse_unused()
     direct = {"f32": torch.float32, "f16": torch.float16}
     with drafted(out) as draft:
         if quant in direct:
-            _write(checkpoint, shape, entries, direct[quant], draft, progress)
+            _write(checkpoint, dimensions, entries, direct[quant], draft, progress)
         else:
             stored = entries[0].read().dtype
             with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
                 whole = Path(folder, "unquantized.gguf")
                 lossless = stored if stored in _TYPES else torch.float32
-                _write(checkpoint, shape, entries, lossless, whole, progress)
+                _write(checkpoint, dimensions, entries, lossless, whole, progress)
                 logging.getLogger("unmask").info("\nQuantizing.")
                 library.quantize(whole, draft, quant, usable_cores())
         library.try_out(draft)
 
 
-def _entries(shards: Shards, family: Family, shape: Shape) -> Iterator[_Entry]:
-    width, architecture = (shape.hidden_size,), family.gguf_name.removeprefix("a2d-")
-    table = shape.vocab_size, shape.hidden_size
+def _entries(shards: Shards, family: Family, dimensions: Dimensions) -> Iterator[_Entry]:
+    width, architecture = (dimensions.hidden_size,), family.gguf_name.removeprefix("a2d-")
+    table = dimensions.vocab_size, dimensions.hidden_size
 
     def entry(role: str, layer: int | None, size: tuple[int, ...], kind: str = "weight") -> _Entry:
         read = shards.claim(f"{family.tensors[role].format(layer)}.{kind}", size)
         if role in ("q", "k") and architecture in _INTERLEAVED:
-            read = partial(_interleaved, read, shape.head_size)
+            read = partial(_interleaved, read, dimensions.head_size)
         block = "" if layer is None else f"blk.{layer}."
         return _Entry(f"{block}{_STEMS[role]}.{kind}", size, read)
 
@@ -100,20 +100,24 @@ def _entries(shards: Shards, family: Family, shape: Shape) -> Iterator[_Entry]:
 
     yield entry("embedding", None, table)
     yield entry("final_norm", None, width)
-    if not (shape.tie_word_embeddings and shards.stays_tied(family)):
+    if not (dimensions.tie_word_embeddings and shards.stays_tied(family)):
         yield entry("head", None, table)
-    if shape.rope.rope_type != "default":
-        unscaled = shape.rope.model_copy(update={"rope_type": "default"})
-        slowed = frequencies(unscaled, shape.head_size) / frequencies(shape.rope, shape.head_size)
+    if dimensions.rope.rope_type != "default":
+        unscaled = dimensions.rope.model_copy(update={"rope_type": "default"})
+        slowed = frequencies(unscaled, dimensions.head_size) / frequencies(
+            dimensions.rope, dimensions.head_size
+        )
         yield _Entry("rope_freqs.weight", (len(slowed),), lambda: slowed)
-    for layer in range(shape.num_hidden_layers):
+    for layer in range(dimensions.num_hidden_layers):
         yield from (entry(role, layer, width) for role in ("attention_norm", "mlp_norm"))
-        for role, size in shape.matrices.items():
+        for role, size in dimensions.matrices.items():
             yield entry(role, layer, size)
             if stored(role, layer, "bias"):
                 yield entry(role, layer, size[:1], "bias")
         if stored("q_norm", layer, "weight"):
-            yield from (entry(role, layer, (shape.head_size,)) for role in ("q_norm", "k_norm"))
+            yield from (
+                entry(role, layer, (dimensions.head_size,)) for role in ("q_norm", "k_norm")
+            )
 
 
 def _interleaved(read: Callable[[], Tensor], head_size: int) -> Tensor:
@@ -123,7 +127,7 @@ def _interleaved(read: Callable[[], Tensor], head_size: int) -> Tensor:
 
 def _write(
     checkpoint: Checkpoint,
-    shape: Shape,
+    dimensions: Dimensions,
     entries: list[_Entry],
     dtype: torch.dtype,
     path: Path,
@@ -133,7 +137,7 @@ def _write(
         return dtype if len(entry.shape) == 2 else torch.float32
 
     writer = gguf.GGUFWriter(path, checkpoint.family.gguf_name.removeprefix("a2d-"))
-    _add_model(writer, checkpoint.family, shape)
+    _add_model(writer, checkpoint.family, dimensions)
     writer.add_file_type(
         gguf.LlamaFileType["ALL_F32" if dtype == torch.float32 else f"MOSTLY_{_TYPES[dtype]}"]
     )
@@ -157,17 +161,17 @@ def _write(
             progress(sum(sizes[:done]) / sum(sizes), done)
 
 
-def _add_model(writer: Any, family: Family, shape: Shape) -> None:
-    sizes = shape.model_dump() | {
-        "num_key_value_heads": shape.kv_heads,
-        "head_dim": shape.head_size,
+def _add_model(writer: Any, family: Family, dimensions: Dimensions) -> None:
+    sizes = dimensions.model_dump() | {
+        "num_key_value_heads": dimensions.kv_heads,
+        "head_dim": dimensions.head_size,
     }
     for ours, key in SIZE_KEYS.items():
         writer.add_uint32(f"{writer.arch}.{key}", sizes[ours])
-    writer.add_value_length(shape.head_size)
-    writer.add_rope_dimension_count(shape.head_size)
-    writer.add_rope_freq_base(shape.rope.rope_theta)
-    writer.add_layer_norm_rms_eps(shape.rms_norm_eps)
+    writer.add_value_length(dimensions.head_size)
+    writer.add_rope_dimension_count(dimensions.head_size)
+    writer.add_rope_freq_base(dimensions.rope.rope_theta)
+    writer.add_layer_norm_rms_eps(dimensions.rms_norm_eps)
     if writer.arch != family.gguf_name:
         writer.add_string(ORIGINAL, family.gguf_name)
     if family.traits.knows_masks:

@@ -48,7 +48,7 @@ def add_tokenizer(writer: Any, checkpoint: Checkpoint, scratch: Path) -> None:
 
 def _add_tokens(writer: Any, checkpoint: Checkpoint, splitter: str) -> None:
     tokenizer, codec = checkpoint.tokenizer, checkpoint.tokenizer.codec
-    ids = range(checkpoint.shape.vocab_size)
+    ids = range(checkpoint.dimensions.vocab_size)
     types = dict.fromkeys(tokenizer.tokens, TokenType.NORMAL)
     if isinstance(codec, SentencePieceCodec):
         model = codec.model

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from decoding.denoiser import Pass
 from unmask.models.backends.attention import Attending, Packed, pack
-from unmask.models.families.dimensions import Rope, Shape
+from unmask.models.families.dimensions import Dimensions, Rope
 
 Product = Callable[[Tensor], Tensor]
 
@@ -28,7 +28,7 @@ class Layer:
 
 @dataclass
 class Transformer:
-    shape: Shape
+    dimensions: Dimensions
     embedding: Tensor
     layers: Sequence[Layer]
     final_norm: Tensor
@@ -36,22 +36,22 @@ class Transformer:
     _rotations: Tensor | None = None  # for as many positions as have been needed
 
     def __post_init__(self) -> None:
-        self._eps = torch.tensor(self.shape.rms_norm_eps)
+        self._eps = torch.tensor(self.dimensions.rms_norm_eps)
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         return self.forward(*self.prepare(passes))[: sum(len(one.wanted) for one in passes)]
 
     def prepare(self, passes: Sequence[Pass]) -> tuple[Packed, Tensor]:
-        shape, device, rotations = self.shape, self.embedding.device, self._rotations
+        dimensions, device, rotations = self.dimensions, self.embedding.device, self._rotations
         needed = max(1024, *(one.start + len(one.ids) for one in passes))
         if rotations is None or len(rotations) < needed:
-            self._rotations = rotations = _rotations(shape, 1 << (needed - 1).bit_length()).to(
+            self._rotations = rotations = _rotations(dimensions, 1 << (needed - 1).bit_length()).to(
                 device
             )
-        return pack(passes, shape.store, self.embedding), rotations
+        return pack(passes, dimensions.cache_sizes, self.embedding), rotations
 
     def forward(self, packed: Packed, rotations: Tensor) -> Tensor:
-        attend, heads = Attending(packed, self.embedding.dtype), self.shape.num_attention_heads
+        attend, heads = Attending(packed, self.embedding.dtype), self.dimensions.num_attention_heads
         x = self.embedding[attend.ids]  # [tokens, width]
         cos, sin = rotations[attend.positions].unbind(1)
         for number, layer in enumerate(self.layers):
@@ -69,16 +69,18 @@ class Transformer:
         if x.device.type == "cpu" and x.dtype == torch.float32:  # torch's is a dozen operations
             size = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
             return (x * self._eps.addcmul(size, size, value=1 / x.shape[-1]).rsqrt_()).mul_(weight)
-        normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.shape.rms_norm_eps)
+        normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self.dimensions.rms_norm_eps)
         return normed.to(x.dtype).mul_(weight)
 
     def _project(self, layer: Layer, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """Rotated queries and keys, then values: [1, all of their heads, tokens, head size]."""
-        shape = self.shape
-        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(1, len(x), -1, shape.head_size)
-        turned = qkv[:, :, : -shape.kv_heads]
+        dimensions = self.dimensions
+        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(
+            1, len(x), -1, dimensions.head_size
+        )
+        turned = qkv[:, :, : -dimensions.kv_heads]
         qk = turned if layer.qk_norm is None else self._norm(turned, layer.qk_norm)
-        turned.copy_((qk * cos).addcmul_(qk.roll(shape.head_size // 2, -1), sin))
+        turned.copy_((qk * cos).addcmul_(qk.roll(dimensions.head_size // 2, -1), sin))
         return qkv.transpose(1, 2)
 
 
@@ -96,8 +98,10 @@ def frequencies(rope: Rope, head_size: int) -> Tensor:
     return plain * (kept + (1 - kept) / rope.factor)
 
 
-def _rotations(shape: Shape, positions: int) -> Tensor:
+def _rotations(dimensions: Dimensions, positions: int) -> Tensor:
     """Float32 cosines and signed sines [positions, 2, 1, head size]. j pairs with j + half."""
-    angles = torch.arange(positions).float()[:, None] * frequencies(shape.rope, shape.head_size)
+    angles = torch.arange(positions).float()[:, None] * frequencies(
+        dimensions.rope, dimensions.head_size
+    )
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([cos, cos, -sin, sin], -1).view(positions, 2, 1, -1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from unmask.models.backends.native.forward import Layer, Product, Transformer
 from unmask.models.backends.native.products import Linear
 from unmask.models.families.catalogue import Family
-from unmask.models.families.dimensions import Shape
+from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading.hardware import Placement
 from unmask.models.loading.quantizing import quantized
 from unmask.models.loading.shards import Shards
@@ -53,37 +53,39 @@ class _Reader:
 
 
 def read_transformer(
-    shards: Shards, family: Family, shape: Shape, placement: Placement
+    shards: Shards, family: Family, dimensions: Dimensions, placement: Placement
 ) -> Transformer:
     reader, names = _Reader(shards, placement), family.tensors
-    table = shape.vocab_size, shape.hidden_size
+    table = dimensions.vocab_size, dimensions.hidden_size
     # The largest tensors come first, while there is room for their mapped copies.
     embedding = reader.placed(names["embedding"], *table)
-    tied = shape.tie_word_embeddings and shards.stays_tied(family)
+    tied = dimensions.tie_word_embeddings and shards.stays_tied(family)
     head = Linear(embedding) if tied else reader.linear({names["head"]: table}, may_quantize=False)
-    layers = [_read_layer(reader, family, shape, i) for i in range(shape.num_hidden_layers)]
-    final_norm = reader.placed(names["final_norm"], shape.hidden_size)
+    layers = [
+        _read_layer(reader, family, dimensions, i) for i in range(dimensions.num_hidden_layers)
+    ]
+    final_norm = reader.placed(names["final_norm"], dimensions.hidden_size)
     shards.refuse_unused()
-    return Transformer(shape, embedding, layers, final_norm, head)
+    return Transformer(dimensions, embedding, layers, final_norm, head)
 
 
-def _read_layer(reader: _Reader, family: Family, shape: Shape, number: int) -> Layer:
+def _read_layer(reader: _Reader, family: Family, dimensions: Dimensions, number: int) -> Layer:
     stems = {role: name.format(number) for role, name in family.tensors.items()}
 
     def linear(*roles: str) -> Product:
-        return reader.linear({stems[role]: shape.matrices[role] for role in roles})
+        return reader.linear({stems[role]: dimensions.matrices[role] for role in roles})
 
     qk_norm = None
     if f"{stems.get('q_norm')}.weight" in reader.shards.unread:
-        heads = {"q_norm": shape.num_attention_heads, "k_norm": shape.kv_heads}
+        heads = {"q_norm": dimensions.num_attention_heads, "k_norm": dimensions.kv_heads}
         norms = {f"{stems[role]}.weight": count for role, count in heads.items()}
-        qk_norm = reader.repeated(norms, shape.head_size)
+        qk_norm = reader.repeated(norms, dimensions.head_size)
     return Layer(
-        attention_norm=reader.placed(stems["attention_norm"], shape.hidden_size),
+        attention_norm=reader.placed(stems["attention_norm"], dimensions.hidden_size),
         qkv=linear("q", "k", "v"),
         qk_norm=qk_norm,
         out=linear("out"),
-        mlp_norm=reader.placed(stems["mlp_norm"], shape.hidden_size),
+        mlp_norm=reader.placed(stems["mlp_norm"], dimensions.hidden_size),
         gate_up=linear("gate", "up"),
         down=linear("down"),
     )

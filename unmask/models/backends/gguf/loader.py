@@ -16,7 +16,7 @@ from unmask.models.backends.gguf.codec import ROLE_KEYS, GgufCodec
 from unmask.models.backends.gguf.denoiser import GgufDenoiser
 from unmask.models.backends.gguf.header import ARCHITECTURE, ORIGINAL, Header
 from unmask.models.families.catalogue import AUTOREGRESSIVE, FAMILIES, Family
-from unmask.models.families.dimensions import Shape
+from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading import hardware
 from unmask.models.loading.hardware import Placement
 from unmask.models.tokenizers.codecs import Codec
@@ -33,7 +33,7 @@ SIZE_KEYS = {  # Llama's config -> the key under the architecture's name
 }
 
 
-class GgufSource:
+class GgufLoader:
     caches = ("prefix",)
     notices, shadows = (), False
 
@@ -47,7 +47,7 @@ class GgufSource:
         sizes["vocab_size"] = (
             len(header.get("tokenizer.ggml.tokens", list, [])) or sizes["vocab_size"]
         )
-        self.shape = Shape.from_config(sizes, FAMILIES["llama"], source=str(path))
+        self.dimensions = Dimensions.from_config(sizes, FAMILIES["llama"], source=str(path))
         library.try_out(path)
         self.config: dict[str, Any] = {
             f"{role}_token_id": header.get(key, int) for role, key in ROLE_KEYS.items()
@@ -62,16 +62,16 @@ class GgufSource:
     def codec(self) -> Codec:
         return GgufCodec(self._header)
 
-    def place(self, wanted: hardware.Wish) -> Placement:
+    def place(self, options: hardware.LoadOptions) -> Placement:
         """The dtype is that of the keys and values; the weights stay as the file has them."""
         path = self._header.path
-        if wanted.quantize:
+        if options.quantize:
             raise UnmaskError("A GGUF file is run as it is quantized, so it takes no quantize.")
-        if wanted.device_named and wanted.device.type != "cpu":
+        if options.device_named and options.device.type != "cpu":
             raise UnmaskError(
-                f"A GGUF file runs on the CPU, not on {wanted.device}; use gpu_layers (-ngl)."
+                f"A GGUF file runs on the CPU, not on {options.device}; use gpu_layers (-ngl)."
             )
-        layers, notice = wanted.gpu_layers or 0, None
+        layers, notice = options.gpu_layers or 0, None
         if layers and not library.can_offload():
             layers, notice = (
                 0,
@@ -82,10 +82,10 @@ class GgufSource:
             hardware.require_room(str(path), path.stat().st_size, device, "a smaller quantization")
         stored = self._header.get("general.file_type", int, LlamaFileType.ALL_F32)
         labels = {kind.value: kind.name.partition("_")[2] for kind in LlamaFileType}
-        dtype = wanted.dtype or (torch.float32 if labels.get(stored) == "F32" else torch.float16)
+        dtype = options.dtype or (torch.float32 if labels.get(stored) == "F32" else torch.float16)
         label = f"{labels.get(stored, 'GGUF')} through llama.cpp"
         label += f", with gpu_layers={layers}" * bool(layers)
-        return Placement(device, dtype, notice, label, wanted.threads, gpu_layers=layers)
+        return Placement(device, dtype, notice, label, options.threads, gpu_layers=layers)
 
     def read_weights(self, placement: Placement) -> Denoiser:
         return GgufDenoiser(self._header, placement)
