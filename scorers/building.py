@@ -14,8 +14,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from scorers import TableError, table_format
-from scorers.corpora import Document, Documents, Source
-from scorers.counts import Column, Counts, Ints
+from scorers.corpora import Corpus, Document, Documents
+from scorers.counts import Column, Counts, Ints, TokenBytes
 from scorers.files import naming, written_whole
 from scorers.tally import Tally, count_chunk
 
@@ -34,10 +34,11 @@ class Encoding:
     fingerprint: str
     eos_id: int | None
     name: str | None = None  # of the model
+    token_bytes: TokenBytes | None = None
 
 
 def build(
-    sources: Sequence[Source],
+    sources: Sequence[Corpus],
     encoding: Encoding,
     out: Path,
     least_triple_count: int = 2,
@@ -46,7 +47,9 @@ def build(
 ) -> None:
     """Goes on from where an interrupted build of the same sources stopped."""
     described = [{**vars(source), "fetch": None} for source in sources]
-    job = json.dumps([described, {**vars(encoding), "encode": None}])
+    tokenizer = {**vars(encoding), "encode": None}
+    del tokenizer["token_bytes"]  # the fingerprint stands for them
+    job = json.dumps([described, tokenizer])
     with _work_folder(out) as folder:
         journal = _Journal(folder, hashlib.sha256(job.encode()).hexdigest(), sources)
         tally = Tally(folder, encoding.vocab_size, journal.parts)
@@ -69,12 +72,12 @@ def build(
             raise TableError(f"{', '.join(source.name for source in sources)} holds no text.")
         manifest = _manifest(encoding.name, journal.records)
         empty = Counts(encoding.vocab_size, encoding.fingerprint, np.zeros(0), manifest=manifest)
-        _write(tally, empty, least_triple_count, out)
+        _write(tally, replace(empty, token_bytes=encoding.token_bytes), least_triple_count, out)
 
 
 def _chunks(
     documents: Iterator[Document],
-    source: Source,
+    source: Corpus,
     encoding: Encoding,
     record: dict[str, Any],
     report: Callable[[], None],
@@ -139,11 +142,10 @@ def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: in
                 {"unigram": Column(np.arange(part.vocab_size), part.unigrams), **part.columns}
             )
         records = [record for _, part in parts for record in part.sources]
+        manifest = _manifest(first.manifest.get("tokenizer"), records)
+        tokens = next((part.token_bytes for _, part in parts if part.token_bytes), None)
         _write(
-            tally,
-            replace(first, manifest=_manifest(first.manifest.get("tokenizer"), records)),
-            least_triple_count,
-            out,
+            tally, replace(first, manifest=manifest, token_bytes=tokens), least_triple_count, out
         )
 
 
@@ -189,7 +191,7 @@ def _work_folder(out: Path) -> Iterator[Path]:
 class _Journal:
     """How much of each source the saved parts hold."""
 
-    def __init__(self, folder: Path, job: str, sources: Sequence[Source]) -> None:
+    def __init__(self, folder: Path, job: str, sources: Sequence[Corpus]) -> None:
         self._path, self._job = folder / "journal.json", job
         try:
             saved = json.loads(self._path.read_bytes())
@@ -212,6 +214,6 @@ class _Journal:
             file.write(json.dumps({**state, "records": self.records}).encode())
 
 
-def _new_record(source: Source) -> dict[str, Any]:
+def _new_record(source: Corpus) -> dict[str, Any]:
     rules = {key: value for key, value in vars(source).items() if key not in ("fetch", "stamp")}
     return {**rules, "files": [], "tokens": 0, "documents": 0}

@@ -16,7 +16,7 @@ _TRUNCATED = "answer_truncated"  # a column that marks texts which get no EOS
 
 
 @dataclass(frozen=True)
-class Source:
+class Corpus:
     name: str
     files: Sequence[str]  # in the order that they are read
     fetch: Callable[[str], Path] = field(compare=False)  # called only for files that are needed
@@ -38,7 +38,7 @@ class Document(NamedTuple):
 class Documents:
     """Iterates over a source's documents, and knows how far it has come."""
 
-    def __init__(self, source: Source, vocab_size: int) -> None:
+    def __init__(self, source: Corpus, vocab_size: int) -> None:
         self._source, self._vocab_size = source, vocab_size
         self._files_read = 0
         self._file: RowFile | None = None

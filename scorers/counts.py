@@ -1,8 +1,9 @@
 """Raw n-gram counts, as every file format holds them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,39 @@ class Column(NamedTuple):
 EMPTY = Column(np.zeros(0, np.int64), np.zeros(0, np.uint32))
 
 
+def run_starts(keys: Ints) -> Ints:
+    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+
+
+def summed(column: Column, divisor: int = 1) -> Column:
+    """Of sorted keys that may repeat. Dividing by the vocabulary's size drops the last token."""
+    keys = column.keys // divisor
+    firsts, before = run_starts(keys), np.append(0, column.counts.cumsum())
+    return Column(keys[firsts], np.diff(before[firsts], append=before[-1]))
+
+
+@dataclass(frozen=True)
+class TokenBytes:
+    """What each id stands for, so that counts can be carried to another vocabulary."""
+
+    joined: NDArray[np.uint8]  # every token's bytes, end to end
+    lengths: NDArray[Any]  # [V]; 0 for a token that is not text
+    ending_ids: tuple[int, ...]
+
+    @classmethod
+    def of(cls, spellings: Sequence[bytes], ending_ids: Sequence[int]) -> Self:
+        joined = np.frombuffer(b"".join(spellings), np.uint8)
+        return cls(joined, np.array([*map(len, spellings)], np.uint32), tuple(ending_ids))
+
+    def spellings(self) -> list[bytes]:
+        joined, ends = self.joined.tobytes(), self.lengths.cumsum().tolist()
+        return [joined[start:end] for start, end in pairwise([0, *ends])]
+
+    def fits(self, size: int) -> bool:
+        whole = self.lengths.shape == (size,) and self.lengths.sum() == len(self.joined)
+        return whole and all(type(i) is int and 0 <= i < size for i in self.ending_ids)
+
+
 @dataclass(frozen=True)
 class Smoothing:
     alpha: float = 10.0  # pseudo-counts that pull a token's successors toward the unigram
@@ -47,6 +81,7 @@ class Counts:
     least_triple_count: int = 2  # rarer triples were pruned
     smoothing: Smoothing = Smoothing()
     manifest: dict[str, Any] = field(default_factory=dict)
+    token_bytes: TokenBytes | None = None  # version 1 and the .pt layout do not have them
 
     @property
     def tokens(self) -> int:
@@ -74,9 +109,20 @@ class Counts:
             raise TableError("the smoothing constants must be positive numbers")
         if self.unigrams.shape != (size,) or not _are_counts(self.unigrams):
             raise TableError("the unigram counts are not one count for each id")
+        if self.token_bytes and not self.token_bytes.fits(size):
+            raise TableError("the recorded vocabulary does not have one token for each id")
         _check_column("pair", self.pairs, size**2)
         _check_column("context", self.contexts, size**2)
         _check_column("triple", self.triples, size**3)
+
+    def check_contexts(self) -> None:
+        """Building the look-up index finds this fault too, but carrying builds none."""
+        known = self.contexts.keys
+        for keys, _ in self.triples.chunks():
+            wanted = keys // self.vocab_size
+            places = known.searchsorted(wanted := wanted[run_starts(wanted)])
+            if places[-1] == len(known) or (known[places] != wanted).any():
+                raise TableError("a triple has no context total")
 
 
 def _are_counts(values: NDArray[Any]) -> bool:

@@ -67,11 +67,7 @@ def written_whole(path: Path) -> Iterator[IO[bytes]]:
 def drafted(path: Path) -> Iterator[Path]:
     """An empty file beside `path`, which takes its place once everything is on disk."""
     real = path.resolve()  # a link stays a link
-    for left in real.parent.glob(f".{glob.escape(real.name)}.*.*.tmp"):
-        owner = left.name.split(".")[-3]
-        if owner.isdecimal() and not psutil.pid_exists(int(owner)):  # it was killed
-            left.unlink(missing_ok=True)
-    draft = real.with_name(f".{real.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
+    draft = _draft_name(real)
     try:
         with naming(path, draft):
             draft.touch(exist_ok=False)
@@ -84,3 +80,27 @@ def drafted(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """A folder beside `path`, and so on its disk, for the files that it is made from."""
+    folder = _draft_name(path.resolve())
+    try:
+        with naming(path, folder):
+            folder.mkdir(parents=True)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _draft_name(real: Path) -> Path:
+    """Also removes the drafts that a killed process left."""
+    for left in real.parent.glob(f".{glob.escape(real.name)}.*.*.tmp"):
+        owner = left.name.split(".")[-3]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            if left.is_dir():
+                shutil.rmtree(left, ignore_errors=True)
+            else:
+                left.unlink(missing_ok=True)
+    return real.with_name(f".{real.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")

@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from scorers import TableError
-from scorers.counts import Column, Counts, Smoothing
+from scorers.counts import Column, Counts, Smoothing, TokenBytes
 from scorers.files import written_whole
 
-FORMAT, VERSION = "unmask-ngrams", 1
-_DTYPES: dict[str, np.dtype[Any]] = {"I64": np.dtype("<i8"), "U32": np.dtype("<u4")}
+FORMAT, VERSION = "unmask-ngrams", 2
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "I64": np.dtype("<i8"),
+    "U32": np.dtype("<u4"),
+    "U8": np.dtype("u1"),
+}
 _CHUNK = 1 << 20
 
 
@@ -33,6 +37,10 @@ def write(counts: Counts, path: Path) -> None:
         "smoothing": vars(counts.smoothing),
         "manifest": counts.manifest,
     }
+    if tokens := counts.token_bytes:
+        arrays |= {"token_bytes": tokens.joined, "token_lengths": tokens.lengths}
+        kinds |= {"token_bytes": "U8", "token_lengths": "U32"}
+        about["ending_ids"] = tokens.ending_ids
     described = json.dumps(about, sort_keys=True, default=str)
     header: dict[str, Any] = {
         "__metadata__": {"format": FORMAT, "version": str(VERSION), "tables": described}
@@ -63,7 +71,7 @@ def read(path: Path) -> Counts:
         header = json.loads(file.read(header_size))
     if metadata.get("format") != FORMAT:
         raise TableError(f"{path} is a safetensors file, but not an n-gram table.")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in ("1", str(VERSION)):
         version = metadata.get("version")
         raise TableError(f"{path} has format version {version!r:.20}; it needs a newer unmask.")
     data = np.asarray(np.memmap(path, mode="r"))[8 + header_size :]
@@ -77,6 +85,10 @@ def read(path: Path) -> Counts:
 
     try:
         about = json.loads(metadata["tables"])
+        tokens = None
+        if "token_bytes" in header:
+            spelled = array("token_bytes"), array("token_lengths")
+            tokens = TokenBytes(*spelled, tuple(about["ending_ids"]))
         return Counts(
             vocab_size=about["vocab_size"],
             fingerprint=about["tokenizer_sha256"],
@@ -87,6 +99,7 @@ def read(path: Path) -> Counts:
             least_triple_count=about["least_triple_count"],
             smoothing=Smoothing(**about["smoothing"]),
             manifest=about["manifest"],
+            token_bytes=tokens,
         )
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise TableError(f"{path} is damaged: its header has no usable {error}.") from error

@@ -11,27 +11,16 @@ import pyarrow
 import pyarrow.parquet
 
 from scorers import TableError
-from scorers.counts import EMPTY, Column, Ints
+from scorers.counts import EMPTY, Column, Ints, run_starts, summed
 
 KINDS = "unigram", "pair", "context", "triple"
 _DUCKDB_MEMORY = "1500MB"
 
 
-def _run_starts(keys: Ints) -> Ints:
-    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
-
-
 def _counted(keys: Ints) -> Column:
     keys.sort()
-    firsts = _run_starts(keys)
+    firsts = run_starts(keys)
     return Column(keys[firsts], np.diff(firsts, append=len(keys)))
-
-
-def _summed(column: Column) -> Column:
-    """Of sorted keys that may repeat."""
-    firsts = _run_starts(column.keys)
-    before = np.append(0, column.counts.cumsum())
-    return Column(column.keys[firsts], np.diff(before[firsts], append=before[-1]))
 
 
 def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> dict[str, Column]:
@@ -43,7 +32,7 @@ def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> dict[str, Column]:
     return {
         "unigram": Column(np.arange(vocab_size), np.bincount(ids, minlength=vocab_size)),
         "pair": _counted(pairs[goes_on[:-1]]),
-        "context": _summed(Column(triples.keys // vocab_size, triples.counts)),
+        "context": summed(triples, vocab_size),
         "triple": triples,
     }
 

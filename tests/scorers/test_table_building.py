@@ -22,7 +22,7 @@ from test_reference import assert_recorded_scores, holds
 
 import unmask
 from scorers import building, table_format
-from scorers.corpora import Source
+from scorers.corpora import Corpus
 
 TEXTS = ["The old fox runs, far; away.", 'A "café" by the river.', "Count 1, 2, 3."]
 
@@ -50,7 +50,7 @@ def jsonl(rows):
 
 def build_ids(source, out, **options):
     encoding = building.Encoding(lambda texts: [], 6, "any", None)
-    building.build([Source("ids", [source.name], lambda _: source)], encoding, out, **options)
+    building.build([Corpus("ids", [source.name], lambda _: source)], encoding, out, **options)
 
 
 @pytest.fixture
@@ -238,7 +238,7 @@ from pathlib import Path
 from scorers import building, corpora
 source, out = map(Path, sys.argv[1:])
 building.build(
-    [corpora.Source("ids", [source.name], lambda _: source)],
+    [corpora.Corpus("ids", [source.name], lambda _: source)],
     building.Encoding(lambda texts: [], 6, "any", None),
     out,
     progress=lambda share, tokens: tokens > 250 and os.kill(os.getpid(), signal.SIGKILL),

@@ -110,7 +110,6 @@ def test_named_tables_that_fail_are_an_error(tmp_path):
         (LLADA, tmp_path / "newer", "needs a newer unmask"),
         (LLADA, tmp_path / "absent", "absent is not a file"),
         (LLADA, LLADA / "model-00001-of-00002.safetensors", "not an n-gram table"),
-        (LLADA, "original", "for LLaDA's tokenizer"),
         (PANGU, TABLES, "another tokenizer"),
     ]
     for model, scorer, cause in failures:

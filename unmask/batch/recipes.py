@@ -30,7 +30,7 @@ def loaded_identity(engine: Engine) -> list[Any]:
         tables[name] = [one.counts.tokens, sampled]
     placement = engine.model.placement
     dtype = f"{placement.dtype}{placement.quantize or ''}"
-    return [checkpoint.source.stamp(), checkpoint.tokenizer.fingerprint, dtype, tables]
+    return [checkpoint.loader.stamp(), checkpoint.tokenizer.fingerprint, dtype, tables]
 
 
 class Recipes:

@@ -11,7 +11,7 @@ from unmask.cli.terminal import printable, progress_bar
 from unmask.errors import UnmaskError
 
 if TYPE_CHECKING:
-    from scorers.tables import Tables
+    from unmask.table_sources.sources import TableFiles
 
 
 def _replaceable(context: click.Context, option: click.Parameter, out: Path) -> Path:
@@ -34,28 +34,28 @@ _out = click.option(
 _least = click.option(
     "--min-trigram-count",
     type=click.IntRange(1),
-    help="Rarer triples are dropped (default 2). Use 1 for parts to merge.",
+    help="Drop triples that occur less often (default 2). Use 1 if you will merge the tables.",
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
 def scorer() -> None:
-    """Build, inspect and share n-gram tables."""
+    """Build, convert, inspect and share n-gram tables."""
 
 
 @scorer.command()
 @click.argument("sources", nargs=-1)
 @click.option("--recipe", help="A TOML file of sources, or a shipped one: original, expanded.")
-@click.option("--model", "-m", help="Whose tokenizer to count with. Its weights are not needed.")
+@click.option("--model", "-m", help="The model whose tokenizer is used. Needs no weights.")
 @_out
-@click.option("--column", help="By default text, then content, ids or messages.")
+@click.option("--column", help="The column to read. Default: text, content, ids or messages.")
 @click.option(
     "--max-tokens", type=click.IntRange(1), help="The most tokens taken from each source."
 )
 @_least
 @click.option("--keep-duplicates", is_flag=True, help="Count a text each time that it occurs.")
-@click.option("--whole-files", is_flag=True, help="A text file is one document, not one a line.")
+@click.option("--whole-files", is_flag=True, help="Read each text file as one document.")
 def build(
     sources: tuple[str, ...],
     recipe: str | None,
@@ -66,7 +66,7 @@ def build(
 ) -> None:
     """Count SOURCES: files, folders, or hf://datasets/OWNER/NAME@REVISION/FILES.
 
-    A stopped build goes on from where it was.
+    If the build is interrupted, run the same command again to resume it.
     """
     from scorers import building
     from unmask.models.checkpoint import Checkpoint
@@ -99,12 +99,36 @@ def build(
 @click.argument("trigram", type=FILE, required=False)
 @_out
 def import_(source: str, trigram: Path | None, out: Path) -> None:
-    """Convert the original Space's layout: a folder, a pinned name, or bigram.pt [trigram.pt]."""
+    """Convert .pt tables to our format: a folder, a pinned name, or bigram.pt [trigram.pt]."""
     from scorers import table_format
-    from unmask.table_sources.sources import read_tables
+    from unmask.table_sources.sources import TableFiles
 
-    tables = read_tables(Path(source), trigram) if trigram else _open(source)
-    table_format.write(tables.counts, out)
+    files = TableFiles(Path(source), trigram) if trigram else _find(source)
+    table_format.write(files.checked_counts(), out)
+    _report(out)
+
+
+@scorer.command()
+@click.argument("table")
+@click.option("--model", "-m", required=True, help="The model to convert for. Needs no weights.")
+@click.option(
+    "--source-model",
+    help="The model that TABLE was counted for. Only an older file that does not say needs it.",
+)
+@_out
+def convert(table: str, model: str, source_model: str | None, out: Path) -> None:
+    """Carry TABLE over to another model's tokenizer, matching tokens by their bytes."""
+    from scorers import table_format
+    from unmask.models.checkpoint import Checkpoint
+    from unmask.table_sources.carried import how_much_was_kept, write_carried
+
+    checkpoint, files = Checkpoint(model), _find(table)
+    if out.exists() and any(path and out.samefile(path) for path in files):
+        raise UnmaskError(f"{out} is both the table to convert and the output.")
+    if files.counts().fingerprint == checkpoint.tokenizer.fingerprint:
+        raise UnmaskError(f"{table} already fits the tokenizer of {model}.")
+    write_carried(table, files.checked_counts, checkpoint, out, source_model)
+    click.echo(f"{how_much_was_kept(table_format.read(out))}.", err=True)
     _report(out)
 
 
@@ -113,12 +137,14 @@ def import_(source: str, trigram: Path | None, out: Path) -> None:
 @_out
 @_least
 def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> None:
-    """Sum PARTS that were built with --min-trigram-count 1, and prune last."""
+    """Add up PARTS, built with --min-trigram-count 1, and then drop the rare triples."""
     from scorers import building
 
     if len({Path(name).resolve() for name in parts}) < len(parts):
         raise UnmaskError("A part is named twice, which would double its counts.")
-    building.merge([(name, _open(name).counts) for name in parts], out, min_trigram_count or 2)
+    building.merge(
+        [(name, _find(name).checked_counts()) for name in parts], out, min_trigram_count or 2
+    )
     _report(out)
 
 
@@ -127,10 +153,11 @@ def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> N
 @_json
 def info(table: str, as_json: bool) -> None:
     """Show a table's sizes, tokenizer and sources."""
-    counts = _open(table).counts
+    counts = _find(table).checked_counts()
     facts = {
         "vocab_size": counts.vocab_size,
         "tokenizer_sha256": counts.fingerprint,
+        "records_vocabulary": counts.token_bytes is not None,
         "tokens": counts.tokens,
         **{f"{name}s": len(column.keys) for name, column in counts.columns.items()},
         "min_trigram_count": counts.least_triple_count,
@@ -142,7 +169,7 @@ def info(table: str, as_json: bool) -> None:
     for name, value in facts.items():
         shown = (
             f"{value:,}"
-            if isinstance(value, int)
+            if type(value) is int
             else json.dumps(value, indent=2, default=str).strip('"')
         )
         click.echo(f"{name}: {shown}")
@@ -152,21 +179,19 @@ def info(table: str, as_json: bool) -> None:
 @click.argument("table", required=False)
 @click.argument("text", required=False)
 @click.option("--scorer", help="The table, in place of TABLE.")
-@click.option(
-    "--model", "-m", help="Whose tokenizer to use. By default the one that the table names."
-)
+@click.option("--model", "-m", help="The model whose tokenizer is used. Default: the table's own.")
 @_json
 def query(
     table: str | None, text: str | None, scorer: str | None, model: str | None, as_json: bool
 ) -> None:
-    """Score each pair and triple of TEXT. Without a table, the model's own are used."""
+    """Score each pair and triple of TEXT. TABLE defaults to the model's default tables."""
     from unmask.models.checkpoint import Checkpoint
     from unmask.table_sources.queries import scores_along
     from unmask.table_sources.sources import load_tables
 
     table, text = (scorer or "auto", table) if text is None else (table or "auto", text)
     if not model and table not in ("auto", "starter"):
-        model = _open(table).counts.manifest.get("tokenizer")
+        model = _find(table).counts().manifest.get("tokenizer")
     if not text or not isinstance(model, str):
         raise click.UsageError(
             "Give the TEXT to score." if not text else "Give --model, for its tokenizer."
@@ -175,6 +200,8 @@ def query(
     tables, notices = load_tables(table, checkpoint)
     if not tables:
         raise UnmaskError(notices[-1])
+    for notice in notices:
+        click.echo(printable(notice), err=True)
     rows = scores_along(text, next(iter(tables.values())), checkpoint.tokenizer)
     if as_json:
         click.echo(json.dumps(rows))
@@ -192,7 +219,7 @@ def query(
 @scorer.command()
 @click.argument("table", type=FILE)
 @click.argument("repo")
-@click.option("--private", is_flag=True, help="If the repository has to be created.")
+@click.option("--private", is_flag=True, help="Make the repository private, if it is new.")
 def push(table: Path, repo: str, private: bool) -> None:
     """Upload TABLE to your model repository REPO, and print the repo@revision that pins it."""
     from unmask.table_sources.sources import push_tables
@@ -200,13 +227,13 @@ def push(table: Path, repo: str, private: bool) -> None:
     click.echo(push_tables(table, repo, private))
 
 
-def _open(name: str) -> "Tables":
-    from unmask.table_sources.sources import open_tables
+def _find(name: str) -> "TableFiles":
+    from unmask.table_sources.sources import find_tables
 
-    tables = open_tables(name)
-    if len(tables) > 1:
+    found = find_tables(name)
+    if len(found) > 1:
         raise UnmaskError(f"{name} holds several tables; name one bigram file.")
-    return next(iter(tables.values()))
+    return next(iter(found.values()))
 
 
 def _report(path: Path) -> None:

@@ -10,12 +10,13 @@ import huggingface_hub
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scorers.building import Encoding
-from scorers.corpora import Source
+from scorers.corpora import Corpus
 from scorers.rows import format_of
 from unmask.errors import UnmaskError
 from unmask.files import hub
 from unmask.files.small import read_toml
 from unmask.models.checkpoint import Checkpoint
+from unmask.table_sources.vocabularies import hub_id, token_bytes_of
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data").glob("*.toml")}
 _HUB_SOURCE = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
@@ -41,10 +42,16 @@ class Recipe(BaseModel):
     sources: list[Ingredient] = Field(min_length=1)
 
 
-def encoding_of(checkpoint: Checkpoint) -> Encoding:
-    tokenizer, size = checkpoint.tokenizer, checkpoint.shape.vocab_size
-    hub_id = checkpoint.name if checkpoint.revision else None  # never a local path
-    return Encoding(tokenizer.encode_many, size, tokenizer.fingerprint, checkpoint.eos_id, hub_id)
+def encoding_of(checkpoint: Checkpoint, with_vocabulary: bool = True) -> Encoding:
+    tokenizer = checkpoint.tokenizer
+    return Encoding(
+        tokenizer.encode_many,
+        checkpoint.dimensions.vocab_size,
+        tokenizer.fingerprint,
+        checkpoint.eos_id,
+        hub_id(checkpoint),
+        token_bytes_of(checkpoint) if with_vocabulary else None,
+    )
 
 
 def read_recipe(name: str) -> Recipe:
@@ -70,7 +77,7 @@ def read_recipe(name: str) -> Recipe:
     return recipe
 
 
-def locate(ingredient: Ingredient) -> Source:
+def locate(ingredient: Ingredient) -> Corpus:
     rules = ingredient.model_dump(exclude={"location"})
     find = _on_hub if ingredient.location.startswith("hf://") else _local
     source = find(ingredient.location, rules)
@@ -84,7 +91,7 @@ def _is_data(name: str) -> bool:
     return not hidden and format_of(name) is not None
 
 
-def _local(location: str, rules: dict[str, Any]) -> Source:
+def _local(location: str, rules: dict[str, Any]) -> Corpus:
     path = Path(os.path.abspath(Path(location).expanduser()))  # noqa: PTH100 (keeps a link's name)
     if not path.exists():
         raise UnmaskError(f"The source {location} does not exist.")
@@ -94,10 +101,10 @@ def _local(location: str, rules: dict[str, Any]) -> Source:
         found = (name for name in found if ".unmask-partial/" not in name)
         folder, names = path, sorted(filter(_is_data, found))
     stamp = str([(s.st_size, s.st_mtime_ns) for s in ((folder / name).stat() for name in names)])
-    return Source(path.name, names, folder.joinpath, stamp=f"{folder} {stamp}", **rules)
+    return Corpus(path.name, names, folder.joinpath, stamp=f"{folder} {stamp}", **rules)
 
 
-def _on_hub(location: str, rules: dict[str, Any]) -> Source:
+def _on_hub(location: str, rules: dict[str, Any]) -> Corpus:
     parsed = _HUB_SOURCE.fullmatch(location)
     if not parsed:
         raise UnmaskError(
@@ -115,7 +122,7 @@ def _on_hub(location: str, rules: dict[str, Any]) -> Source:
         patterns = [pattern, f"{pattern}/*"] if pattern else ["*"]
         names = [n for n in listed if _is_data(n) and any(fnmatchcase(n, p) for p in patterns)]
         names = [name for name in names if name not in ("README.md", "dataset_infos.json")]
-    return Source(
+    return Corpus(
         f"hf://datasets/{repo}",
         names,
         lambda name: hub.download(repo, name, revision, "dataset"),

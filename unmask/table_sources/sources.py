@@ -1,13 +1,16 @@
 """Turns the `scorer` argument into named tables that fit the model."""
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 
 from scorers import TableError, table_format, torch_format
+from scorers.counts import Counts
 from scorers.tables import Tables
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
@@ -23,6 +26,38 @@ class ScorerError(UnmaskError):
     """Tables that the user named cannot be used."""
 
 
+class TableFiles(NamedTuple):
+    """One of our files, or a bigram.pt and perhaps its trigram.pt."""
+
+    path: Path
+    trigram_path: Path | None = None
+
+    def counts(self) -> Counts:
+        """Mapped from disk, and not yet checked."""
+        is_torch = self.path.suffix == ".pt"
+        return torch_format.read(*self) if is_torch else table_format.read(self.path)
+
+    def checked_counts(self) -> Counts:
+        counts = self.counts()
+        with self._named_if_damaged():
+            counts.check()
+            counts.check_contexts()
+        return counts
+
+    def tables(self) -> Tables:
+        counts = self.counts()
+        with self._named_if_damaged():
+            return Tables(counts)
+
+    @contextmanager
+    def _named_if_damaged(self) -> Iterator[None]:
+        try:
+            yield
+        except TableError as error:
+            names = " or ".join(map(str, filter(None, self)))
+            raise TableError(f"{names} is damaged: {error}.") from error
+
+
 def listed(scorer: Any) -> list[Any]:
     return [*scorer] if isinstance(scorer, list | tuple) else [] if scorer is None else [scorer]
 
@@ -30,7 +65,7 @@ def listed(scorer: Any) -> list[Any]:
 def load_tables(
     scorer: ScorerName | Sequence[ScorerName] | None, checkpoint: Checkpoint
 ) -> tuple[dict[str, Tables], list[str]]:
-    """The tables by name, and notices of what is missing."""
+    """The tables by name, and notices of what is missing or was carried over."""
     tables: dict[str, Tables] = {}
     notices: list[str] = []
     for name in listed(scorer):
@@ -38,7 +73,9 @@ def load_tables(
             raise ScorerError(f"scorer must be a path, a name or None, not {name!r:.60}.")
         try:
             found = (
-                _automatic(checkpoint, notices) if name == "auto" else _fitting(name, checkpoint)
+                _automatic(checkpoint, notices)
+                if name == "auto"
+                else _fitting(name, checkpoint, notices)
             )
         except UnmaskError as error:
             raise ScorerError(str(error)) from error
@@ -52,7 +89,7 @@ def _automatic(checkpoint: Checkpoint, notices: list[str]) -> dict[str, Tables]:
 
     def attempt(name: str) -> None:
         try:
-            tables.update(_fitting(name, checkpoint))
+            tables.update(_fitting(name, checkpoint, notices))
         except UnmaskError as error:
             notices.append(f"The {name} tables are missing. {error}")
 
@@ -61,46 +98,52 @@ def _automatic(checkpoint: Checkpoint, notices: list[str]) -> dict[str, Tables]:
             attempt(name)
     if not tables:
         attempt("starter")
-    return tables
-
-
-def _fitting(name: ScorerName, checkpoint: Checkpoint) -> dict[str, Tables]:
-    fingerprint, size = checkpoint.tokenizer.fingerprint, checkpoint.shape.vocab_size
-    if name == "starter":
-        with explained():
-            return {"starter": starter_tables(checkpoint)}
-    if name in pinned.PINNED and fingerprint != pinned.LLADA_FINGERPRINT:
-        raise UnmaskError(
-            f"The {name} tables are for LLaDA's tokenizer, not that of {checkpoint.name}."
+        logging.getLogger("unmask").info(
+            "The starter tables are small. For tables from 877M tokens (a download of 1.4 GB), "
+            'pass --scorer expanded, or scorer="expanded" in Python.'
         )
-    tables = open_tables(name)
-    for one in tables.values():
-        if one.counts.fingerprint != fingerprint:
-            theirs = one.counts.manifest.get("tokenizer")
-            advice = f"; they are for the model {theirs!s:.100}" if theirs else ""
-            raise UnmaskError(
-                f"The tables {name} were counted with another tokenizer than that of "
-                f"{checkpoint.name}{advice}."
-            )
-        if one.counts.vocab_size <= max(checkpoint.tokenizer.tokens):
-            raise UnmaskError(
-                f"The tables {name} cover {one.counts.vocab_size:,} ids, and the tokenizer "
-                f"needs {size:,}."
-            )
     return tables
 
 
-def open_tables(name: ScorerName) -> dict[str, Tables]:
-    """Whatever tokenizer they are for."""
+def _fitting(name: ScorerName, checkpoint: Checkpoint, notices: list[str]) -> dict[str, Tables]:
+    with explained():
+        if name == "starter":
+            return {"starter": starter_tables(checkpoint)}
+        found = find_tables(name).items()
+        return {label: _fitted(label, files, checkpoint, notices) for label, files in found}
+
+
+def _fitted(label: str, files: TableFiles, checkpoint: Checkpoint, notices: list[str]) -> Tables:
+    fingerprint = files.counts().fingerprint
+    if fingerprint != checkpoint.tokenizer.fingerprint:
+        from unmask.table_sources.carried import carried_tables, how_much_was_kept
+
+        tables = carried_tables(label, files.checked_counts, checkpoint)
+        notices.append(
+            f"The tables {label} were carried over from another tokenizer: "
+            f"{how_much_was_kept(tables.counts)}."
+        )
+        return tables
+    tables = files.tables()
+    if tables.counts.vocab_size <= max(checkpoint.tokenizer.tokens):
+        raise UnmaskError(
+            f"The tables {label} cover {tables.counts.vocab_size:,} ids, and the tokenizer "
+            f"needs {checkpoint.dimensions.vocab_size:,}."
+        )
+    return tables
+
+
+def find_tables(name: ScorerName) -> dict[str, TableFiles]:
+    """By their labels, whatever tokenizer they are for. It downloads what it needs."""
     path = Path(name).expanduser()
     with explained():
         if isinstance(name, str) and name in pinned.PINNED:
-            return {name: read_tables(*(pin.fetch() for pin in pinned.PINNED[name]))}
+            return {name: TableFiles(*(pin.fetch() for pin in pinned.PINNED[name]))}
         if path.is_dir():
             return _in_folder(path, path.resolve().name)
         if path.exists():
             twins = dict(torch_format.pair_up(path.parent)) if path.suffix == ".pt" else {}
-            return {path.stem: read_tables(path, twins.get(path))}
+            return {path.stem: TableFiles(path, twins.get(path))}
         named_repo = isinstance(name, str) and name.count("/") == 1 and hub.is_repo_id(name)
         if not named_repo or path.suffix in (".pt", ".safetensors"):
             names = ", ".join(["starter", *pinned.PINNED])
@@ -110,10 +153,10 @@ def open_tables(name: ScorerName) -> dict[str, Tables]:
         return _on_hub(*hub.split_revision(str(name)))
 
 
-def _on_hub(repo: str, revision: str | None) -> dict[str, Tables]:
+def _on_hub(repo: str, revision: str | None) -> dict[str, TableFiles]:
     label = repo.partition("/")[2]
     try:
-        return {label: read_tables(hub.download(repo, HUB_FILENAME, revision))}
+        return {label: TableFiles(hub.download(repo, HUB_FILENAME, revision))}
     except (hub.AbsentFile, hub.Offline) as absent:
         try:
             patterns = ["bigram*.pt", "trigram*.pt"]
@@ -125,28 +168,22 @@ def _on_hub(repo: str, revision: str | None) -> dict[str, Tables]:
     return _in_folder(Path(str(folder)), label)
 
 
-def _in_folder(folder: Path, label: str) -> dict[str, Tables]:
+def _in_folder(folder: Path, label: str) -> dict[str, TableFiles]:
     if (folder / HUB_FILENAME).exists():
-        return {label: read_tables(folder / HUB_FILENAME)}
+        return {label: TableFiles(folder / HUB_FILENAME)}
     pairs = torch_format.pair_up(folder)
     if not pairs:
         raise UnmaskError(f"The scorer {folder} holds neither bigram*.pt nor {HUB_FILENAME}.")
     if len(pairs) == 1:
-        return {label: read_tables(*pairs[0])}
+        return {label: TableFiles(*pairs[0])}
     return {
-        bigram.stem.removeprefix("bigram").strip("_-") or "original": read_tables(bigram, trigram)
+        bigram.stem.removeprefix("bigram").strip("_-") or "original": TableFiles(bigram, trigram)
         for bigram, trigram in pairs
     }
 
 
 def read_tables(path: Path, trigram_path: Path | None = None) -> Tables:
-    pickled = path.suffix == ".pt"
-    counts = torch_format.read(path, trigram_path) if pickled else table_format.read(path)
-    try:
-        return Tables(counts)
-    except TableError as error:
-        names = " or ".join(map(str, filter(None, [path, trigram_path])))
-        raise TableError(f"{names} is damaged: {error}.") from error
+    return TableFiles(path, trigram_path).tables()
 
 
 def push_tables(path: Path, repo: str, private: bool) -> str:
