@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import LLADA, PROMPTS, TABLES, read_lines, twin
+from support import LLADA, PANGU, PROMPTS, TABLES, read_lines, twin
 
+import unmask
 from unmask.batch.answering import Task
 from unmask.batch.judge import Judge
 from unmask.batch.measures import contains, matches, measure
@@ -150,3 +151,22 @@ def test_real_gpt2_prefers_guided_text_in_one_forward(modernbert, cli, tmp_path)
     _, _, guided = json.loads((tmp_path / "summary.json").read_text())["cells"]
     assert guided["differences"]["judge_loss"]["interval"][1] < 0
     assert guided["differences"]["doubled"]["interval"][1] < 0
+
+
+def test_entries_with_pipelines_of_their_own_are_paired_and_resumed(plain, pangu, guided, tmp_path):
+    def study(other):
+        compare = {"main": {}, "other": {"pipeline": other}}
+        return unmask.evaluate(plain, PROMPTS[:2], compare, out=tmp_path, length=8)
+
+    report = study(pangu)
+    texts = [pipe.generate(one, length=8).text for pipe in (plain, pangu) for one in PROMPTS[:2]]
+    assert [one["text"] for one in report.answers] == texts
+    assert texts[:2] != texts[2:]
+    assert report.to_records()[1]["against"] == "main"
+    assert json.loads((tmp_path / "summary.json").read_text())["models"] == {"other": str(PANGU)}
+    study(pangu)
+    assert len(read_lines(tmp_path / "answers.jsonl")) == 4
+    assert study(guided).answers[2]["text"] == guided.generate(PROMPTS[0], length=8).text
+    assert len(read_lines(tmp_path / "answers.jsonl")) == 6
+    with pytest.raises(unmask.UnmaskError, match="other: pipeline must be"):
+        study("a name")

@@ -2,6 +2,10 @@
 
 import itertools
 import json
+import re
+import shlex
+import shutil
+from functools import partialmethod
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -9,9 +13,10 @@ import numpy as np
 import pytest
 import random_llada
 import torch
-from support import LLADA, MASK, PROMPTS, TABLES, twin, unavailable
+from support import LLADA, MASK, PROMPTS, ROOT, TABLES, edit_json, read_lines, twin, unavailable
 
 import unmask
+from unmask.engine.engine import Engine
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +112,7 @@ def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
     ours = harness(smollm.model_name, None)
     from lm_eval.models.huggingface import HFLM
 
-    theirs = HFLM(str(smollm._engine.checkpoint.source.files.folder), device="cpu", dtype="float32")
+    theirs = HFLM(str(smollm._engine.checkpoint.loader.files.folder), device="cpu", dtype="float32")
     pairs = asked(
         ("The capital of France is", " Paris"),
         ("Q: 2 + 2?\nA: ", "four, I think"),
@@ -121,11 +126,13 @@ def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
     )
 
 
-def test_local_tasks_are_scored(harness, cli, tmp_path, monkeypatch):
+@pytest.fixture
+def run_local(harness, cli, tmp_path, monkeypatch):
+    """Runs `unmask harness` where two local tasks exist. Gives its table, results and samples."""
     monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
     rows = [
-        {"q": PROMPTS[2], "a": a, "choices": ["The owl", "2, 3, 4"], "gold": 1}
-        for a in ("2, 3, 4", "wrong")
+        {"q": question, "a": a, "choices": ["The owl", a], "gold": 1}
+        for question, a in [(PROMPTS[2], "2, 3, 4"), (PROMPTS[0], "wrong"), (PROMPTS[3], "wrong")]
     ]
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     common = {
@@ -138,7 +145,7 @@ def test_local_tasks_are_scored(harness, cli, tmp_path, monkeypatch):
         "counting": {
             "output_type": "generate_until",
             "doc_to_target": "a",
-            "generation_kwargs": {"until": [", 5"], "max_gen_toks": 24},
+            "generation_kwargs": {"until": [", 5"], "max_gen_toks": 24, "do_sample": False},
             "metric_list": [{"metric": "exact_match"}],
         },
         "choosing": {
@@ -151,20 +158,67 @@ def test_local_tasks_are_scored(harness, cli, tmp_path, monkeypatch):
     }
     for name, task in tasks.items():
         (tmp_path / f"{name}.yaml").write_text(json.dumps({"task": name} | common | task))
-    flags = (
-        "--tasks",
-        ",".join(tasks),
-        "--include_path",
-        tmp_path,
-        "--output_path",
-        tmp_path / "out",
+
+    def run(*flags):
+        shutil.rmtree(out := tmp_path / "out", ignore_errors=True)
+        more = "--include_path", tmp_path, "--output_path", out, "--log_samples"
+        table = cli("harness", *flags, *more).out
+        results = json.loads(next(out.rglob("results*.json")).read_text())["results"]
+        return table, results, read_lines(next(out.rglob("samples_counting*.jsonl")))
+
+    return run
+
+
+FAST = "--apply_chat_template", "--model_args", f"model={LLADA},scorer={TABLES},preset=fast"
+
+
+def test_local_tasks_are_scored_with_their_costs(run_local, guided):
+    table, scores, samples = run_local("--tasks", "counting,choosing", "--limit", 2, *FAST)
+    counting, choosing = scores["counting"], scores["choosing"]
+    assert counting["exact_match,none"] == 0.5
+    liked = [guided.log_likelihood(PROMPTS[0], one) for one in ("The owl", "wrong")]
+    assert choosing["acc,none"] == (1 + np.argmax(liked)) / 2
+
+    alone = [guided.generate(PROMPTS[i], preset="fast", length=24, stop=[", 5"]) for i in (2, 0)]
+    forwards, tokens = [one.forwards for one in alone], [one.tokens for one in alone]
+    assert [one["forwards"] for one in samples] == forwards
+    assert [one["tokens_per_forward"] for one in samples] == np.divide(tokens, forwards).tolist()
+    assert counting["forwards,none"] == np.mean(forwards)
+    assert counting["tokens_per_forward,none"] == pytest.approx(sum(tokens) / sum(forwards))
+    assert counting["seconds,none"] == pytest.approx(np.mean([one["seconds"] for one in samples]))
+    assert min(counting["seconds,none"], choosing["seconds,none"]) > 0
+    assert re.search(rf"forwards *\|↓ *\| *{np.mean(forwards):.4f}", table)
+
+
+def test_costs_follow_chosen_samples_and_leave_out_cached_ones(run_local, tmp_path, caplog):
+    flags = "--tasks", "counting", "--use_cache", tmp_path / "cache", *FAST
+    _, _, (first,) = run_local(*flags, "--samples", '{"counting": [2]}')
+    assert (first["doc_id"], first["forwards"] > 0) == (2, True)
+    _, _, samples = run_local(*flags)
+    assert ["forwards" in one for one in samples] == [True, True, False]
+    assert "leave out 1 samples" in caplog.text
+
+
+def test_each_published_rows_command_runs_with_its_settings(run_local, monkeypatch, tmp_path):
+    from lm_eval.tasks import TaskManager
+
+    model = shutil.copytree(LLADA, tmp_path / "model")
+    edit_json(model / "config.json", max_sequence_length=1024)
+    text, public, seen = (ROOT / "docs/evaluation.md").read_text(), TaskManager().all_tasks, []
+    monkeypatch.setattr(  # the index of public tasks is slow to build, and is not needed again
+        TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False)
     )
-    cli(
-        "harness",
-        *flags,
-        "--apply_chat_template",
-        "--model_args",
-        f"model={LLADA},scorer={TABLES},preset=fast",
-    )
-    scores = json.loads(next((tmp_path / "out").rglob("results*.json")).read_text())["results"]
-    assert (scores["counting"]["exact_match,none"], scores["choosing"]["acc,none"]) == (0.5, 1)
+    finish = Engine.finish
+    monkeypatch.setattr(Engine, "finish", lambda *a, **k: seen.extend(r := finish(*a, **k)) or r)
+    rows = re.findall(r"# .*: length (\d+), block (\d+), (\w+).*\nunmask harness (.*)", text)
+    assert len(rows) == 9
+    for length, block, suppressed, command in rows:
+        task = re.search(r"--tasks (\w+)", command)[1]
+        assert task in public
+        command = re.sub(r"GSAI-ML/[\w.-]+", str(model), command.replace(task, "counting"))
+        _, scores, _ = run_local(*shlex.split(command), "--limit", 1)
+        used = seen[-1].settings
+        assert used["length"] == used["steps"] == int(length) >= len(seen[-1].token_ids)
+        assert (used["block_length"], used["suppress_ending"]) == (int(block), suppressed)
+        assert (used["choice"], used["temperature"]) == ("independent", 0)
+        assert scores["counting"]["forwards,none"] == seen[-1].forwards

@@ -1,17 +1,18 @@
 """Answers tasks, each with its own failure."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Protocol
 
 from unmask.batch.prompts import Entry
-from unmask.batch.recipes import Recipes, loaded_identity
+from unmask.batch.fingerprints import Fingerprints, loaded_identity
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.running import Job
 from unmask.errors import UnmaskError
 
-Answer = dict[str, Any]  # a result's fields and its "recipe", or "error"
+Answer = dict[str, Any]  # a result's fields and its fingerprint as "recipe", or "error"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Task:
     key: str
     settings: Mapping[str, Any]
     labels: Mapping[str, Any] = field(default_factory=dict)  # more fields for its line in the log
+    model: str = ""  # in a study of several, the one that answers. Empty for the main one
 
     @property
     def seeded(self) -> bool:
@@ -40,7 +42,7 @@ class Answerer:
     def __init__(
         self, engine: Engine, measure: Callable[[Entry, Answer], Any] | None = None
     ) -> None:
-        self._engine, self._measure, self._recipe = engine, measure, Recipes()
+        self._engine, self._measure, self._fingerprint = engine, measure, Fingerprints()
 
     def identity(self) -> list[Any]:
         return loaded_identity(self._engine)
@@ -52,15 +54,26 @@ class Answerer:
     def _still_true(self, task: Task, answer: Answer) -> bool:
         try:
             request = self._request(task)
+            if answer.get("recipe") == self._fingerprint(request, task.seeded):
+                return True
+            return self._true_from_a_release(task, request, answer)
         except UnmaskError:
             return False
+
+    def _true_from_a_release(self, task: Task, request: Request, answer: Answer) -> bool:
+        """An earlier release's answer holds if its saved settings replay as today's settings."""
+        then = answer.get("settings")
+        if not isinstance(then, dict) or not then:
+            return False
         if "recipe" in answer:
-            return bool(answer["recipe"] == self._recipe(request, task.seeded))
-        # Version 1 kept the settings alone, and closed a last message of the assistant's.
-        then = dict(answer.get("settings") or {"": None})
-        now = request.settings.model_dump() | ({} if task.seeded else {"seed": then.get("seed")})
-        continued = (task.entry.messages or [{}])[-1].get("role") == "assistant"
-        return now | then == now and not continued
+            if answer["recipe"] != self._fingerprint.as_of_0_2(request, task.seeded, then):
+                return False
+        elif (task.entry.messages or [{}])[-1].get("role") == "assistant":
+            return False  # version 1 closed that message, which is now continued
+        replayed = self._request(replace(task, settings=then))
+        ignored = set() if task.seeded else {"seed"}
+        old, new = (one.settings.model_dump(exclude=ignored) for one in (replayed, request))
+        return old == new
 
     def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
         """In order."""
@@ -75,7 +88,7 @@ class Answerer:
         for i, task in enumerate(tasks):
             try:
                 requests[i] = self._request(task)
-                answers[i] = {"recipe": self._recipe(requests[i], task.seeded)}
+                answers[i] = {"recipe": self._fingerprint(requests[i], task.seeded)}
             except UnmaskError as error:
                 answers[i] = _failure(task, error)
         for i, job in zip(requests, self._engine.run([*requests.values()]), strict=True):
@@ -98,6 +111,24 @@ class Answerer:
         assert job.result
         answer = job.result.to_dict()
         return answer | ({"measures": self._measure(task.entry, answer)} if self._measure else {})
+
+
+class ByModel:
+    """Hands each task to the answerer of its model."""
+
+    def __init__(self, answerers: Mapping[str, Answerer]) -> None:
+        self._answerers = answerers
+
+    def identity(self) -> list[Any]:
+        """The main model's. Another model's is part of its tasks' keys."""
+        return self._answerers[""].identity()
+
+    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
+        return [self._answerers[one[0].model].still_true([one])[0] for one in stored]
+
+    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
+        for model, group in groupby(tasks, lambda task: task.model):
+            yield from self._answerers[model].answers([*group], batch_size)
 
 
 def _failure(task: Task, error: UnmaskError) -> Answer:

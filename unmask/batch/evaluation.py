@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from unmask.batch.answering import Answer
 from unmask.batch.log import AnswerLog
 from unmask.batch.prompts import Entry, given_prompts, located, read_prompts
 from unmask.batch.report import Report
-from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
+from unmask.batch.study import Contender, Study, measuring_answerers, whole_numbers
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError
 
@@ -29,7 +30,16 @@ def contenders_of(compare: Any, common: Mapping[str, Any], forwards: Any) -> lis
     if not shaped or not compare:
         raise UnmaskError('compare must give names their settings, as in {"a": {"steps": 4}}.')
     budgets: list[int | None] = [None] if forwards is None else [*numbers(forwards, "forwards", 1)]
-    return [Contender.of(str(name), {**common, **own}, budgets) for name, own in compare.items()]
+    return [_contender(str(name), {**common, **own}, budgets) for name, own in compare.items()]
+
+
+def _contender(name: str, settings: dict[str, Any], budgets: list[int | None]) -> Contender:
+    if "pipeline" not in settings:
+        return Contender.of(name, settings, budgets)
+    engine = getattr(settings.pop("pipeline"), "_engine", None)  # `Pipeline` is a layer above
+    if not isinstance(engine, Engine):
+        raise UnmaskError(f"{name}: pipeline must be a pipeline that unmask.load returned.")
+    return replace(Contender.of(name, settings, budgets), engine=engine)
 
 
 def numbers(values: Any, what: str, least: int) -> list[int]:
@@ -46,7 +56,7 @@ def run(
     batch_size: int,
 ) -> Report:
     """Stops at the first error. With `out`, what was answered by then is kept."""
-    answerer, notices = measuring_answerer(engine, judge), set()
+    answerer, notices = measuring_answerers(engine, study, judge), set()
     answered: dict[str, Answer] = {}
     remaining = [*{task.key: task for task in study.tasks}.values()]
     with ExitStack() as stack:

@@ -2,13 +2,16 @@
 
 import json
 import logging
+import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 from tqdm import tqdm
 
+from unmask.batch.harness_costs import Costs
 from unmask.engine.likelihood import likelihood, of_ids, opening
 from unmask.engine.loading import load_engine
 from unmask.engine.requests import Request
@@ -51,7 +54,8 @@ class HarnessModel(LM):  # type: ignore[misc]
             raise UnmaskError(f"mc_num must be 1 or more, not {mc_num!r:.60}.")
         self._seed, self._settings, self._samples = settings.pop("seed", 0), settings, mc_num
         self._asked, self._said = Counter[str](), set[str]()
-        self._batch_size = int(batch_size) if str(batch_size).isdecimal() else 8
+        self.costs = Costs()
+        self._batch_size = max(int(batch_size), 1) if str(batch_size).isdecimal() else 8
         scorer = None if str(scorer).lower() == "none" else scorer
         self._engine = load_engine(
             model, scorer, device or "auto", dtype, adapter=adapter, quantize=quantize
@@ -59,10 +63,23 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
         prepared, texts = [self._request(*request.args) for request in requests], []
-        results = self._engine.in_batches(prepared, self._batch_size)
-        for request, result in zip(tqdm(requests, disable=disable_tqdm), results, strict=True):
-            texts.append(result.text[: first_stop(result.text, _stops(request.args[1]))])
+        with tqdm(total=len(requests), disable=disable_tqdm) as bar:
+            for start in range(0, len(requests), self._batch_size):
+                batch = slice(start, start + self._batch_size)
+                texts += self._generate(requests[batch], prepared[batch])
+                bar.update(len(texts) - bar.n)
+        return texts
+
+    def _generate(self, requests: list[Any], prepared: list[Request]) -> list[str]:
+        """One batch. Its time is shared among its requests in proportion to their forwards."""
+        started, texts = time.perf_counter(), []
+        results = self._engine.finish(prepared)
+        pace = (time.perf_counter() - started) / max(sum(one.forwards for one in results), 1)
+        for request, one in zip(requests, results, strict=True):
+            texts.append(one.text[: first_stop(one.text, _stops(request.args[1]))])
             self.cache_hook.add_partial("generate_until", request.args, texts[-1])
+            seconds = pace * one.forwards
+            self.costs.add(request, forwards=one.forwards, tokens=one.tokens, seconds=seconds)
         return texts
 
     def _request(self, context: str, options: dict[str, Any]) -> Request:
@@ -78,7 +95,7 @@ class HarnessModel(LM):  # type: ignore[misc]
             task.setdefault("temperature", 1)
         task["length"] = next(filter(None, lengths), None)
         foreign = {name: task.pop(name) for name in task.keys() - Settings.model_fields.keys()}
-        if not self._settings.keys() & {*SHAPES}:  # a shape takes none, and is cut afterwards
+        if not self._settings.keys() & {*SHAPES}:  # structured output is cut afterwards
             task["stop"] = _stops(options)
         # A task's repeats are equal requests, so each is told apart by how many came before.
         key = digest([context, options])
@@ -96,7 +113,7 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[Any]:
         found = []
-        for request in tqdm(requests, disable=disable_tqdm):
+        for request in self._timed(requests, disable_tqdm):
             context, answer = request.args
             one = likelihood(
                 self._engine, _prompt(context), answer, self._samples, self._seed, True
@@ -109,7 +126,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         """A text beyond the context is cut into parts that do not see each other."""
         framing, totals = opening(self._engine), []
         room = self._engine.checkpoint.context - len(framing.before) - len(framing.after)
-        for request in tqdm(requests, disable=disable_tqdm):
+        for request in self._timed(requests, disable_tqdm):
             ids = self._engine.checkpoint.tokenizer.encode(request.args[0])
             parts = (ids[start : start + room] for start in range(0, len(ids), room))
             each = (
@@ -117,6 +134,12 @@ class HarnessModel(LM):  # type: ignore[misc]
             )
             totals.append(sum((one.log_likelihood for one in each), 0.0))
         return totals
+
+    def _timed(self, requests: list[Any], disable_tqdm: bool) -> Iterator[Any]:
+        for request in tqdm(requests, disable=disable_tqdm):
+            started = time.perf_counter()
+            yield request
+            self.costs.add(request, seconds=time.perf_counter() - started)
 
     @property
     def tokenizer_name(self) -> str:

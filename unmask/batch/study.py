@@ -5,15 +5,16 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from unmask.batch import report
-from unmask.batch.answering import Answer, Answerer, Task
+from unmask.batch.answering import Answer, Answerer, ByModel, Task
 from unmask.batch.judge import Judge
 from unmask.batch.measures import TITLES, measure, text_measures
 from unmask.batch.prompts import Entry
+from unmask.batch.fingerprints import loaded_identity
 from unmask.batch.statistics import summarise
 from unmask.engine.engine import Engine
 from unmask.errors import SettingsError, UnmaskError, failure_in
@@ -38,6 +39,12 @@ class Contender:
     name: str
     settings: Mapping[str, Any]
     budgets: Sequence[int | None]  # of steps; None leaves them to the preset
+    engine: Engine | None = None  # where it is not the study's main one
+
+    @cached_property
+    def model(self) -> str:
+        """Changes with its own engine's weights, type and tables."""
+        return digest([self.name, loaded_identity(self.engine)]) if self.engine else ""
 
     @classmethod
     def of(cls, name: str, settings: Mapping[str, Any], budgets: Sequence[int | None]) -> Self:
@@ -102,6 +109,8 @@ class Study:
         summary = summarise(done, measured, *self._baseline)
         if out and summary:
             named = {one.name: one.settings for one in self.contenders}
+            if models := {c.name: c.engine.checkpoint.name for c in self.contenders if c.engine}:
+                about["models"] = models
             report.write(out, summary, {**about, "seeds": self.seeds, "settings": named})
         listed = [{**t.entry.fields, **measured[t.key], **t.labels} for t in done]
         return report.Report(summary, listed)
@@ -119,7 +128,8 @@ def _task(entry: Entry, contender: Contender, budget: int | None, seed: int) -> 
     settings = {**entry.settings, **contender.settings, "seed": seed}
     settings |= {"steps": budget} if budget else {}
     labels = {"name": contender.name, "budget": budget}
-    return Task(entry, f"{entry.key}-{digest(settings)}", settings, labels)
+    key = "-".join(filter(None, [entry.key, digest(settings), contender.model]))
+    return Task(entry, key, settings, labels, contender.model)
 
 
 def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | None:
@@ -138,5 +148,15 @@ def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | N
 
 
 def measuring_answerer(engine: Engine, judge: str | None) -> Answerer:
+    return _measuring(engine, Judge(judge, engine.model.placement) if judge else None)
+
+
+def measuring_answerers(engine: Engine, study: Study, judge: str | None) -> ByModel:
+    """For the main engine and for the contenders' own, with one judge for all."""
     scoring = Judge(judge, engine.model.placement) if judge else None
-    return Answerer(engine, partial(measure, checkpoint=engine.checkpoint, judge=scoring))
+    engines = {"": engine} | {one.model: one.engine for one in study.contenders if one.engine}
+    return ByModel({model: _measuring(one, scoring) for model, one in engines.items()})
+
+
+def _measuring(engine: Engine, judge: Judge | None) -> Answerer:
+    return Answerer(engine, partial(measure, checkpoint=engine.checkpoint, judge=judge))

@@ -1,6 +1,5 @@
 """Answers tasks on several Ray workers, each with a model of its own. It needs the extra `ray`."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from unmask.batch.answering import Answer, Answerer, Task
+from unmask.batch.cluster import joined_cluster, local_cluster
 from unmask.errors import UnmaskError, first_line
-from unmask.models.loading.hardware import usable_cores
 
 _RETRIES = 3  # of a worker that dies, and of its batch
 
@@ -57,32 +56,25 @@ class Pool:
 def on_ray(count: int, make: Callable[[], Answerer], on_cpu: bool) -> Iterator[Pool]:
     if not find_spec("ray"):
         raise UnmaskError("--workers needs Ray; in unmask's folder run: pip install -e '.[ray]'")
-    joining = bool(os.environ.get("RAY_ADDRESS"))
-    if not joining:  # read when Ray is imported
-        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    import ray
+    with joined_cluster() if os.environ.get("RAY_ADDRESS") else local_cluster(count) as variables:
+        import ray
 
-    local = {"address": "local", "include_dashboard": False, "object_store_memory": 200 * 2**20}
-    try:
-        ray.init(logging_level=logging.ERROR, **({} if joining else local | {"num_cpus": count}))
         gpus = 0 if on_cpu else int(ray.cluster_resources().get("GPU", 0))
         room = gpus or int(ray.cluster_resources().get("CPU", 0))
         if count > room:
             raise UnmaskError(
                 f"--workers is {count}, and there are {room} {'GPUs' if gpus else 'CPUs'}."
             )
-        threads = {} if joining else {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
         remote: Any = ray.remote(
             num_cpus=1,
             num_gpus=min(gpus, 1),
             max_restarts=_RETRIES,
             max_task_retries=_RETRIES,
-            runtime_env={"env_vars": threads},
+            runtime_env={"env_vars": variables},
         )(_Worker)
-        yield Pool([remote.remote(make) for _ in range(count)])
-    except ray.exceptions.RayTaskError as error:
-        raise UnmaskError(str(error.cause) or first_line(error)) from None
-    except (ray.exceptions.RayError, ConnectionError) as error:
-        raise UnmaskError(f"Ray failed: {first_line(error)}.") from error
-    finally:
-        ray.shutdown()
+        try:
+            yield Pool([remote.remote(make) for _ in range(count)])
+        except ray.exceptions.RayTaskError as error:
+            raise UnmaskError(str(error.cause) or first_line(error)) from None
+        except (ray.exceptions.RayError, ConnectionError) as error:
+            raise UnmaskError(f"Ray failed: {first_line(error)}.") from error

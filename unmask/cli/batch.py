@@ -82,7 +82,7 @@ def work_through(
     if log.stale:
         click.echo(
             f"{log.stale} answers in {log.path} are made again, and added after the old ones: a "
-            "preset, an order, a rule or the decoder has changed.",
+            "preset, a plugin or the decoder has changed.",
             err=True,
         )
     said: set[str] = set()

@@ -21,31 +21,36 @@ from unmask.errors import UnmaskError
 _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
 
 
-@click.command("eval", epilog=f"Shipped prompts: {', '.join(sorted(_SHIPPED))}.")
+@click.command("eval", epilog=f"Built-in prompts: {', '.join(sorted(_SHIPPED))}.")
 @click.argument("prompts", required=False, default="continuations")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
-    help="A folder for the answers, the table and the plot. A stopped job goes on.",
+    help="A folder for the answers, the table and the plot. Run again to resume.",
 )
 @click.option(
     "--compare",
     multiple=True,
     default=["independent: choice=independent", "guided", "fluent"],
     metavar="'NAME[@BUDGETS]: SETTING=VALUE ...'",
-    help="Named settings, or a preset. May repeat. By default, independent, guided and fluent.",
+    help="A name with settings, or a preset. Repeatable. Default: independent, guided and fluent.",
 )
-@click.option("--forwards", default="2,4,8", show_default=True, help="Budgets of steps.")
+@click.option("--forwards", default="2,4,8", show_default=True, help="The numbers of steps to try.")
 @click.option(
     "--seeds",
     default="0",
     show_default=True,
     help="Seeds for each prompt, added to any seed that is set.",
 )
-@click.option("--against", metavar="NAME[@BUDGET]", help="The baseline. By default the first.")
 @click.option(
-    "--judge", default="openai-community/gpt2", show_default=True, help="A causal model, or none."
+    "--against", metavar="NAME[@BUDGET]", help="The baseline. Default: the first --compare."
+)
+@click.option(
+    "--judge",
+    default="openai-community/gpt2",
+    show_default=True,
+    help="The causal model that scores fluency, or none.",
 )
 @job_options
 @plugin_option
@@ -64,7 +69,7 @@ def evaluate(
     workers: int | None,
     **flags: Any,
 ) -> int:
-    """Compare settings on PROMPTS, a file or a shipped set, at several budgets of forwards."""
+    """Compare settings on PROMPTS, a file or a built-in set, at several numbers of forwards."""
     from unmask.batch.log import AnswerLog
     from unmask.batch.prompts import located, read_prompts
     from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
@@ -93,6 +98,8 @@ def evaluate(
 def harness(arguments: tuple[str, ...]) -> None:
     """Run lm-evaluation-harness with unmask as its model. ARGUMENTS are those of `lm-eval`.
 
+    Forwards, tokens per forward and seconds are added to its table and to its output files.
+
     For example: --tasks gsm8k --apply_chat_template --model_args preset=fast,length=256
     """
     if not find_spec("lm_eval"):
@@ -100,10 +107,12 @@ def harness(arguments: tuple[str, ...]) -> None:
     from lm_eval.__main__ import cli_evaluate
 
     import unmask.batch.harness  # noqa: F401 (registers the model)
+    from unmask.batch.harness_costs import costs_in_results
 
     # The harness's own default device is cuda:0.
     typed, sys.argv = sys.argv, ["lm-eval", "run", "--model=unmask", "--device=auto", *arguments]
     try:
-        cli_evaluate()
+        with costs_in_results():
+            cli_evaluate()
     finally:
         sys.argv = typed

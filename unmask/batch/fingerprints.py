@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import secrets
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,11 @@ from unmask.files.stamps import digest
 from unmask.settings import parts, plan, samplers
 
 _SAMPLES = 4096  # of each of a table's arrays
+# What went into the fingerprints of unmask 0.2: the digest of its decoder, and a framing's fields.
+_CODE_OF_0_2 = "e6e1603aaea66d07"
+_FRAMING_OF_0_2 = (
+    "before after continues spaced template given holes word_starts borrowed_ending surplus"
+)
 
 
 def loaded_identity(engine: Engine) -> list[Any]:
@@ -33,7 +39,7 @@ def loaded_identity(engine: Engine) -> list[Any]:
     return [checkpoint.loader.stamp(), checkpoint.tokenizer.fingerprint, dtype, tables]
 
 
-class Recipes:
+class Fingerprints:
     """Reads each of the user's parts once, before any has run and changed its own state."""
 
     def __init__(self) -> None:
@@ -41,8 +47,17 @@ class Recipes:
 
     def __call__(self, request: Request, seeded: bool) -> str:
         settings = request.settings.model_dump(exclude=set() if seeded else {"seed"})
-        theirs = [self._code_of(one.function) for one in parts.chosen(settings) if not one.ours]
-        return digest([vars(request.framing), settings, theirs, _our_code()])
+        return digest([vars(request.framing), settings, self._their_code(request), _our_code()])
+
+    def as_of_0_2(self, request: Request, seeded: bool, names: Collection[str]) -> str:
+        """What that release, whose settings had these names, would have stored."""
+        settings = request.settings.model_dump(include={*names} - (set() if seeded else {"seed"}))
+        framing = {name: getattr(request.framing, name) for name in _FRAMING_OF_0_2.split()}
+        return digest([framing, settings, self._their_code(request), _CODE_OF_0_2])
+
+    def _their_code(self, request: Request) -> list[str]:
+        chosen = parts.chosen(request.settings.model_dump())
+        return [self._code_of(part.function) for part in chosen if not part.ours]
 
 
 @cache
