@@ -52,28 +52,22 @@ class Answerer:
         return [self._still_true(task, answer) for task, answer in stored]
 
     def _still_true(self, task: Task, answer: Answer) -> bool:
+        then = dict(answer.get("settings") or {"": None})
         try:
             request = self._request(task)
-            if answer.get("recipe") == self._fingerprint(request, task.seeded):
-                return True
-            return self._true_from_a_release(task, request, answer)
+            now = request.settings.model_dump() | (
+                {} if task.seeded else {"seed": then.get("seed")}
+            )
+            if "recipe" not in answer:
+                # Version 1 kept the settings alone, and closed a last message of the assistant's.
+                continued = (task.entry.messages or [{}])[-1].get("role") == "assistant"
+                return now | then == now and not continued
+            if answer["recipe"] == self._fingerprint.as_of_0_2(request, task.seeded, then):
+                # It holds unless a setting that was added since is now turned on.
+                return self._request(replace(task, settings=then)).settings.model_dump() == now
         except UnmaskError:
             return False
-
-    def _true_from_a_release(self, task: Task, request: Request, answer: Answer) -> bool:
-        """An earlier release's answer holds if its saved settings replay as today's settings."""
-        then = answer.get("settings")
-        if not isinstance(then, dict) or not then:
-            return False
-        if "recipe" in answer:
-            if answer["recipe"] != self._fingerprint.as_of_0_2(request, task.seeded, then):
-                return False
-        elif (task.entry.messages or [{}])[-1].get("role") == "assistant":
-            return False  # version 1 closed that message, which is now continued
-        replayed = self._request(replace(task, settings=then))
-        ignored = set() if task.seeded else {"seed"}
-        old, new = (one.settings.model_dump(exclude=ignored) for one in (replayed, request))
-        return old == new
+        return bool(answer["recipe"] == self._fingerprint(request, task.seeded))
 
     def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
         """In order."""
