@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Protocol
 
-from unmask.batch.prompts import Entry
 from unmask.batch.fingerprints import Fingerprints, loaded_identity
+from unmask.batch.prompts import Entry
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.running import Job

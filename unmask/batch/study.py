@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from unmask.batch import report
 from unmask.batch.answering import Answer, Answerer, ByModel, Task
+from unmask.batch.fingerprints import loaded_identity
 from unmask.batch.judge import Judge
 from unmask.batch.measures import TITLES, measure, text_measures
 from unmask.batch.prompts import Entry
-from unmask.batch.fingerprints import loaded_identity
 from unmask.batch.statistics import summarise
 from unmask.engine.engine import Engine
 from unmask.errors import SettingsError, UnmaskError, failure_in
