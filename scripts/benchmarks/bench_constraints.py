@@ -13,8 +13,9 @@ import torch
 from measuring import timed
 
 from decoding.canvas import Canvas
-from decoding.choosing.constraint.automaton import Automaton, Spellings
+from decoding.choosing.constraint.automaton import Automaton
 from decoding.choosing.constraint.block import Constraint
+from decoding.choosing.constraint.tokens import Spellings
 from decoding.types import Tick, Vocabulary
 from unmask.constraints.fitting import as_arrays
 from unmask.constraints.patterns import pattern_of

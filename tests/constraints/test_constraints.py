@@ -22,9 +22,10 @@ import unmask
 from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choosing.choice import IndependentChoice, LatticeChoice
-from decoding.choosing.constraint.automaton import Automaton, Spellings
+from decoding.choosing.constraint.automaton import Automaton
 from decoding.choosing.constraint.block import Constraint
 from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
+from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.types import Tick, Vocabulary
@@ -200,12 +201,6 @@ def test_exclusive_branches_beside_properties_are_enforced(guided):
         jsonschema.validate(json.loads(text), schema)
 
 
-def test_an_answer_that_breaks_an_unenforced_keyword_is_never_returned(guided):
-    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "uniqueItems": True}
-    with pytest.raises(unmask.UnmaskError, match=r"'uniqueItems' at . is checked but not enforced"):
-        guided.generate("Hi", json_schema=schema, length=8)
-
-
 def test_infilling_covers_the_given_text(guided):
     regex = r"The (fox|owl) counts \d, \d\."
     assert re.fullmatch(regex, guided.infill("The [MASK] counts[MASK*4]", regex=regex).text)
@@ -252,8 +247,11 @@ def test_a_constrained_token_is_marked_beside_the_models_favourite(guided):
         ({"stop": "\ud800"}, "stop"),
         ({"json_schema": {"type": "thing"}}, "not valid at"),
         ({"json_schema": {"$ref": "http://127.0.0.1:1/schema"}}, "none is ever fetched"),
-        ({"json_schema": {"$ref": "#/$defs/absent"}}, "json_schema is not supported"),
-        ({"json_schema": {"type": "string", "format": "binary"}}, "binary"),
+        ({"json_schema": {"$ref": "#/$defs/absent"}}, "which is not in the schema"),
+        (
+            {"json_schema": {"items": {"const": 1}, "minItems": 2, "uniqueItems": True}},
+            "uniqueItems at #",
+        ),
         ({"min_tokens": 9, "length": 8}, "min_tokens"),
     ],
     ids=lambda value: ascii(value)[:40],

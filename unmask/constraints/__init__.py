@@ -1,1 +1,1 @@
-"""The shape that an answer must have: a regular expression, a JSON schema or a list of texts."""
+"""Structured output: a regular expression, a JSON schema, a list of texts, or tool calls."""

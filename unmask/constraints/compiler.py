@@ -1,75 +1,139 @@
-"""Turns a pattern into an automaton over bytes, with outlines-core.
-
-That has no limit on its time or memory, so this runs as a program of its own, and imports little:
-`{"regex"}` or `{"schema"}` on standard input, and the automaton or `{"error"}` on standard output.
-"""
+"""Turns what a request asks for into an automaton over bytes, and a guard if it needs one."""
 
 import json
-import re
-import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-MOST_STATES = 4096
-_CPU_SECONDS, _BYTES = 1, 900_000_000
-# outlines-core stops at a pattern's first match, which loses "ab" from a|ab. So every text gets a
-# NUL at its end, and may hold no other.
-_END = 0
-_ASCII = {r"\d": "0-9", r"\w": "0-9A-Za-z_"}
-_PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(?:^|(?<=[(|:)]))\^|\$(?=[)|]|$)", re.DOTALL)
+from unmask.constraints import regexes
+from unmask.constraints.grammar import Grammar
+from unmask.constraints.guard import Guard
+from unmask.constraints.machines import MOST_STATES, Budget, Dfa, TooLargeError
+from unmask.constraints.schemas import Document
+from unmask.errors import SettingsError
+from unmask.tools.calls import CLOSING, OPENING
+
+DEPTH = 8  # of recursive and free values
+# A depth, and whether to leave more to the guard. The first that fits the limits is taken.
+_ATTEMPTS = (DEPTH, False), (DEPTH, True), (3, True), (1, True)
 
 
-def _simplified(pattern: str) -> str:
-    """Without anchors, and with ASCII digits and letters: Unicode's take hundreds of states."""
+@dataclass(frozen=True)
+class Compiled:
+    dfa: Dfa
+    guard: Guard | None
+    notices: list[str]
+    tested: list[str]  # the keywords that only the guard enforces, with their places
+    schema: Document | None
+    tools: dict[str, Document]
 
-    def replaced(found: re.Match[str]) -> str:
-        part = found[0]
-        if part in ("^", "$", r"\A", r"\Z", r"\z"):
-            return ""
-        if part.startswith("[") and not part.startswith("[^"):
-            return re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), part)
-        return f"[{_ASCII[part]}]" if part in _ASCII else part
-
-    return _PARTS.sub(replaced, pattern)
-
-
-def automaton(asked: dict[str, Any]) -> dict[str, Any]:
-    """`kinds` has each byte's column of `targets`. State 0 is the first, and -1 is none."""
-    from outlines_core import Index, Vocabulary
-    from outlines_core.json_schema import build_regex_from_schema
-
-    pattern = asked["regex"] if "regex" in asked else build_regex_from_schema(asked["schema"])
-    each_byte = Vocabulary(256, {bytes([byte]): [byte] for byte in range(256)})
-    index = Index(f"(?:{_simplified(pattern)})\\x00", each_byte)
-    moves, finals = index.get_transitions(), index.get_final_states()
-    states = [index.get_initial_state()]
-    numbers = {states[0]: 0}
-    for state in states:
-        for byte, after in moves.get(state, {}).items():
-            if _END < byte < 256 and after not in numbers:
-                numbers[after] = len(states)
-                states.append(after)
-        if len(states) > MOST_STATES:
-            raise MemoryError
-    rows = [moves.get(state, {}) for state in states]
-    columns = [(-1,) * len(rows)]
-    columns += [tuple(numbers.get(row.get(byte, -1), -1) for row in rows) for byte in range(1, 256)]
-    distinct = {column: kind for kind, column in enumerate(dict.fromkeys(columns))}
-    return {
-        "kinds": [distinct[column] for column in columns],
-        "targets": [*map(list, distinct)],
-        "accepting": [row.get(_END) in finals for row in rows],
-    }
+    def accepts(self, text: bytes) -> bool:
+        if self.guard is None:
+            return self.dfa.accepts(text)
+        return self.guard.accepts(self.guard.after(self.guard.start, text) or ())
 
 
-if __name__ == "__main__":
-    with suppress(ImportError, ValueError):  # Windows has no such limits, and macOS not the last
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
-        resource.setrlimit(resource.RLIMIT_AS, (_BYTES, _BYTES))
+def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
+    """`asked` has `regex`, `one_of` or `json_schema`, or `tools`, or one of those and `tools`."""
+    writer = None
     try:
-        print(json.dumps(automaton(json.load(sys.stdin))))
-    except (ValueError, TypeError) as error:
-        print(json.dumps({"error": str(error)}))
+        reading = Budget()
+        schema = (
+            Document(asked["json_schema"], "json_schema", reading)
+            if "json_schema" in asked
+            else None
+        )
+        tools = {
+            tool: Document(_closed(own), f"The schema of the tool {tool}", reading)
+            for tool, own in asked.get("tools", {}).items()
+        }
+        for depth, frugal in _ATTEMPTS:
+            if writer and not (
+                writer.grammar.is_nested if depth < DEPTH else writer.grammar.splitter.has_split
+            ):
+                continue  # this would change nothing
+            writer = _Writer(depth, frugal, schema, tools)
+            with suppress(TooLargeError):
+                return writer.compiled(name, asked)
+    except TooLargeError:
+        pass
+    except (RecursionError, TimeoutError):
+        raise SettingsError(f"{name} is nested too deeply, or has too slow a pattern.") from None
+    place = f", and the limit was reached at {writer.place:.200}" if writer and writer.place else ""
+    raise SettingsError(
+        f"{name} is too large: its automaton may have {MOST_STATES:,} states{place}. A large "
+        "minLength or minItems and long patterns cost the most."
+    )
+
+
+def _closed(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A tool that lists no properties takes no arguments."""
+    lists_none = parameters.get("properties") == {} and not parameters.get("required")
+    return {"additionalProperties": False} | parameters if lists_none else parameters
+
+
+class _Writer:
+    def __init__(
+        self, depth: int, frugal: bool, schema: Document | None, tools: dict[str, Document]
+    ) -> None:
+        self._depth, self._schema, self._tools, self._budget = depth, schema, tools, Budget()
+        self.grammar, self.place = Grammar(self._budget, depth, frugal), ""
+        self._nfa = self.grammar.nfa
+
+    def compiled(self, name: str, asked: Mapping[str, Any]) -> Compiled:
+        grammar, start, end = self.grammar, self._nfa.node(), self._nfa.node()
+        if self._tools:
+            self._calls(start, end, asked["parallel"])
+        if asked.get("required"):
+            pass
+        elif self._schema:
+            self._json(self._schema, start, end)
+        elif "regex" in asked or "one_of" in asked:
+            self._nfa.jump(grammar.encoder.write(self._texts(asked), start), end)
+        else:
+            untagged = regexes.containing(OPENING, self._budget).complement(self._budget)
+            self._nfa.jump(text := grammar.encoder.write(untagged, start), end)
+            self._nfa.jump(text, self._first_call)
+
+        dfa = self._nfa.determinized(start, end)
+        if dfa.is_empty:
+            raise SettingsError(f"{name} can match nothing.")
+        documents = [*filter(None, [self._schema]), *self._tools.values()]
+        notices = [notice for document in documents for notice in document.notices]
+        if self._depth != DEPTH:
+            notices.append(
+                f"{name} is large, so its recursive and free values may nest only to a depth of "
+                f"{self._depth}, not {DEPTH}."
+            )
+        guard = Guard(self._nfa, start, end) if grammar.needs_guard else None
+        return Compiled(dfa, guard, notices, [*grammar.tested], self._schema, self._tools)
+
+    def _texts(self, asked: Mapping[str, Any]) -> Dfa:
+        if "one_of" in asked:
+            return Dfa.of_texts(asked["one_of"], self._budget)
+        try:
+            return regexes.matching(asked["regex"], self._budget)
+        except regexes.RegexError as error:
+            raise SettingsError(f"regex {error}.") from None
+
+    def _json(self, document: Document, start: int, end: int) -> None:
+        try:
+            is_possible = self.grammar.value([document.root], start, end)
+        except TooLargeError:
+            self.place = self.grammar.latest + f" ({document.title})" * bool(self._tools)
+            raise
+        if not is_possible:
+            cause = self.grammar.impossible or "its keywords contradict each other"
+            raise SettingsError(f"{document.title} allows no value: {cause:.300}.")
+
+    def _calls(self, start: int, end: int, parallel: bool) -> None:
+        nfa = self._nfa
+        self._first_call, closing = nfa.after(start), nfa.node()
+        opened = nfa.chain(self._first_call, f'{OPENING}\n{{"name": '.encode())
+        for tool, document in self._tools.items():
+            named = nfa.chain(opened, f'{json.dumps(tool)}, "arguments": '.encode())
+            self._json(document, named, closing)
+        nfa.jump(closed := nfa.chain(closing, f"}}\n{CLOSING}".encode()), end)
+        if parallel:
+            nfa.jump(nfa.chain(closed, b"\n"), self._first_call)

@@ -1,144 +1,217 @@
-"""JSON schemas: bringing one into the part that an automaton enforces, and checking an answer."""
+"""A JSON schema, checked, with its references resolved."""
 
 import json
-import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jsonschema
 import referencing
-import regex
+import referencing.exceptions
+import referencing.jsonschema
 
-from unmask.errors import SettingsError, UnmaskError, first_line
+from unmask.constraints import formats, regexes
+from unmask.constraints.machines import Budget, Dfa, reachable
+from unmask.constraints.validation import format_checker, validator_class
+from unmask.errors import SettingsError
 
-Schema = dict[str, Any]
-
-_MOST_LISTED = 1000  # whole numbers in a range
-# What a schema leaves free is kept flat, since an automaton cannot count brackets.
-_VALUE = {"type": ["string", "number", "boolean", "null"]}
-_MEMBER = {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]}
-_NOTES = {"$schema", "title", "description", "default", "examples"}
-
-
-def enforceable(schema: Schema) -> Schema:
-    """One that accepts no more, and leaves less to the check."""
-    try:
-        _validator_class(schema).check_schema(schema)
-        _refuse_unsafe(schema)
-        return _narrowed(schema)
-    except jsonschema.SchemaError as error:
-        raise SettingsError(
-            f"json_schema is not valid at {error.json_path}: {error.message:.200}."
-        ) from None
-    except RecursionError:
-        raise SettingsError("json_schema is nested too deeply.") from None
+_DRAFTS = jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator
+_IN_EVERY_DRAFT = {"const", "exclusiveMinimum", "exclusiveMaximum"}
+_COMPANIONS = {"then": "if", "else": "if"} | dict.fromkeys(
+    ("minContains", "maxContains"), "dependentRequired"
+)
+_OF_SOME_DRAFT = {*_DRAFTS[0].VALIDATORS, *_DRAFTS[1].VALIDATORS}
+REFUSED = "$dynamicRef", "$recursiveRef", "extends", "disallow", "divisibleBy"
+# Keywords that hold schemas: for the same value, and for the values inside it.
+_BESIDE = "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependencies", "dependentSchemas"
+_INSIDE = (
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
+    *("propertyNames", "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+)
+_BY_NAME = "properties", "patternProperties", "dependencies", "dependentSchemas"
 
 
-def _refuse_unsafe(node: Any) -> None:
-    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
-        if key in ("$ref", "$dynamicRef") and isinstance(value, str) and not value.startswith("#"):
-            raise SettingsError(f"json_schema has the $ref {value!r:.60}; none is ever fetched.")
-        if key == "patternProperties":
-            raise SettingsError("json_schema has patternProperties, which is not supported.")
-        if isinstance(value, dict | list):
-            _refuse_unsafe(value)
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One schema in a document."""
+
+    document: "Document"
+    schema: Any
+    place: str  # a JSON pointer
+    resolver: Any
+    is_derived: bool = False  # we wrote it, to say a part of what another one says
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        """Those that have a meaning in the document's draft."""
+        document, own = self.document, {} if isinstance(self.schema, bool) else self.schema
+        if "$ref" in own and document.refs_stand_alone:
+            return {"$ref": own["$ref"]}
+        return {name: value for name, value in own.items() if name in document.known}
+
+    def child(self, *path: str | int) -> "Node":
+        schema, place = self.schema, self.place
+        for step in path:
+            schema, place = schema[step], f"{place}/{step}"
+        return self.document.node(schema, place, self.resolver)
+
+    def children(self, *keywords: str) -> Iterator["Node"]:
+        for keyword in filter(self.keywords.__contains__, keywords):
+            value = self.keywords[keyword]
+            if keyword in _BY_NAME:
+                yield from (self.child(keyword, n) for n in value if not isinstance(value[n], list))
+            elif isinstance(value, list):
+                yield from (self.child(keyword, i) for i in range(len(value)))
+            else:
+                yield self.child(keyword)
+
+    @cached_property
+    def referred(self) -> list["Node"]:
+        """What its `$ref` names, if it has one."""
+        if "$ref" not in self.keywords:
+            return []
+        reference = self.keywords["$ref"]
+        try:
+            found = self.resolver.lookup(reference)
+        except (referencing.exceptions.Unresolvable, ValueError, TypeError, AttributeError):
+            is_local = str(reference).startswith("#")
+            cause = (
+                "is not in the schema" if is_local else "is another document: none is ever fetched"
+            )
+            raise self.refusal("$ref", f"names {reference!r:.80}, which {cause}") from None
+        self.document.check_target(found.contents, reference)
+        return [self.document.node(found.contents, reference, found.resolver, entered=True)]
+
+    def derived(self, schema: dict[str, Any]) -> "Node":
+        return Node(self.document, schema, self.place, self.resolver, is_derived=True)
+
+    def accepts(self, value: Any, unsure: bool = False) -> bool:
+        """`unsure` is the answer where the validator cannot give one."""
+        errors = self.document.validator.descend(value, self.schema, resolver=self.resolver)
+        try:
+            return next(errors, None) is None
+        except (TimeoutError, ArithmeticError, ValueError, RecursionError):
+            return unsure
+
+    def refusal(self, keyword: str, cause: str) -> SettingsError:
+        return SettingsError(f"{self.document.title}: {keyword} at {self.place:.200} {cause}.")
 
 
-def _narrowed(schema: Any) -> Any:
-    if not isinstance(schema, dict):
-        return _VALUE if schema is True else schema
-    if schema.keys() <= _NOTES:
-        return _VALUE
-    if not isinstance(schema.get("required", []), list):
-        raise SettingsError("json_schema's required must be a list of names.")
-    for keyword in ("oneOf", "anyOf"):
-        if keyword in schema and "properties" in schema:  # outlines-core would read only these
-            shared = {key: value for key, value in schema.items() if key != keyword}
-            schema = {
-                "anyOf": [_merged(shared, one, keyword == "oneOf") for one in schema[keyword]]
-            }
-            schema |= {key: shared[key] for key in ("$defs", "definitions") if key in shared}
-    schema = dict(schema)
-    if schema.get("required") and schema.get("type", "object") == "object":
-        known = schema.get("properties", {})
-        schema["properties"] = known | {
-            k: {"type": "string"} for k in schema["required"] if k not in known
-        }
-    if schema.get("type") == "array" and "prefixItems" not in schema:
-        schema.setdefault("items", True)
-    is_free = schema.get("additionalProperties", True) in (True, {})
-    if schema.get("type") == "object" and "properties" not in schema and is_free:
-        schema["additionalProperties"] = _MEMBER
-    if listed := _listed_range(schema):
-        return {"enum": listed}
-    for key, value in schema.items():
-        if key == "items":
-            schema[key] = _narrowed(value)
-        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
-            schema[key] = [*map(_narrowed, value)]
-        elif key in ("properties", "$defs", "definitions"):
-            schema[key] = {name: _narrowed(one) for name, one in value.items()}
-    return schema
-
-
-def _merged(shared: Schema, branch: Any, exclusive: bool) -> Schema:
-    """An exclusive branch gets no optional property, which could satisfy another branch too."""
-    branch = branch if isinstance(branch, dict) else {}
-    ours, theirs = shared["properties"], branch.get("properties", {})
-    required = [*dict.fromkeys([*shared.get("required", []), *branch.get("required", [])])]
-    properties = {
-        name: {
-            k: v
-            for side in (ours, theirs)
-            if isinstance(side.get(name), dict)
-            for k, v in side[name].items()
-        }
-        for name in ours | theirs
-        if name in required or not exclusive
-    }
-    for one in properties.values():
-        if "const" in one:
-            one["enum"] = [one["const"]]
-    return shared | branch | {"properties": properties, "required": required}
-
-
-def _listed_range(schema: Schema) -> list[int]:
-    if schema.get("type") != "integer" or schema.keys() & {"enum", "const"}:
-        return []
-    least = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
-    most = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
-    if not most - least <= _MOST_LISTED:
-        return []
-    valid = jsonschema.Draft202012Validator(schema).is_valid
-    return [*filter(valid, range(math.floor(least), math.ceil(most) + 1))]
-
-
-def _validator_class(schema: Schema) -> Any:
-    # Without $schema: the newest draft, and the older `dependencies` too.
-    named = schema if isinstance(schema.get("$schema"), str) else {}
-    base = jsonschema.validators.validator_for(named, jsonschema.Draft202012Validator)
-    older = jsonschema.Draft7Validator.VALIDATORS["dependencies"]
-    return jsonschema.validators.extend(base, {"dependencies": older, "pattern": _pattern})
-
-
-def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Iterator[Exception]:
-    """With a limit on backtracking."""
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=1):
-        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def check(text: str, schema: Schema) -> None:
-    validator = _validator_class(schema)(
-        schema, registry=referencing.Registry(), format_checker=jsonschema.FormatChecker()
-    )
-    try:
-        fault = jsonschema.exceptions.best_match(validator.iter_errors(json.loads(text)))
-    except Exception as error:  # of JSON, of a reference, or of a pattern's time
-        raise UnmaskError(
-            f"The answer {text!r:.200} fails json_schema: {first_line(error)}."
-        ) from error
-    if fault:
-        raise UnmaskError(
-            f"json_schema's {fault.validator!r} at {fault.json_path} is checked but not enforced, "
-            f"and the answer {text!r:.200} breaks it; try another seed, or leave that keyword out."
+class Document:
+    def __init__(self, schema: Any, title: str, budget: Budget) -> None:
+        """It takes `schema` over. `title` names it in errors."""
+        self.title, self._budget, self.notices = title, budget, list[str]()
+        self._nodes: dict[int, Node] = {}
+        self._patterns: dict[tuple[str, bool], Dfa] = {}
+        self._draft = draft = self._draft_of(schema)
+        self._specification = referencing.jsonschema.specification_with(
+            draft.ID_OF(draft.META_SCHEMA)
         )
+        self.refs_stand_alone = "dependentRequired" not in draft.VALIDATORS
+        self.known = {*validator_class(draft).VALIDATORS, *_IN_EVERY_DRAFT}
+        self.known |= {name for name, other in _COMPANIONS.items() if other in self.known}
+
+        resource = self._specification.create_resource(schema)
+        try:
+            resolver = referencing.Registry[Any]().resolver_with_root(resource)
+            self.root = self.node(schema, "#", resolver, entered=True)
+            used = reachable([self.root], self._checked_links)
+        except ValueError as error:
+            raise SettingsError(f"{title} has an $id that is not a URI: {error}.") from None
+        self.validator = validator_class(draft)(
+            schema, registry=referencing.Registry(), format_checker=format_checker()
+        )
+        self.notices = sorted({*self.notices})
+        targets = sorted({t for node in used for t in node.referred}, key=lambda node: node.place)
+        self.recursive = {target for target in targets if self._leads_back(target, _INSIDE)}
+        for target in filter(self.recursive.__contains__, targets):
+            if self._leads_back(target, ()):
+                raise target.refusal("$ref", "leads back to itself without describing a value")
+        if any("patternProperties" in node.keywords for node in used):
+            for node in used:
+                if "unevaluatedProperties" in node.keywords:
+                    cause = "is not supported in a schema that has patternProperties"
+                    raise node.refusal("unevaluatedProperties", cause)
+
+    def node(self, schema: Any, place: str, resolver: Any, entered: bool = False) -> Node:
+        """`entered` says that the resolver already knows this schema's `$id`."""
+        if isinstance(schema, bool):
+            return Node(self, schema, place, resolver)
+        if id(schema) not in self._nodes:
+            if not entered:
+                resolver = resolver.in_subresource(self._specification.create_resource(schema))
+            self._nodes[id(schema)] = Node(self, schema, place, resolver)
+        return self._nodes[id(schema)]
+
+    def pattern(self, node: Node, keyword: str, written: str, generous: bool = False) -> Dfa:
+        if (written, generous) not in self._patterns:
+            try:
+                found = regexes.containing(written, self._budget, generous)
+            except regexes.RegexError as error:
+                raise node.refusal(keyword, str(error)) from None
+            self._patterns[written, generous] = found
+        return self._patterns[written, generous]
+
+    def check_target(self, schema: Any, reference: str) -> None:
+        """A reference may lead to a place that the check of the whole schema passed over."""
+        folder = "#/definitions" if self.refs_stand_alone else "#/$defs"
+        if id(schema) not in self._nodes and reference.rpartition("/")[0] != folder:
+            self._budget.spend(10 * len(json.dumps(schema)))
+            if fault := _fault_in(schema, self._draft):
+                raise self._invalid(fault, reference)
+
+    def _draft_of(self, schema: Any) -> Any:
+        """The one that it names, or else the newest in which it is valid."""
+        named = schema.get("$schema") if isinstance(schema, dict) else None
+        try:
+            draft = jsonschema.validators.validator_for({"$schema": str(named)}, None)  # type: ignore[arg-type]
+        except ValueError:
+            raise SettingsError(f"{self.title}: $schema at # is not a URI.") from None
+        draft = _DRAFTS[-1] if draft is jsonschema.Draft3Validator else draft
+        faults = []
+        for candidate in [draft] if draft else _DRAFTS:
+            if (fault := _fault_in(schema, candidate)) is None:
+                return candidate
+            faults.append(fault)
+        raise self._invalid(faults[0], "#")
+
+    def _invalid(self, fault: Any, start: str) -> SettingsError:
+        place = "/".join([start, *map(str, fault.absolute_path)])
+        is_flag = place.endswith("/required") and isinstance(fault.instance, bool)
+        cause = "required must be a list of names" if is_flag else fault.message
+        return SettingsError(f"{self.title} is not valid at {place:.200}: {cause:.200}.")
+
+    def _checked_links(self, node: Node) -> list[Node]:
+        if isinstance(node.schema, bool):
+            return []
+        node.schema.pop("$schema", None)  # it would make `jsonschema` leave our validator
+        for keyword in filter(node.schema.__contains__, REFUSED):
+            raise node.refusal(keyword, "is not supported")
+        for keyword in node.schema.keys() & _OF_SOME_DRAFT - self.known:
+            self.notices.append(f"{self.title}: {keyword} has no meaning in the schema's draft.")
+        name = node.keywords.get("format")
+        if name is not None and name not in {*formats.FORMATS, *formats.TESTED}:
+            self.notices.append(
+                f"{self.title}: the format {name!r:.60} is unknown, so it is not enforced."
+            )
+        if "pattern" in node.keywords:
+            self.pattern(node, "pattern", node.keywords["pattern"])
+        for written in node.keywords.get("patternProperties", ()):
+            self.pattern(node, "patternProperties", written)
+        return [*node.referred, *node.children(*_BESIDE, *_INSIDE)]
+
+    def _leads_back(self, start: Node, through: tuple[str, ...]) -> bool:
+        def links(node: Node) -> list[Node]:
+            self._budget.spend(10)
+            return [*node.referred, *node.children(*_BESIDE, *through)]
+
+        return start in reachable(links(start), links)
+
+
+def _fault_in(schema: Any, draft: Any) -> Any:
+    try:
+        draft.check_schema(schema, format_checker=None)
+    except jsonschema.SchemaError as fault:
+        return fault
+    return None

@@ -1,34 +1,43 @@
-"""An automaton over tokens. Tokens that move it alike form a class, and there are few of those."""
+"""An automaton over classes of tokens, and the ways through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from decoding import DecodingError
-from decoding.canvas import Canvas
-from decoding.choosing.constraint.kernels import Moves, Small, trim, walk
-from decoding.types import Bools, Ints, Vocabulary
+from decoding.choosing.constraint import kernels
+from decoding.choosing.constraint.kernels import Moves, Small
+from decoding.choosing.constraint.tokens import Spellings, bundled, by_source, classify, salts
+from decoding.types import Bools, Floats, Ints
 
-MOST_CELLS = 8_000_000  # states times classes
-_CELLS_AT_ONCE = 4_000_000
+NOT_TEXT, ENDING = 0, 1  # the first two classes
 
 
-class Spellings(NamedTuple):
-    """The bytes of each token that is text, end to end."""
+class Guard(Protocol):
+    """Reads a text from the left, and enforces what is too large for an automaton: long counts,
+    deeply nested brackets. It accepts no text that its automaton rejects.
+    """
 
-    ids: Ints
-    data: NDArray[np.uint8]
-    starts: Ints  # [ids + 1]
+    @property
+    def start(self) -> Hashable: ...
 
-    @classmethod
-    def of(cls, spelled: Mapping[int, bytes]) -> Self:
-        starts = np.cumsum([0, *map(len, spelled.values())])
-        data = np.frombuffer(bytearray().join(spelled.values()), np.uint8)
-        return cls(np.array([*spelled], np.int64), data, starts)
+    def after(self, state: Any, text: bytes) -> Hashable | None: ...
+
+    def accepts(self, state: Any) -> bool: ...
+
+
+class Edges(NamedTuple):
+    """Moves on groups of classes. Every string of a schema has the same few large groups, so
+    a pass over edges is much shorter than one over moves.
+    """
+
+    moves: Moves
+    classes: Small  # with `groups`: each pair of a class and a group that holds it
+    groups: Small
+    count: int  # of groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +45,11 @@ class Automaton:
     """It starts in state 0. Its last state is the one after an ending."""
 
     classes: NDArray[np.uint32]  # [V]
-    targets: Small  # [states, classes]; -1 for none
+    width: int  # the number of classes
+    moves: Moves
     accepting: Bools
+    spellings: Spellings
+    guard: Guard | None = None
 
     @classmethod
     def of(
@@ -48,91 +60,86 @@ class Automaton:
         size: int,
         ending_ids: Sequence[int],
         padded: bool,
+        guard: Guard | None = None,
     ) -> Self:
         """From an automaton over bytes [states, 256]. With `padded`, only endings follow one."""
-        firsts, kinds = _classes(by_byte, spellings)
-        if len(firsts) * len(by_byte) > MOST_CELLS:
-            raise DecodingError(
-                f"The pattern is too large: {len(by_byte):,} states times {len(firsts):,} kinds of "
-                f"token, where {MOST_CELLS:,} is the most."
-            )
-        classes = np.zeros(size, np.uint32)  # 0 is not text, and 1 is an ending
-        classes[spellings.ids], classes[[*ending_ids]] = kinds + 2, 1
-        ended = len(by_byte)
-        targets = np.full((ended + 1, len(firsts) + 2), -1, np.int32)
-        targets[:ended, 2:] = _walked(by_byte, spellings, firsts).T
-        targets[ended] = -1 if padded else ended
-        targets[np.append(accepting, True), 1] = ended
-        return cls(classes, targets, np.append(accepting, True))
+        kinds, starts, sources, targets = classify(by_byte, spellings)
+        classes = np.full(size, NOT_TEXT, np.uint32)
+        classes[spellings.ids], classes[[*ending_ids]] = kinds + 2, ENDING
+        ended, width, accepting = len(by_byte), len(starts) + 1, np.append(accepting, True)
+
+        finals = np.flatnonzero(accepting[:-1]).astype(np.int32)
+        text = by_source(
+            np.append([0, 0], starts + len(finals)),
+            np.append(finals, sources),
+            np.append(np.full_like(finals, ended), targets),
+            ended,
+        )
+        after_ending = np.array([ENDING] if padded else range(width), np.int32)
+        moves = Moves(
+            np.append(text.starts, text.starts[-1] + len(after_ending)),
+            np.append(text.on, after_ending),
+            np.append(text.to, np.full_like(after_ending, ended)),
+        )
+        return cls(classes, width, moves, accepting, spellings, guard)
+
+    @property
+    def ended(self) -> int:
+        return len(self.accepting) - 1
 
     @cached_property
-    def moves(self) -> Moves:
-        states, on = np.nonzero(self.targets >= 0)
-        starts = np.searchsorted(states, np.arange(len(self.targets) + 1))
-        return Moves(starts, on.copy(), self.targets[states, on].astype(np.int64))
+    def edges(self) -> Edges:
+        starts, to, hashes, of_moves = bundled(self.moves, salts(self.width))
+        _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+        is_first, groups = np.zeros(len(to), bool), groups.astype(np.int32)
+        is_first[firsts] = True
+        own = is_first[of_moves]
+        members = self.moves.on[own], groups[of_moves[own]]
+        return Edges(Moves(starts, groups, to), *members, len(firsts))
 
     @cached_property
+    def distances(self) -> Floats:
+        """The fewest tokens from each state to an accepting one; infinite if there is no way."""
+        distances, reached = np.where(self.accepting, 0, np.inf), self.accepting
+        every_group = np.ones(self.edges.count, bool)
+        for length in range(1, len(reached)):
+            reached = kernels.step_back(self.edges.moves, every_group, reached)
+            if not (new := reached & (distances > length)).any():
+                break
+            distances[new] = length
+        return distances
+
+    @property
     def least_length(self) -> int | None:
         """None if these tokens cannot spell any text that it accepts."""
-        seen, front = np.zeros(len(self.targets) + 1, bool), np.array([0])
-        for length in range(len(self.targets)):
-            if self.accepting[front].any():
-                return length
-            seen[front] = seen[-1] = True
-            reached = np.unique(self.targets[front])
-            front = reached[~seen[reached]]
-        return None
+        return int(self.distances[0]) if self.distances[0] < np.inf else None
+
+    def leaving(self, state: int) -> tuple[Small, Small]:
+        """The classes that can follow a state, and where each leads."""
+        own = slice(self.moves.starts[state], self.moves.starts[state + 1])
+        return self.moves.on[own], self.moves.to[own]
+
+    def targets(self, state: int, tokens: Ints) -> Ints:
+        """Where each of these tokens leads from the state; -1 for nowhere."""
+        row, (on, to) = np.full(self.width, -1), self.leaving(state)
+        row[on] = to
+        return row[self.classes[tokens]]
 
     def after(self, tokens: Ints, state: int = 0) -> int:
-        for kind in self.classes[tokens].tolist():
-            state = self.targets.item(state, kind) if state >= 0 else -1
-        return state
+        return int(kernels.walk(self.moves, self.classes[tokens], state)[-1])
 
-    def allowed(self, canvas: Canvas) -> Bools:
-        """[length, classes]: those of which each position may take some token."""
-        counted: dict[int, Bools] = {}  # positions share their bans
-        allowed = np.zeros((len(canvas.answer), self.targets.shape[1]), bool)
-        for position in np.flatnonzero(canvas.open).tolist():
-            bans = canvas.bans.get(position)
-            if id(bans) not in counted:
-                counted[id(bans)] = self._with_a_token(canvas.vocabulary, bans)
-            allowed[position] = counted[id(bans)]
-        allowed[~canvas.open, self.classes[canvas.answer[~canvas.open]]] = True
-        return allowed
+    def groups_of(self, allowed: Bools) -> Bools:
+        """[m, classes] -> [m, groups]: those that hold an allowed class."""
+        return kernels.spread(allowed, self.edges.classes, self.edges.groups, self.edges.count)
 
-    def _with_a_token(self, vocabulary: Vocabulary, bans: Ints | None) -> Bools:
-        free = np.ones(len(self.classes) + 1, bool)  # the mask of a causal model is beyond them
-        free[[vocabulary.mask_id, *vocabulary.banned_ids]] = False
-        free[[] if bans is None else bans] = False
-        return np.bincount(self.classes[free[:-1]], minlength=self.targets.shape[1]) > 0
+    def trim(self, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools, Bools]:
+        """The states [m+1, S] and the classes [m, C] that lie on a path from `entry` to an exit."""
+        live, groups = kernels.trim(self.edges.moves, self.groups_of(allowed), entry, exits)
+        members = kernels.spread(groups, self.edges.groups, self.edges.classes, self.width)
+        return live, allowed & members
 
-    def live(self, allowed: Bools) -> Bools:
-        """[length + 1, states]: those on some valid way through the whole answer."""
-        return trim(self.moves, allowed, 0, self.accepting)[0]
-
-
-def _classes(by_byte: Small, spellings: Spellings) -> tuple[Ints, Ints]:
-    """One spelling of each class, and each spelling's class. Alike is told by a 64-bit hash."""
-    rng, lengths = np.random.default_rng(0), np.diff(spellings.starts)
-
-    def salts(count: int) -> NDArray[np.uint64]:
-        return rng.integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
-
-    # Most tokens differ only in bytes that the automaton does not tell apart.
-    of_bytes = np.unique(by_byte, axis=1, return_inverse=True)[1].ravel()
-    offsets = np.arange(len(spellings.data)) - np.repeat(spellings.starts[:-1], lengths)
-    salted = salts(256)[of_bytes][spellings.data] * salts(lengths.max())[offsets]
-    hashes = np.add.reduceat(salted, spellings.starts[:-1])
-    _, distinct, which = np.unique(hashes, return_index=True, return_inverse=True)
-
-    weights = salts(len(by_byte))
-    parts = np.array_split(distinct, 1 + len(distinct) * len(by_byte) // _CELLS_AT_ONCE)
-    hashes = np.concatenate(
-        [_walked(by_byte, spellings, p).astype(np.uint64) @ weights for p in parts]
-    )
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    return distinct[firsts], kinds[which]
-
-
-def _walked(by_byte: Small, spellings: Spellings, which: Ints) -> Small:
-    return walk(by_byte, spellings.data, spellings.starts[which], spellings.starts[which + 1])
+    def values(self, scores: Floats, live: Bools, summed: bool) -> Floats:
+        """[m+1, S]: the best, or the log of the summed, score of the ways on from a live state."""
+        edges = self.edges
+        by_group = kernels.pooled(scores, edges.classes, edges.groups, edges.count, summed)
+        return kernels.values_ahead(edges.moves, by_group, live, summed)

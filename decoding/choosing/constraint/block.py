@@ -1,12 +1,17 @@
 """What a constraint leaves possible in one block, at one step."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choosing.constraint import kernels
-from decoding.choosing.constraint.automaton import Automaton
+from decoding.choosing.constraint.automaton import ENDING
+from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.lattice import ConstrainedLattice, pick
+from decoding.choosing.constraint.room import cap_of
+from decoding.choosing.constraint.shortlist import Shortlist, shortlist
 from decoding.choosing.lattice.chain import Lattice, usable_temperature
 from decoding.choosing.lattice.guidance import NO_TOKEN, Offers
 from decoding.sampler.distribution import Distribution
@@ -14,22 +19,8 @@ from decoding.types import Bools, Floats, Ints
 
 _MOST_ARCS = 8_000_000
 _BORROWED_ENDING = np.log(0.05)  # about a far mask's best guess, so that neither way is free
-
-
-class Constraint:
-    """One row's. Each step proposes a whole valid block from which the rest can be completed, so
-    whatever part of that is committed, the canvas can still be.
-    """
-
-    def __init__(self, automaton: Automaton, canvas: Canvas, borrowed: int | None = None) -> None:
-        """`borrowed` is an ending that the model does not know to be one."""
-        self.automaton, self.borrowed = automaton, borrowed
-        self.allowed = automaton.allowed(canvas)
-        self.live = automaton.live(self.allowed)
-
-    @property
-    def possible(self) -> bool:
-        return bool(self.live[0, 0])
+_LEAST_LOG_PROB = -1e4  # of a witness's token, which must stay possible
+_RANKED = 200  # tokens that a repair may try at a position
 
 
 class Block:
@@ -44,33 +35,34 @@ class Block:
         """`ids` and `log_probs` [open, k] are the best tokens that lie on some valid path, and
         include those of the best valid path.
         """
-        self._automaton = automaton = constraint.automaton
+        self._constraint, self._automaton = constraint, constraint.automaton
         self._tokens, self._open = canvas.answer[span].copy(), canvas.open[span].copy()
-        self._entry, self._exits = (
-            automaton.after(canvas.answer[: span.start]),
-            constraint.live[span.stop],
-        )
-        allowed = constraint.allowed[span] & self._open[:, None]
-        allowed[~self._open, automaton.classes[self._tokens[~self._open]]] = True
-        self._live, usable = self._trimmed(allowed)
+        self._start, self._positions = span.start, canvas.open_positions(span)
+        self._entry = self._automaton.after(canvas.answer[: span.start])
+        outlook = constraint.outlook(canvas, span) if self._entry >= 0 else None
+        if outlook is None:
+            raise DecodingError("The canvas can no longer be completed to a valid answer.")
+        self._outlook, self._only = outlook, None
+        self._live, usable = self._automaton.trim(outlook.allowed, self._entry, outlook.exits)
 
-        log_probs = distribution.on_host()
-        if constraint.borrowed is not None:
-            log_probs[usable[self._open, 1], constraint.borrowed] = _BORROWED_ENDING
-        found = kernels.shortlist(log_probs, automaton.classes, usable[self._open], k)
-        self.ids, self.log_probs, best_ids, bests = found
-        rows, favourites = np.arange(len(bests)), bests.argmax(1)
-        self._favourites = best_ids[rows, favourites], bests[rows, favourites]
-        if not np.isfinite(self._favourites[1]).all():
+        witness = outlook.search.witness.tokens if outlook.search else []
+        self._witnessed = np.array([*witness, 0])[self._positions.clip(max=len(witness))]
+        self._found = found = self._shortlist(distribution, usable[self._open], k)
+        self.ids, self.log_probs = found.ids, found.log_probs
+        rows, favourites = np.arange(len(found.ids)), found.class_log_probs.argmax(1)
+        self._favourites = found.class_ids[rows, favourites]
+        self._favourite_log_probs = found.class_log_probs[rows, favourites]
+        if not np.isfinite(self._favourite_log_probs).all():
             distribution.top(1)  # names the cause
 
-        kinds = self._path(np.where(usable[self._open], bests, -np.inf), 0.0, canvas.rng)
-        self._best = best_ids[rows, kinds]
-        absent = ~((self.ids == self._best[:, None]) & np.isfinite(self.log_probs)).any(1)
-        self.ids[absent, -1], self.log_probs[absent, -1] = (
-            self._best[absent],
-            bests[rows, kinds][absent],
-        )
+        scores = self._with_filled(found.class_log_probs)
+        self._values = self._checked_values(scores, summed=False)
+        path = kernels.best_path(self._automaton.moves, scores, self._values, self._entry)
+        kinds = path[self._open]
+        self._best = found.class_ids[rows, kinds]
+        self._include(self._best, found.class_log_probs[rows, kinds])
+        forced = self._forced(scores[: cap_of(canvas) - span.start], path)
+        constraint.note_forced(self._positions, forced[self._open])
 
     def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
         """Columns [open] of the best valid path, or of one drawn from the product of p^(1/T)."""
@@ -81,66 +73,131 @@ class Block:
         shares = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
         scores[(shares.cumsum(1) - shares >= top_p) & ~is_best & (top_p < 1)] = -np.inf
         kinds = self._automaton.classes[self.ids]
-        by_class = np.full((len(kinds), self._automaton.targets.shape[1]), -np.inf)
+        by_class = np.full((len(kinds), self._automaton.width), -np.inf)
         np.logaddexp.at(by_class, (np.arange(len(kinds))[:, None], kinds), scores)
-        scores[kinds != self._path(by_class, 1.0, rng)[:, None]] = -np.inf
+        scores[kinds != self._drawn(self._with_filled(by_class), rng)[:, None]] = -np.inf
         return (scores + rng.gumbel(size=scores.shape)).argmax(1)
 
     def restricted(self, lattice: Lattice, offers: Offers) -> Lattice:
-        targets = self._automaton.targets
-        kinds = np.where(
-            offers.ids == NO_TOKEN, -1, self._automaton.classes[offers.ids].astype(np.int64)
-        )
-        allowed = np.zeros((len(self._open), targets.shape[1] + 1), bool)
+        """After a repair, only the repaired path is left."""
+        automaton = self._automaton
+        kinds = np.where(offers.ids == NO_TOKEN, -1, automaton.classes[offers.ids].astype(np.int64))
+        if self._only is not None:
+            kinds[1:-1][offers.ids[1:-1] != self._only[:, None]] = -1
+        allowed = np.zeros((len(self._open), automaton.width + 1), bool)
         allowed[np.arange(len(allowed))[:, None], kinds[1:-1]] = True
-        live, _ = self._trimmed(allowed[:, :-1].copy())
+        live, _ = automaton.trim(allowed[:, :-1].copy(), self._entry, self._outlook.exits)
         most = min(int(live.sum() + 1) * kinds.shape[1] ** 2, _MOST_ARCS)
-        nodes, arcs = kernels.product(targets, kinds, live, self._entry, most)
+        nodes, arcs = kernels.product(automaton.moves, kinds, live, self._entry, most)
         if not arcs.size:
             raise DecodingError(
-                "The constrained lattice is too large; lower top_k or block_length."
+                "The lattice is too large for this structured output; lower top_k or block_length."
             )
         parts = lattice.log_probs, lattice.pairs, lattice.triples, lattice.penalties
         return ConstrainedLattice(*parts, nodes=nodes.copy(), arcs=arcs.copy())
 
+    def repaired(self, picks: Ints) -> Ints | None:
+        """The columns of another path, if the automaton's guard does not let this one stand."""
+        search, found = self._outlook.search, self._found
+        if search is None:
+            return None
+        witnessed = found.asked_log_probs.clip(_LEAST_LOG_PROB)
+        ids = np.column_stack([self.ids, found.class_ids, self._witnessed])
+        log_probs = np.column_stack([self.log_probs, found.class_log_probs, witnessed])
+        log_probs[self._positions >= len(search.witness.tokens), -1] = -np.inf
+        rows = {position: row for row, position in enumerate(self._positions.tolist())}
+        offers = {at: ids[row][log_probs[row] > -np.inf] for at, row in rows.items()}
+
+        def ranked(position: int, state: int) -> Iterator[int]:
+            if (row := rows.get(position)) is None:
+                return iter([self._tokens.item(position - self._start)])
+            targets = self._automaton.targets(state, ids[row])
+            totals = log_probs[row] + self._values[position - self._start + 1, targets]
+            kept = np.flatnonzero((targets >= 0) & (totals > -np.inf))
+            best = kept[(-totals[kept]).argsort(kind="stable")[:_RANKED]]
+            return iter(dict.fromkeys(ids[row, best].tolist()))
+
+        proposed = self._path_of(picks).tolist()
+        path = search.repaired(self._start, proposed, offers, ranked)
+        self._constraint.keep(search.witness)
+        if path == proposed:
+            return None
+        self._only = np.array(path)
+        tokens = self._only[self._open]
+        return self._include(tokens, np.where(ids == tokens[:, None], log_probs, -np.inf).max(1))
+
     def displaced(self, picks: Ints) -> dict[int, tuple[int, float]]:
         """By row, the model's favourite and its log-probability, where the path may not take it."""
-        automaton, tokens, found = self._automaton, self._tokens, {}
+        moves, classes = self._automaton.moves, self._automaton.classes
+        kinds = classes[self._path_of(picks)]
+        others = kinds.copy()
+        others[self._open] = classes[self._favourites]
+        states = kernels.walk(moves, kinds, self._entry)
+        barred = ~kernels.can_swap(moves, kinds, others, states, self._outlook.exits)[self._open]
+        if self._only is not None:
+            barred |= self._only[self._open] != self._favourites
+        return {
+            row: (self._favourites.item(row), self._favourite_log_probs.item(row))
+            for row in np.flatnonzero(barred).tolist()
+        }
+
+    def _shortlist(self, distribution: Distribution, usable: Bools, k: int) -> Shortlist:
+        borrowed, may_end = self._constraint.borrowed, usable[:, ENDING].copy()
+        usable[:, ENDING] &= borrowed is None
+        found = shortlist(distribution._log_probs, self._automaton, usable, self._witnessed, k)
+        if borrowed is None:
+            return found
+        found.class_ids[:, ENDING] = borrowed
+        found.class_log_probs[may_end, ENDING] = _BORROWED_ENDING
+        found.asked_log_probs[self._witnessed == borrowed] = _BORROWED_ENDING
+        ids = np.column_stack([found.ids, found.class_ids[:, ENDING]])
+        log_probs = np.column_stack([found.log_probs, np.where(may_end, _BORROWED_ENDING, -np.inf)])
+        best = np.arange(len(ids))[:, None], (-log_probs).argsort(1, kind="stable")[:, :-1]
+        return found._replace(ids=ids[best], log_probs=log_probs[best])
+
+    def _include(self, tokens: Ints, log_probs: Floats) -> Ints:
+        """Each token's column. One that is not yet a candidate replaces the last."""
+        present = (self.ids == tokens[:, None]) & np.isfinite(self.log_probs)
+        absent = ~present.any(1)
+        self.ids[absent, -1], self.log_probs[absent, -1] = tokens[absent], log_probs[absent]
+        return np.where(absent, self.ids.shape[1] - 1, present.argmax(1))
+
+    def _path_of(self, picks: Ints) -> Ints:
+        tokens = self._tokens.copy()
         tokens[self._open] = self.ids[np.arange(len(picks)), picks]
-        kinds, states = automaton.classes[tokens].tolist(), [self._entry]
-        for kind in kinds:
-            states.append(automaton.targets.item(states[-1], kind))
-        for row, at in enumerate(np.flatnonzero(self._open).tolist()):
-            favourite = int(self._favourites[0][row])
-            state = automaton.targets.item(states[at], automaton.classes[favourite])
-            for i in range(at + 1, len(kinds)):
-                if state in (-1, states[i]):
-                    break
-                state = automaton.targets.item(state, kinds[i])
-            else:
-                state = state if state >= 0 and self._exits[state] else -1
-            if state < 0:
-                found[row] = favourite, float(self._favourites[1][row])
-        return found
+        return tokens
 
-    def _trimmed(self, allowed: Bools) -> tuple[Bools, Bools]:
-        return kernels.trim(self._automaton.moves, allowed, self._entry, self._exits)
+    def _with_filled(self, open_scores: Floats) -> Floats:
+        """Scores [block, classes], from those of the open positions."""
+        scores = np.where(self._outlook.allowed, 0.0, -np.inf)
+        scores[self._open] += open_scores
+        return scores
 
-    def _path(self, open_scores: Floats, temperature: float, rng: np.random.Generator) -> Ints:
-        """Classes [open], from their scores [open, classes]. The temperature is 0 or 1."""
-        moves = self._automaton.moves
-        scores = np.full((len(self._open), open_scores.shape[1]), -np.inf)
-        scores[self._open] = open_scores
-        scores[~self._open, self._automaton.classes[self._tokens[~self._open]]] = 0
-        values = kernels.values_ahead(moves, scores, self._live, bool(temperature))
+    def _checked_values(self, scores: Floats, summed: bool) -> Floats:
+        values = self._automaton.values(scores, self._live, summed)
         if values[0, self._entry] == -np.inf:
-            raise DecodingError(
-                "The model gives no probability to any answer of the required shape."
-            )
+            raise DecodingError("The model gives no probability to any valid answer.")
+        return values
+
+    def _drawn(self, scores: Floats, rng: np.random.Generator) -> Ints:
+        """Classes [open], along a path that is drawn in proportion to exp(its score)."""
         state, path = self._entry, []
-        for here, ahead in zip(scores, values[1:], strict=True):
-            own = slice(moves.starts[state], moves.starts[state + 1])
-            move = own.start + pick(here[moves.on[own]] + ahead[moves.to[own]], temperature, rng)
-            path.append(moves.on[move])
-            state = moves.to[move]
+        for here, ahead in zip(scores, self._checked_values(scores, True)[1:], strict=True):
+            on, to = self._automaton.leaving(state)
+            move = pick(here[on] + ahead[to], 1.0, rng)
+            path.append(on[move])
+            state = to[move]
         return np.array(path)[self._open]
+
+    def _forced(self, scores: Floats, path: Ints) -> Bools:
+        """[block]: where the best path would differ if there were no cap. `scores` stop at it."""
+        forced, exits, size = np.zeros(len(path), bool), self._outlook.unhurried_exits, len(scores)
+        if size == len(path) and np.array_equal(exits, self._outlook.exits):
+            return forced
+        live = np.ones((size + 1, len(exits)), bool)
+        live[-1] = exits
+        values = self._automaton.values(scores, live, summed=False)
+        if values[0, self._entry] > scores[np.arange(size), path[:size]].sum() + 1e-6:
+            free = kernels.best_path(self._automaton.moves, scores, values, self._entry)
+            forced[:size] = free != path[:size]
+        return forced

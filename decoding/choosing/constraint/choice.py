@@ -8,8 +8,10 @@ from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.choosing.choice import LEADING, IndependentChoice, LatticeChoice, unguided
-from decoding.choosing.constraint.automaton import Automaton, Spellings
-from decoding.choosing.constraint.block import Block, Constraint
+from decoding.choosing.constraint.automaton import Automaton
+from decoding.choosing.constraint.block import Block
+from decoding.choosing.constraint.constraint import Constraint
+from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.sampler.distribution import Distribution
@@ -32,6 +34,8 @@ class ValidIndependently:
         k = (choice.top_k or SAMPLED_AMONG) if temperature else LEADING
         block = Block(self.constraint, canvas, tick.block, distribution, k)
         picks = block.alone(temperature, choice.top_p, canvas.rng)
+        if (repaired := block.repaired(picks)) is not None:
+            picks = repaired
         proposal = unguided(positions, block.ids, block.log_probs, picks, distribution)
         if choice.tempered and temperature:
             gaps = block.log_probs - block.log_probs.max(1, keepdims=True)
@@ -50,8 +54,10 @@ class ValidOnALattice:
     def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
         distribution = self.choice.distribution(logits, canvas, tick)
         block = Block(self.constraint, canvas, tick.block, distribution, self.choice.top_k)
-        offered = block.ids, block.log_probs
-        proposal = self.choice.among(*offered, distribution, canvas, tick, block.restricted)
+        among = block.ids, block.log_probs, distribution, canvas, tick, block.restricted
+        proposal = self.choice.among(*among)
+        if block.repaired(proposal.picks) is not None:
+            proposal = self.choice.among(*among)
         return _explained(proposal, block, distribution)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from decoding.choosing.lattice.kernels import Triples, cached
+from decoding.choosing.lattice.kernels import cached
 from decoding.types import Bools, Floats, Ints
 
 Small = NDArray[np.int32]
@@ -18,22 +18,95 @@ Small = NDArray[np.int32]
 
 class Moves(NamedTuple):
     starts: Ints
-    on: Ints
-    to: Ints
+    on: Small
+    to: Small
+
+
+@njit(nogil=True, inline="always")
+def _target(moves: Moves, state: int, kind: int) -> int:
+    """-1 for none. A state's moves are in the order of their classes."""
+    if state < 0:
+        return -1
+    low, high = moves.starts[state], moves.starts[state + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if moves.on[middle] == kind:
+            return moves.to[middle]
+        low, high = (middle + 1, high) if moves.on[middle] < kind else (low, middle)
+    return -1
 
 
 @cached
 @njit(nogil=True)
-def walk(targets: Small, data: NDArray[np.uint8], starts: Ints, stops: Ints) -> Small:
-    """[texts, states]: where each text, data[start:stop], leads from each state; -1 for nowhere."""
-    reached = np.empty((len(starts), len(targets)), np.int32)
-    for text in range(len(starts)):
-        for first in range(len(targets)):
-            state, at = np.int32(first), starts[text]
-            while at < stops[text] and state >= 0:
-                state, at = targets[state, data[at]], at + 1
-            reached[text, first] = state
-    return reached
+def walk(moves: Moves, kinds: NDArray[np.uint32], entry: int) -> Ints:
+    """[m+1]: the states along these classes; -1 once they have left the automaton."""
+    states = np.full(len(kinds) + 1, entry)
+    for i in range(len(kinds)):
+        states[i + 1] = _target(moves, states[i], kinds[i])
+    return states
+
+
+@cached
+@njit(nogil=True)
+def can_swap(
+    moves: Moves, kinds: NDArray[np.uint32], others: NDArray[np.uint32], states: Ints, exits: Bools
+) -> Bools:
+    """[m]: whether a valid path stays valid when that position alone takes the other class."""
+    valid = np.zeros(len(kinds), np.bool_)
+    for at in range(len(kinds)):
+        state, i = _target(moves, states[at], others[at]), at + 1
+        while i < len(kinds) and state >= 0 and state != states[i]:
+            state, i = _target(moves, state, kinds[i]), i + 1
+        valid[at] = state >= 0 and (state == states[i] or exits[state])
+    return valid
+
+
+@cached
+@njit(nogil=True)
+def spread(marked: Bools, sources: Small, targets: Small, width: int) -> Bools:
+    """[m, width]: marks the column `targets[i]` wherever the column `sources[i]` is marked."""
+    given, found = marked.T.copy(), np.zeros((width, len(marked)), np.bool_)
+    for pair in range(len(sources)):
+        source, target = given[sources[pair]], found[targets[pair]]
+        for i in range(len(marked)):
+            target[i] |= source[i]
+    return found.T.copy()
+
+
+@cached
+@njit(nogil=True)
+def pooled(scores: Floats, classes: Small, groups: Small, width: int, summed: bool) -> Floats:
+    """[m, width]: the best, or the log of the summed, score of each group's classes."""
+    given, best = scores.T.copy(), np.full((width, len(scores)), -np.inf)
+    for pair in range(len(classes)):
+        source, target = given[classes[pair]], best[groups[pair]]
+        for i in range(len(scores)):
+            target[i] = source[i] if source[i] > target[i] else target[i]
+    if summed:
+        totals = np.zeros(best.shape)
+        for pair in range(len(classes)):
+            source, group = given[classes[pair]], groups[pair]
+            for i in range(len(scores)):
+                if source[i] > -np.inf:
+                    totals[group, i] += np.exp(source[i] - best[group, i])
+        for group in range(width):
+            for i in range(len(scores)):
+                if totals[group, i] > 1:
+                    best[group, i] += np.log(totals[group, i])
+    return best.T.copy()
+
+
+@cached
+@njit(nogil=True)
+def step_back(moves: Moves, allowed: Bools, ahead: Bools) -> Bools:
+    """The states with an allowed move to one of those ahead."""
+    (starts, on, to), found = moves, np.zeros(len(ahead), np.bool_)
+    for state in range(len(ahead)):
+        for move in range(starts[state], starts[state + 1]):
+            if allowed[on[move]] and ahead[to[move]]:
+                found[state] = True
+                break
+    return found
 
 
 @cached
@@ -41,21 +114,22 @@ def walk(targets: Small, data: NDArray[np.uint8], starts: Ints, stops: Ints) -> 
 def trim(moves: Moves, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools, Bools]:
     """The states [m+1, S] and the classes [m, C] that lie on a path from `entry` to an exit."""
     m, (starts, on, to) = len(allowed), moves
-    ahead = np.zeros((m + 1, len(exits)), np.bool_)
-    ahead[m] = exits
+    live, usable = np.zeros((m + 1, len(exits)), np.bool_), np.zeros_like(allowed)
+    live[0, entry] = True
+    for i in range(m):
+        for state in range(len(exits)):
+            if live[i, state]:
+                for move in range(starts[state], starts[state + 1]):
+                    live[i + 1, to[move]] |= allowed[i, on[move]]
+    for state in range(len(exits)):
+        live[m, state] &= exits[state]
     for i in range(m - 1, -1, -1):
         for state in range(len(exits)):
-            for move in range(starts[state], starts[state + 1]):
-                if allowed[i, on[move]] and ahead[i + 1, to[move]]:
-                    ahead[i, state] = True
-                    break
-    live, usable = np.zeros_like(ahead), np.zeros_like(allowed)
-    live[0, entry] = ahead[0, entry]
-    for i in range(m):
-        for source in np.flatnonzero(live[i]):
-            for move in range(starts[source], starts[source + 1]):
-                if allowed[i, on[move]] and ahead[i + 1, to[move]]:
-                    live[i + 1, to[move]] = usable[i, on[move]] = True
+            if live[i, state]:
+                live[i, state] = False
+                for move in range(starts[state], starts[state + 1]):
+                    if allowed[i, on[move]] and live[i + 1, to[move]]:
+                        live[i, state] = usable[i, on[move]] = True
     return live, usable
 
 
@@ -76,6 +150,21 @@ def values_ahead(moves: Moves, scores: Floats, live: Bools, summed: bool) -> Flo
                 best += np.log(total)
             values[i, state] = best
     return values
+
+
+@cached
+@njit(nogil=True)
+def best_path(moves: Moves, scores: Floats, values: Floats, state: int) -> Ints:
+    """[m]: the classes along the path that earns `values`."""
+    path = np.zeros(len(scores), np.int64)
+    for i in range(len(scores)):
+        best, after = -np.inf, state
+        for move in range(moves.starts[state], moves.starts[state + 1]):
+            total = scores[i, moves.on[move]] + values[i + 1, moves.to[move]]
+            if total > best:
+                best, path[i], after = total, moves.on[move], moves.to[move]
+        state = after
+    return path
 
 
 @cached
@@ -108,7 +197,7 @@ def shortlist(
 
 @cached
 @njit(nogil=True)
-def product(targets: Small, offered: Ints, live: Bools, entry: int, most: int) -> tuple[Any, Any]:
+def product(moves: Moves, offered: Ints, live: Bools, entry: int, most: int) -> tuple[Any, Any]:
     """The lattice times the automaton. `offered` [m+2, k] holds classes, and -1 for none.
 
     Nodes [3, nodes] are a row, a column and the state after it; the first and the last row have
@@ -117,14 +206,14 @@ def product(targets: Small, offered: Ints, live: Bools, entry: int, most: int) -
     rows, k = offered.shape
     nodes, arcs = np.empty((3, most + 1), np.int32), np.empty((2, most), np.int32)
     nodes[0, 0], nodes[1, 0], nodes[2, 0] = 0, 0, entry
-    known = np.zeros((len(targets), k), np.int32)  # the latest node of each state and column
+    known = np.zeros((live.shape[1], k), np.int32)  # the latest node of each state and column
     made, joined, source = 1, 0, 0
     while source < made and nodes[0, source] < rows - 1:
         row, state = nodes[0, source] + 1, nodes[2, source]
         for column in range(k if row < rows - 1 else 1):
             after = 0
             if row < rows - 1:
-                after = targets[state, offered[row, column]] if offered[row, column] >= 0 else -1
+                after = _target(moves, state, offered[row, column])
                 if after < 0 or not live[row, after]:
                     continue
             if joined == most:
@@ -136,89 +225,3 @@ def product(targets: Small, offered: Ints, live: Bools, entry: int, most: int) -
             joined += 1
         source += 1
     return nodes[:, :made], arcs[:, :joined]
-
-
-class Side(NamedTuple):
-    """The arcs on one side of each node: `arcs[starts[n] : starts[n+1]]`."""
-
-    starts: Ints
-    arcs: Ints
-    columns: Small  # of each arc's far node, by arc
-
-
-@cached
-@njit(nogil=True)
-def side(near: Small, far_columns: Small, nodes: int) -> Side:
-    starts = np.zeros(nodes + 2, np.int64)
-    for node in near:
-        starts[node + 2] += 1
-    starts, arcs = starts.cumsum(), np.empty(len(near), np.int64)
-    for arc, node in enumerate(near):
-        arcs[starts[node + 1]] = arc
-        starts[node + 1] += 1
-    return Side(starts, arcs, far_columns)
-
-
-@cached
-@njit(nogil=True, error_model="numpy")
-def sweep(
-    order: Ints,
-    rows: Small,
-    columns: Small,
-    sides: tuple[Side, Side],
-    scores: Floats,
-    triples: Triples,
-    temperature: float,
-    are_factors: bool,
-) -> Floats:
-    """For each arc, the best score of the ways to arrive at it, or T·log Σ exp(score/T).
-
-    With `are_factors`, the triples are exp(triples/T).
-    """
-    (before, after), k = sides, triples.shape[1]
-    arriving, by_column, found = np.zeros(len(scores)), np.empty(k), np.empty(k)
-    nothing = 0.0 if are_factors else -np.inf
-    for node in order:
-        incoming = before.arcs[before.starts[node] : before.starts[node + 1]]
-        best, by_column[:], found[:] = -np.inf, nothing, nothing
-        for arc in incoming:
-            best = max(best, arriving[arc] + scores[arc])
-        for arc in incoming:
-            a, gap = before.columns[arc], arriving[arc] + scores[arc] - best
-            if are_factors:
-                by_column[a] += np.exp(gap / temperature)
-            else:
-                by_column[a] = _joined(by_column[a], gap, temperature)
-        for a in range(k):
-            weight = by_column[a]
-            if weight == nothing:
-                continue
-            if len(triples) == 0:
-                found[0] = (
-                    found[0] + weight if are_factors else _joined(found[0], weight, temperature)
-                )
-                continue
-            terms = triples[rows[node] - 1, a, columns[node]]
-            if are_factors:
-                for c in range(k):
-                    found[c] += weight * terms[c]
-            elif temperature:
-                for c in range(k):
-                    found[c] = _joined(found[c], weight + terms[c], temperature)
-            else:
-                for c in range(k):
-                    found[c] = max(found[c], weight + terms[c])
-        last, logarithm = -1.0, 0.0  # most columns end no known triple, and share one
-        for arc in after.arcs[after.starts[node] : after.starts[node + 1]]:
-            value = found[after.columns[arc] if len(triples) else 0]
-            if are_factors and value != last:
-                last, logarithm = value, temperature * np.log(value)
-            arriving[arc] = best + (logarithm if are_factors else value)
-    return arriving
-
-
-@njit(nogil=True, inline="always")
-def _joined(x: float, y: float, temperature: float) -> float:
-    return (
-        temperature * np.logaddexp(x / temperature, y / temperature) if temperature else max(x, y)
-    )

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from decoding.choosing.constraint.kernels import Side, Small, side, sweep
+from decoding.choosing.constraint.kernels import Small
+from decoding.choosing.constraint.sweeps import Adjacency, adjacency, sweep
 from decoding.choosing.lattice.chain import Lattice, usable_temperature
 from decoding.choosing.lattice.kernels import WIDEST_FACTOR
 from decoding.types import Floats, Ints
@@ -17,10 +18,10 @@ class ConstrainedLattice(Lattice):
     arcs: Small = field(kw_only=True)
 
     @cached_property
-    def _sides(self) -> tuple[Side, Side]:
+    def _sides(self) -> tuple[Adjacency, Adjacency]:
         """Each node's arcs in, and out."""
         (sources, ends), columns, count = self.arcs, self.nodes[1], self.nodes.shape[1]
-        return side(ends, columns[sources], count), side(sources, columns[ends], count)
+        return adjacency(ends, columns[sources], count), adjacency(sources, columns[ends], count)
 
     @cached_property
     def _cells(self) -> Ints:

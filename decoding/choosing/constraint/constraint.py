@@ -1,0 +1,89 @@
+"""One row's constraint: what its canvas still allows, and whether the length closed its answer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from decoding.choosing.constraint.automaton import ENDING, Automaton
+from decoding.choosing.constraint.room import Lookahead, Slots, cap_of
+from decoding.choosing.constraint.witness import Search, Walker, Witness
+from decoding.types import Bools, Ints
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What the canvas allows in one block."""
+
+    allowed: Bools  # [block, classes]
+    exits: Bools  # the states after the block from which the answer can be finished in time
+    unhurried_exits: Bools  # the same, if there were no cap
+    search: Search | None  # where the automaton has a guard
+
+
+class Constraint:
+    """Each step proposes a whole valid block from which the rest can be completed. So whatever
+    part of that is committed, the canvas can still be completed.
+
+    It reads the canvas anew at each step, so the canvas may grow and gain bans.
+    """
+
+    def __init__(self, automaton: Automaton, canvas: Canvas, borrowed: int | None = None) -> None:
+        """`borrowed` is an ending that the model does not know to be one."""
+        self.automaton, self.borrowed = automaton, borrowed
+        self._slots = Slots(automaton, canvas.vocabulary)
+        self._in_time = Lookahead(automaton, automaton.accepting)
+        self._unhurried = Lookahead(automaton, automaton.distances < np.inf)
+        self._walker = Walker(automaton) if automaton.guard else None
+        self._witnesses: list[Witness] = []  # the canvas's own, then the latest trial canvas's
+        self._forced: set[int] = set()
+        self.possible = self.allows(canvas)
+
+    def allows(self, canvas: Canvas) -> bool:
+        """Whether this canvas, which may be a trial copy, can be completed to a valid answer."""
+        slots = self._slots.of(canvas)
+        ahead = self._in_time.over(slots)
+        if not self._walker or not ahead[0][0]:
+            return bool(ahead[0][0])
+        search = Search(self._walker, slots, ahead)
+        if found := search.resume(self._witnesses):
+            self._witnesses[1:] = [search.witness]
+        return found
+
+    def outlook(self, canvas: Canvas, block: slice) -> Outlook | None:
+        """None if the canvas can no longer be completed."""
+        slots, search = self._slots.of(canvas), None
+        ahead = self._in_time.over(slots if self._walker else slots[block.stop :])
+        if self._walker:
+            search = Search(self._walker, slots, ahead)
+            if not search.resume(self._witnesses):
+                return None
+        return Outlook(
+            np.array([slot.classes for slot in slots[block]]),
+            ahead[block.stop if search else 0],
+            self._unhurried.over(slots[block.stop : cap_of(canvas)])[0],
+            search,
+        )
+
+    def keep(self, witness: Witness) -> None:
+        self._witnesses = [witness]
+
+    def note_forced(self, positions: Ints, forced: Bools) -> None:
+        """Where only the cap keeps the model from its best path. A later step may say otherwise."""
+        self._forced.difference_update(positions.tolist())
+        self._forced.update(positions[forced].tolist())
+
+    def closed_by_length(self, canvas: Canvas) -> bool:
+        """Whether the cap, and not the model, closed the finished answer."""
+        automaton, size = (
+            self.automaton,
+            int(np.append(canvas.open[: cap_of(canvas)], True).argmax()),
+        )
+        endings = np.flatnonzero(automaton.classes[canvas.answer[:size]] == ENDING)
+        if min(self._forced, default=size) <= endings.min(initial=size - 1):
+            return True
+        if len(endings) or size < cap_of(canvas) or canvas.given[size - 1]:
+            return False
+        # A text such as a number is valid wherever it stops, so nothing had to be forced.
+        on, to = automaton.leaving(automaton.after(canvas.answer[:size]))
+        return bool(automaton.accepting[to[on != ENDING]].any())

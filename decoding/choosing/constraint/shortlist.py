@@ -1,0 +1,60 @@
+"""The little that a constraint needs from the model's log-probabilities."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decoding.choosing.constraint import kernels
+from decoding.choosing.constraint.automaton import Automaton
+from decoding.types import Bools, Floats, Ints
+
+_uploaded: WeakKeyDictionary[Automaton, dict[torch.device, Tensor]] = WeakKeyDictionary()
+
+
+class Shortlist(NamedTuple):
+    ids: Ints  # [open, k]: the best tokens of the usable classes, the best first
+    log_probs: Floats
+    class_ids: Ints  # [open, classes]: the best token of every class
+    class_log_probs: Floats
+    asked_log_probs: Floats  # [open]
+
+
+def shortlist(
+    log_probs: Tensor, automaton: Automaton, usable: Bools, asked: Ints, k: int
+) -> Shortlist:
+    """`usable` [open, classes] says what each row may take, and `asked` names a token in each."""
+    if log_probs.device.type != "cpu":
+        return on_the_device(log_probs, automaton, usable, asked, k)
+    rows = log_probs.numpy()
+    found = kernels.shortlist(rows, automaton.classes, usable, k)
+    return Shortlist(*found, rows[np.arange(len(rows)), asked].astype(np.float64))
+
+
+def on_the_device(
+    log_probs: Tensor, automaton: Automaton, usable: Bools, asked: Ints, k: int
+) -> Shortlist:
+    """With one upload and one download. Ids travel as floats, which are exact below 2**24."""
+    device, (rows, size) = log_probs.device, log_probs.shape
+    known = _uploaded.setdefault(automaton, {})
+    if device not in known:
+        known[device] = torch.from_numpy(automaton.classes.astype(np.int64)).to(device)
+    classes = known[device].expand(rows, -1)
+    sent = torch.from_numpy(np.column_stack([usable, asked]).astype(np.int32)).to(device)
+
+    valid = log_probs.masked_fill((sent[:, :-1] == 0).gather(1, classes), -torch.inf)
+    ids = valid.topk(min(k, size)).indices
+    bests = log_probs.new_full(usable.shape, -torch.inf)
+    bests.scatter_reduce_(1, classes, log_probs, "amax")
+    every_id = torch.arange(size, device=device, dtype=log_probs.dtype)
+    claims = torch.where(log_probs == bests.gather(1, classes), every_id, size - 1)
+    best_ids = torch.full_like(bests, size - 1).scatter_reduce_(1, classes, claims, "amin")
+
+    own = log_probs.gather(1, sent[:, -1:].long())
+    parts = ids.float(), valid.gather(1, ids), best_ids, bests, own
+    together = torch.cat(parts, 1).cpu().numpy().astype(np.float64)
+    found = np.split(together, np.cumsum([part.shape[1] for part in parts[:-1]]), axis=1)
+    top_ids, class_ids = (found[i].astype(np.int64) for i in (0, 2))
+    return Shortlist(top_ids, found[1].copy(), class_ids, found[3].copy(), found[4][:, 0])
