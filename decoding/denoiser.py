@@ -45,10 +45,10 @@ class Traits:
 
 @dataclass(eq=False)
 class Store:
-    """Keys and values for one sequence. The model allocates them, once, at first use."""
+    """Keys and values for one sequence. It grows with what passes reach, and frees when dropped."""
 
-    capacity: int
-    kept: Any = None
+    capacity: int = 0  # TODO: remove; nothing reads it
+    kept: Any = None  # the back end's
 
 
 @dataclass(frozen=True)

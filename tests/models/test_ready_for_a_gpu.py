@@ -1,129 +1,133 @@
 """What a GPU needs of a step, as far as a CPU can show it."""
 
-from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
 
+import bench_host
 import pytest
 import torch
-from support import PROMPTS
-from torch.overrides import TorchFunctionMode
+import twins
+from support import LLADA, PROMPTS, TABLES
 
+import unmask
+from unmask.models.backends.native import compiling
 from unmask.models.backends.native.forward import Transformer
+
+CACHED = {"preset": "llada", "cache": "dual", "length": 16, "block_length": 8, "early_stop": False}
 
 
 @pytest.fixture
 def seen(monkeypatch):
-    """The arguments of each forward on tensors."""
-    calls, forward = [], Transformer.forward
+    """What each forward ran on."""
+    calls, through_layers = [], Transformer.through_layers
 
-    def watched(model, *arguments):
-        calls.append(arguments)
-        return forward(model, *arguments)
+    def watched(model, packed, rotations):
+        calls.append(packed)
+        return through_layers(model, packed, rotations)
 
-    monkeypatch.setattr(Transformer, "forward", watched)
+    monkeypatch.setattr(Transformer, "through_layers", watched)
     return calls
+
+
+@pytest.fixture(scope="module")
+def narrow(tmp_path_factory):
+    folder = bench_host.write_narrow(tmp_path_factory.mktemp("narrow"))
+    return unmask.load(folder, TABLES, "cpu")._engine
 
 
 @pytest.mark.parametrize("preset", ["guided", "fast", "llada"])
 def test_a_run_uses_at_most_four_shapes(guided, seen, preset):
     guided.generate(PROMPTS[1], preset=preset, early_stop=False)
-    shapes = {
-        (
-            packed.numbers.shape,
-            packed.spans,
-            turns.shape,
-            *(s.shape for s in packed.stores if s is not None),
-        )
-        for packed, turns in seen
-    }
     assert len(seen) > 8
-    assert len(shapes) <= 4
-    assert len({id(turns) for _, turns in seen}) == 1
+    assert len({(packed.groups, packed.wanted.shape) for packed in seen}) <= 4
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("rows", [1, 2])
-def test_the_cached_step_compiles_whole_and_once_a_shape(guided, monkeypatch, rows):
-    model, graphs = guided._engine.model.denoiser, []
-    asked = {"preset": "llada", "cache": "dual", "length": 64, "early_stop": False}
-    expected = guided.generate_batch(PROMPTS[:rows], **asked)
-
-    def backend(graph, examples):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
-
-    compiled = torch.compile(model.forward, backend=backend, fullgraph=True, dynamic=False)
-    monkeypatch.setitem(vars(model), "forward", compiled)
-    found = guided.generate_batch(PROMPTS[:rows], **asked)
-    torch.compiler.reset()
-    assert [one.token_ids for one in found] == [one.token_ids for one in expected]
-    assert len(graphs) == {1: 4, 2: 5}[rows]
-
-
-class Crossings(TorchFunctionMode):
-    """Counts what would cross between host and device, were the model's tensors on one."""
-
-    WAITS = frozenset(
-        [
-            "cpu",
-            "numpy",
-            "item",
-            "tolist",
-            "nonzero",
-            "__bool__",
-            "__int__",
-            "__float__",
-            "__index__",
-        ]
-    )
-
-    def __init__(self):
-        super().__init__()
-        self.counts, self.on_host = Counter(), []
-
-    def __torch_function__(self, function, types, arguments=(), options=None):
-        name = function.__name__
-        from_host = bool(arguments) and any(arguments[0] is one for one in self.on_host)
-        self.counts["waits"] += name in self.WAITS and not from_host
-        index = arguments[1] if name in ("__getitem__", "__setitem__") else ()
-        parts = index if isinstance(index, tuple) else (index,)
-        listed = any(isinstance(one, list) or hasattr(one, "__array_interface__") for one in parts)
-        self.counts["uploads"] += name in ("tensor", "as_tensor") or listed
-        joined = arguments[0] if name == "cat" else ()
-        assert not any(one is other for one in joined for other in self.on_host)
-        result = function(*arguments, **options or {})
-        if name == "cpu" or from_host:
-            self.on_host.append(result)
-        return result
+def test_a_cached_steps_shape_depends_only_on_its_rows_and_their_reach(tmp_path):
+    engine = unmask.load(bench_host.write_narrow(tmp_path, layers=1), None, "cpu")._engine
+    cached, _ = bench_host.shapes_under_load(engine, steps=120, rows=5)
+    assert len(cached) > 80
+    allowed = {
+        (((rows, 1, 32, 8), (rows, 1, keys, 8)),) for rows in range(1, 6) for keys in (128, 192)
+    }
+    assert {*cached} <= allowed
 
 
 @pytest.mark.parametrize("preset", ["guided", "fluent", "fast", "llada"])
-def test_a_step_makes_one_upload_and_one_wait(guided, monkeypatch, preset):
-    frames, from_numpy = (
-        guided.stream(PROMPTS[1], preset=preset, early_stop=False),
-        torch.from_numpy,
-    )
+def test_a_step_makes_one_upload_and_one_wait(guided, preset):
+    frames = guided.stream(PROMPTS[1], preset=preset, early_stop=False)
     next(frames)  # it places what is kept on the device
-    crossings = Crossings()
-    monkeypatch.setattr(
-        torch, "from_numpy", lambda array: crossings.counts.update(["uploads"]) or from_numpy(array)
-    )
-    with crossings:
+    with bench_host.counting() as counts:
         steps = len([*frames])
-    assert crossings.counts == {"uploads": steps, "waits": steps}
+    assert (counts["uploads"], counts["waits"]) == (steps, steps)
 
 
-def test_a_second_look_at_the_logits_mixes_no_devices(guided):
-    with Crossings() as crossings:
-        result = guided.generate(PROMPTS[1], order="margin", ending_delay=10, length=8)
-    assert crossings.counts["waits"] == 2 * result.forwards
+def test_keys_and_values_stay_where_they_are_during_a_run(guided, seen):
+    allocations = {seen[-1].shelves[0].allocation for _ in guided.stream(PROMPTS[0], **CACHED)}
+    assert len(allocations) == 1
 
 
-def test_keys_and_values_are_allocated_once_and_zeroed(pangu, seen):
-    prompt = pangu._engine.prepare(PROMPTS[0], {}).framing.before
-    frames = pangu.stream(PROMPTS[0], length=64, early_stop=False)
-    next(frames)
-    (store,) = seen[0][0].stores
-    assert store[..., : len(prompt), :].all()
-    assert not store[..., len(prompt) :, :].any()
-    assert [*frames]
-    assert all(one is store for packed, _ in seen for one in packed.stores)
+@pytest.mark.slow
+def test_a_compiled_model_answers_alike_and_compiles_nothing_more(plain):
+    pipe = unmask.load(LLADA, None, "cpu", compile=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for rows in (1, 5):
+            found, expected = (
+                one.generate_batch(PROMPTS[:rows], **CACHED) for one in (pipe, plain)
+            )
+            assert [one.token_ids for one in found] == [one.token_ids for one in expected]
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    torch.compiler.reset()
+
+
+def test_compile_is_refused_where_it_cannot_work(monkeypatch, tmp_path):
+    from unmask.engine.loading import load_engine
+
+    twins.nemotron(tmp_path)
+    with pytest.raises(unmask.UnmaskError, match=r"compile cannot be used with .* dense"):
+        load_engine(tmp_path, None, "cpu", "auto", compile=True)
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    with pytest.raises(unmask.UnmaskError, match="compile cannot be used on ZeroGPU"):
+        load_engine(LLADA, None, "auto", "auto", compile=True)
+
+
+class Recording(torch.utils._python_dispatch.TorchDispatchMode):
+    """Like a CUDA graph, it replays the same operations on the same memory, without Python."""
+
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        assert "_local_scalar" not in str(function), "a graph cannot wait for the device"
+        result = function(*arguments, **options or {})
+        self.calls.append((function, arguments, options or {}, result))
+        return result
+
+    def replay(self):
+        Recording.replays += 1
+        for function, arguments, options, result in self.calls:
+            again = function(*arguments, **options)
+            if isinstance(result, torch.Tensor) and again.data_ptr() != result.data_ptr():
+                result.copy_(again)
+
+
+def test_replayed_graphs_answer_alike_while_rows_leave(plain, monkeypatch):
+    @contextmanager
+    def graph(recording, *_):
+        with recording:
+            yield
+
+    stand_ins = {"CUDAGraph": Recording, "graph": graph, "graph_pool_handle": SimpleNamespace}
+    for name, stand_in in (stand_ins | {"Stream": lambda device: None}).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    engine = unmask.load(LLADA, None, "cpu")._engine
+    compiling.record_graphs(engine.model.denoiser)
+
+    def answers(engine):
+        asked = [CACHED | {"length": length} for length in (8, 24, 16)]
+        return [one.token_ids for one in engine.finish([*map(engine.prepare, PROMPTS, asked)])]
+
+    assert answers(engine) == answers(engine) == answers(plain._engine)
+    assert Recording.replays > 30

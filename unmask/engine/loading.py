@@ -17,6 +17,7 @@ from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
 from unmask.models.backends.module import ModuleLoader
+from unmask.models.backends.native.compiling import compile_model
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import ENCODER
 from unmask.models.loading import choosing, hardware
@@ -113,10 +114,20 @@ def _load(
 ) -> Engine:
     loader = checkpoint.loader
     placement = loader.place(options)
+    if options.compile and (
+        not loader.compiles or options.quantize or placement.device.type == "mps"
+    ):
+        raise UnmaskError(
+            f"compile cannot be used with {checkpoint.name} on {placement}: it needs a dense "
+            "Llama-like model, not quantized, from safetensors, on a CPU or on CUDA."
+        )
     if scorer is not None:
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
     model = Model(checkpoint, loader.read_weights(placement), placement, reason)
+    if options.compile:
+        log.warning("Compiling the model, which may take a minute or two.")
+        compile_model(model.denoiser)
     choosing.note_reached(checkpoint.name)
     more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)

@@ -38,6 +38,7 @@ class Loader(Protocol):
     name: str
     family: Family
     shadows: bool  # whether its back end runs `Attention.SHADOW`
+    compiles: bool  # whether it runs on our own transformer, which `compile` needs
 
     @property
     def revision(self) -> str | None:

@@ -36,7 +36,7 @@ class _Sizes(NamedTuple):
 
 
 class ModuleLoader:
-    caches, revision, shadows = (), None, False
+    caches, revision, shadows, compiles = (), None, False, False
 
     def __init__(self, module: torch.nn.Module, codec: Codec, mask_id: Any, shift: Any) -> None:
         if shift not in (None, 0, 1) or type(shift) is bool:

@@ -14,8 +14,10 @@ from torch.nn import functional
 
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError
-from unmask.models.backends.attention import Attending, pack
+from unmask.models.backends.attention import Attending
 from unmask.models.backends.gemma import without_vision
+from unmask.models.backends.packing import pack
+from unmask.models.backends.pool import Pool
 from unmask.models.backends.pretrained import (
     ModuleDimensions,
     checked_load,
@@ -96,7 +98,8 @@ def _attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    return attend(module.layer_idx, q, torch.cat([k, v], 1), scaling, softcap)[None], None
+    q, kv = (heads[0].transpose(0, 1) for heads in (q, torch.cat([k, v], 1)))
+    return attend(module.layer_idx, q, kv, scaling, softcap)[None], None
 
 
 def _load(
@@ -134,17 +137,20 @@ def read_decoder(
 class PackedDenoiser:
     def __init__(self, model: Any, dimensions: ModuleDimensions) -> None:
         self._model, self._dimensions = model, dimensions
+        self._pool, self._lock = Pool(dimensions.cache_sizes), threading.Lock()
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         like = self._model.get_input_embeddings().weight
-        attend = Attending(pack(passes, self._dimensions.cache_sizes, like), like.dtype)
-        logits: Tensor = self._model(
-            attend.ids[None],
-            position_ids=attend.positions[None],
-            logits_to_keep=attend.wanted,
-            use_cache=False,
-            attend=attend,
-        ).logits
+        with self._lock:  # another forward may rearrange the pool
+            packed = pack(passes, self._pool, like)
+            attend = Attending(packed, like.dtype)
+            logits: Tensor = self._model(
+                attend.ids[None],
+                position_ids=attend.positions[None],
+                logits_to_keep=packed.wanted,
+                use_cache=False,
+                attend=attend,
+            ).logits
         return logits[0, : sum(len(one.wanted) for one in passes)]
 
 

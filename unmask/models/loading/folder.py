@@ -41,6 +41,7 @@ class FolderLoader:
         self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
         self.dimensions = self._dimensions()
+        self.compiles = isinstance(self.dimensions, Dimensions)
 
     def _dimensions(self) -> Dimensions | ModuleDimensions:
         if self.family.encoder:

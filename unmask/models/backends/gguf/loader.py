@@ -35,7 +35,7 @@ SIZE_KEYS = {  # Llama's config -> the key under the architecture's name
 
 class GgufLoader:
     caches = ("prefix",)
-    notices, shadows = (), False
+    notices, shadows, compiles = (), False, False
 
     def __init__(self, name: str) -> None:
         path, self.revision = _locate(name)

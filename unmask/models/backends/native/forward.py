@@ -1,15 +1,19 @@
 """One pre-norm Llama-style transformer for every dense family."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from decoding.denoiser import Pass
-from unmask.models.backends.attention import Attending, Packed, pack
+from unmask.models.backends.attention import Attending
+from unmask.models.backends.packing import Packed, pack
+from unmask.models.backends.pool import Pool
 from unmask.models.families.dimensions import Dimensions, Rope
 
 Product = Callable[[Tensor], Tensor]
@@ -37,32 +41,45 @@ class Transformer:
 
     def __post_init__(self) -> None:
         self._eps = torch.tensor(self.dimensions.rms_norm_eps)
+        self.pool, self._lock = Pool(self.dimensions.cache_sizes), threading.Lock()
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        return self.forward(*self.prepare(passes))[: sum(len(one.wanted) for one in passes)]
+        with self._lock:  # another forward may rearrange the pool
+            packed = pack(passes, self.pool, self.embedding)
+            x, mixed = self.through_layers(packed, self._rotations_for(passes))
+            # The last layer's other outputs feed nothing.
+            x = self._after_attention(self.layers[-1], x[packed.wanted], mixed[packed.wanted])
+        return self.head(self._norm(x, self.final_norm))[: sum(len(one.wanted) for one in passes)]
 
-    def prepare(self, passes: Sequence[Pass]) -> tuple[Packed, Tensor]:
-        dimensions, device, rotations = self.dimensions, self.embedding.device, self._rotations
+    def _rotations_for(self, passes: Sequence[Pass]) -> Tensor:
         needed = max(1024, *(one.start + len(one.ids) for one in passes))
-        if rotations is None or len(rotations) < needed:
-            self._rotations = rotations = _rotations(dimensions, 1 << (needed - 1).bit_length()).to(
-                device
-            )
-        return pack(passes, dimensions.cache_sizes, self.embedding), rotations
+        if self._rotations is None or self._rotations.shape[0] < needed:
+            made = _rotations(self.dimensions, 1 << int(needed - 1).bit_length())
+            self._rotations = made.to(self.embedding.device)
+        return self._rotations
 
-    def forward(self, packed: Packed, rotations: Tensor) -> Tensor:
-        attend, heads = Attending(packed, self.embedding.dtype), self.dimensions.num_attention_heads
-        x = self.embedding[attend.ids]  # [tokens, width]
+    def through_layers(self, packed: Packed, rotations: Tensor) -> tuple[Tensor, Tensor]:
+        """The last layer's input and its attention's output, each [tokens, width]."""
+        attend = Attending(packed, self.embedding.dtype)
+        heads = self.dimensions.num_attention_heads, 2 * self.dimensions.kv_heads
+        x = self.embedding[attend.ids]
         cos, sin = rotations[attend.positions].unbind(1)
-        for number, layer in enumerate(self.layers):
-            qkv = self._project(layer, x, cos, sin)
-            mixed = attend(number, qkv[:, :heads], qkv[:, heads:])
-            if number == len(self.layers) - 1:  # its other outputs feed nothing
-                x, mixed = x[attend.wanted], mixed[attend.wanted]
-            x += layer.out(mixed)
-            gate, up = layer.gate_up(self._norm(x, layer.mlp_norm)).chunk(2, -1)
-            x += layer.down(functional.silu(gate, inplace=True) * up)
-        return self.head(self._norm(x, self.final_norm))
+        mixed = attend(0, *self._project(self.layers[0], x, cos, sin).split_with_sizes(heads, 1))
+        for number, (before, layer) in enumerate(pairwise(self.layers), 1):
+            x, qkv = self.between_attentions(before, layer, x, mixed, cos, sin)
+            mixed = attend(number, *qkv.split_with_sizes(heads, 1))
+        return x, mixed
+
+    def between_attentions(
+        self, before: Layer, layer: Layer, x: Tensor, mixed: Tensor, cos: Tensor, sin: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        x = self._after_attention(before, x, mixed)
+        return x, self._project(layer, x, cos, sin)
+
+    def _after_attention(self, layer: Layer, x: Tensor, mixed: Tensor) -> Tensor:
+        x = layer.out(mixed).add_(x)
+        gate, up = layer.gate_up(self._norm(x, layer.mlp_norm)).chunk(2, -1)
+        return x.add_(layer.down(functional.silu(gate, inplace=True) * up))
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         """In float32, and cast back before the weight, as the models were trained."""
@@ -73,15 +90,13 @@ class Transformer:
         return normed.to(x.dtype).mul_(weight)
 
     def _project(self, layer: Layer, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        """Rotated queries and keys, then values: [1, all of their heads, tokens, head size]."""
-        dimensions = self.dimensions
-        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(
-            1, len(x), -1, dimensions.head_size
-        )
-        turned = qkv[:, :, : -dimensions.kv_heads]
+        """Rotated queries and keys, then values: [tokens, all of their heads, head size]."""
+        size = self.dimensions.head_size
+        qkv = layer.qkv(self._norm(x, layer.attention_norm)).view(x.shape[0], -1, size)
+        turned = qkv[:, : -self.dimensions.kv_heads]
         qk = turned if layer.qk_norm is None else self._norm(turned, layer.qk_norm)
-        turned.copy_((qk * cos).addcmul_(qk.roll(dimensions.head_size // 2, -1), sin))
-        return qkv.transpose(1, 2)
+        turned.copy_((qk * cos).addcmul_(qk.roll(size // 2, -1), sin))
+        return qkv
 
 
 def frequencies(rope: Rope, head_size: int) -> Tensor:

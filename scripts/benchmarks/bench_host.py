@@ -1,0 +1,225 @@
+"""What the host spends on a cached step: LLaDA's 32 layers at width 8, so almost no arithmetic.
+
+python scripts/benchmarks/bench_host.py [--compile]
+
+A GPU has to launch as many operations, and to wait as often. To measure another checkout, put it
+first on PYTHONPATH. Times are CPU time on one thread, and the batches take turns.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from measuring import REFERENCE
+from safetensors.torch import load_file, save_file
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import unmask
+from unmask.engine.engine import Engine
+
+BLOCK = 32
+CACHED = {"cache": "dual", "block_length": BLOCK, "early_stop": False, "seed": 0}
+_SIZES = {"length": 2 * BLOCK, "steps": 2 * BLOCK}
+KINDS: dict[str, dict[str, Any]] = {
+    "guided": {"preset": "guided", **_SIZES},
+    "sampled": {"preset": "llada", "choice": "independent", "temperature": 1.0, **_SIZES},
+    "entropy": {"preset": "llada", "order": "entropy", **_SIZES},
+    "infill": {"preset": "guided", "steps": BLOCK, "infill": f"the [MASK*{BLOCK}] fox"},
+    "min_tokens": {"preset": "llada", "min_tokens": 2 * BLOCK, **_SIZES},
+}
+_WAITS = {"cpu", "numpy", "item", "tolist", "nonzero"}
+_WAITS |= {"__bool__", "__int__", "__float__", "__index__"}
+
+
+def write_narrow(folder: Path, layers: int = 32) -> Path:
+    """tiny-llada's config and tokenizer, with random weights of width 8."""
+    tiny, generator = REFERENCE / "tiny-llada", torch.Generator().manual_seed(0)
+    config = json.loads((tiny / "config.json").read_text())
+    narrowed = {config["d_model"]: 8, config["mlp_hidden_size"]: 8}
+    config |= {
+        "d_model": 8,
+        "mlp_hidden_size": 8,
+        "n_layers": layers,
+        "n_heads": 1,
+        "n_kv_heads": 1,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(tiny / name, folder / name)
+    tensors = {
+        name.replace(".0.", f".{layer}."): torch.randn(
+            [narrowed.get(size, size) for size in tensor.shape], generator=generator
+        )
+        / 3
+        for path in sorted(tiny.glob("*.safetensors"))
+        for name, tensor in load_file(path).items()
+        for layer in range(layers)
+        if ".0." in name or "blocks" not in name
+    }
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def job(engine: Engine, kind: str, words: int) -> Any:
+    settings = CACHED | KINDS[kind]
+    infill = settings.pop("infill", None)
+    return engine.job(engine.prepare("the" + " fox" * words, settings, infill))
+
+
+def past_the_first_steps(engine: Engine, kinds: Sequence[str]) -> Any:
+    """A batch whose prompts differ in length, and whose next 28 steps are cached."""
+    batch = engine.batch(*(job(engine, kind, 4 + row) for row, kind in enumerate(kinds)))
+    for _ in range(2):
+        for stepped in batch.step():
+            stepped.check()
+    return batch
+
+
+def mixed(rows: int) -> list[str]:
+    return [*islice(cycle(KINDS), rows)]
+
+
+class _Crossings(TorchFunctionMode):
+    """Counts what would cross between host and device, were the model's tensors on one."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        super().__init__()
+        self._counts = counts
+        self._on_host: dict[int, Any] = {}
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        name = function.__name__
+        from_host = bool(arguments) and id(arguments[0]) in self._on_host
+        self._counts["waits"] += name in _WAITS and not from_host
+        index = arguments[1] if name in ("__getitem__", "__setitem__") and not from_host else ()
+        parts = index if isinstance(index, tuple) else (index,)
+        listed = any(isinstance(one, list | np.ndarray) for one in parts)
+        self._counts["uploads"] += name in ("tensor", "as_tensor", "new_tensor") or listed
+        result = function(*arguments, **options or {})
+        if name == "cpu" or from_host:
+            self._on_host[id(result)] = result
+        return result
+
+
+class _Operations(TorchDispatchMode):
+    def __init__(self, counts: Counter[str]) -> None:
+        super().__init__()
+        self._counts = counts
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        self._counts["operations"] += 1
+        return function(*arguments, **options or {})
+
+
+@contextmanager
+def counting() -> Iterator[Counter[str]]:
+    """Waits for the device, uploads to it, and tensor operations, views included."""
+    counts: Counter[str] = Counter()
+
+    def uploading(array: Any, wrap: Callable[[Any], Any] = torch.from_numpy) -> Any:
+        counts["uploads"] += 1
+        return wrap(array)
+
+    with mock.patch("torch.from_numpy", uploading), _Crossings(counts), _Operations(counts):
+        yield counts
+
+
+def counts_of_a_step(engine: Engine, kinds: Sequence[str]) -> Counter[str]:
+    batch = past_the_first_steps(engine, kinds)
+    with counting() as counts:
+        batch.step()
+    return counts
+
+
+class _AttentionShapes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[Any] = []
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            self.seen.append((arguments[0].shape, arguments[1].shape))
+        return function(*arguments, **options or {})
+
+
+def shapes_under_load(engine: Engine, steps: int, rows: int = 16) -> tuple[list[Any], list[Any]]:
+    """Each forward's attention shapes while requests join and leave: cached ones, and others."""
+    rng, batch = np.random.default_rng(0), engine.batch()
+    cached, others = [], []
+    for _ in range(steps):
+        if len(batch) < rows and (not batch or rng.random() < 0.25):
+            batch.add(job(engine, "min_tokens", int(rng.integers(1, 60))))
+        with _AttentionShapes() as shapes:
+            batch.step()
+        is_cached = all(queries[2] == BLOCK for queries, _ in shapes.seen)
+        (cached if is_cached else others).append(tuple(shapes.seen))
+    return cached, others
+
+
+def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> dict[str, float]:
+    """The batches have a model each, since those of one model would share its pool."""
+    times: dict[str, list[float]] = {name: [] for name in batches}
+    for _ in range(rounds):
+        running = {name: past_the_first_steps(*asked) for name, asked in batches.items()}
+        for _ in range(28):
+            for name, batch in running.items():
+                started = time.process_time()
+                batch.step()
+                times[name].append(1000 * (time.process_time() - started))
+        del running, batch
+    return {name: median(found) for name, found in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--compile", action="store_true", help="also time compile=True")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+
+        def load(layers: int = 32, **options: Any) -> Engine:
+            folder = write_narrow(Path(tempfile.mkdtemp(dir=name)), layers)
+            return unmask.load(folder, REFERENCE / "tables", "cpu", threads=1, **options)._engine
+
+        batches = {"1 row": (load(), mixed(1)), "16 rows": (load(), mixed(16))}
+        counts = {title: counts_of_a_step(*asked) for title, asked in batches.items()}
+        if args.compile:
+            batches["1 row, compiled"] = load(compile=True), mixed(1)
+            batches["16 rows, compiled"] = load(compile=True), mixed(16)
+        times = milliseconds(batches, args.rounds)
+        cached, others = shapes_under_load(load(layers=1), 1000)
+    for title, found in counts.items():
+        ratio = found["operations"] / counts["1 row"]["operations"]
+        print(
+            f"{title:18} {found['waits']} waits, {found['uploads']} uploads, "
+            f"{found['operations']} tensor operations ({ratio:.2f} times one row's)"
+        )
+    for title, taken in times.items():
+        print(f"{title:18} {taken:5.1f} ms ({taken / times['1 row']:.2f} times one row's)")
+    print(
+        f"As requests join and leave, {len(cached)} cached forwards have {len({*cached})} shapes,"
+    )
+    print(f"and {len(others)} in which a row starts a block have {len({*others})}.")
+
+
+if __name__ == "__main__":
+    main()
