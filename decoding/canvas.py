@@ -1,11 +1,12 @@
-"""The state of one sequence while it is decoded."""
+"""All the state of one sequence while it is decoded. It is plain data, so it can be copied."""
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from decoding.types import Bools, Ints, Proposal, Vocabulary
+from decoding.types import BEFORE_THE_FIRST, Bools, Ints, Proposal, Seen, Vocabulary
 
 
 class Canvas:
@@ -19,54 +20,112 @@ class Canvas:
         seed: int,
         holes: Bools | None = None,
         bans: Mapping[int, Ints] | None = None,
-        revisable: bool = False,
+        cap: int | None = None,
         surplus: Sequence[int] = (),
     ) -> None:
         """`holes` are the answer's open positions, by default all of them. `bans` rules out more
-        ids at some positions. If it is `revisable`, tokens may be reopened until their window is
-        full. `surplus` fills up the last block: it is decoded, and nobody is shown it.
+        ids at some positions. The answer may grow to `cap` positions. There `surplus` fills up
+        the last block: it is decoded, and nobody is shown it.
         """
-        self.vocabulary, self.start, self.length = vocabulary, len(prompt), len(answer)
-        self.ids: Ints = np.array([*prompt, *answer, *surplus, *suffix], np.int64)
-        self.answer: Ints = self.ids[self.start : len(self.ids) - len(suffix)]  # a view
-        self.open: Bools = self.answer == vocabulary.mask_id  # predicted at the next step
-        self.open[: self.length] = True if holes is None else holes
-        self.given = ~self.open
-        self.confidence = np.ones(len(self.open))  # as recorded when each token was committed
-        self.own_probs = np.ones(len(self.open))  # the same, without the ending delay
-        self.bans, self.revisable = bans or {}, revisable
+        self.vocabulary, self.bans = vocabulary, bans or {}
+        self.start, self.length, self.cap = len(prompt), 0, cap or len(answer)
+        self._surplus = [*surplus]
+        self.ids: Ints = np.array([*prompt, *suffix], np.int64)
+        # Each of these has a value for each position of the answer.
+        self.open: Bools = np.zeros(0, bool)  # predicted at the next step
+        self.given: Bools = np.zeros(0, bool)  # never changes
+        self.confidence = np.ones(0)  # as recorded when each token was committed
+        self.own_probs = np.ones(0)  # the same, without the ending delay
+        self.sizes: list[int] = []  # of the answer with its surplus, at first and after each growth
+        self._extend(answer, np.ones(len(answer), bool) if holes is None else holes)
+        self.prefilled = np.flatnonzero(self.given)  # text that counts as part of the prompt
+
         self.rng = np.random.default_rng(seed % 2**64)
+        self.tick = BEFORE_THE_FIRST
+        self.seen: Seen | None = None
+        self.memory: dict[str, list[int]] = {}  # what our own parts keep while a block lasts
+        self.state: dict[str, Any] = {}  # what a user's parts keep for the run
         self.stopped = False
 
     @property
+    def answer(self) -> Ints:
+        """A view of `ids`."""
+        return self.ids[self.start : self.start + len(self.open)]
+
+    @property
+    def is_full(self) -> bool:
+        return not self.open[: self.length].any()
+
+    @property
+    def may_grow(self) -> bool:
+        return self.length < self.cap and not self.vocabulary.is_ending(self.answer).any()
+
+    @property
     def done(self) -> bool:
-        return self.stopped or not self.open[: self.length].any()
+        return self.stopped or (self.is_full and not self.may_grow)
+
+    def bans_at(self, position: int) -> Ints | None:
+        return self.bans.get(position)
 
     def open_positions(self, span: slice) -> Ints:
-        return np.flatnonzero(self.open[span]) + span.start
+        return self.open[span].nonzero()[0] + span.start
 
     def commitments(self, span: slice) -> Ints:
-        return np.flatnonzero(~self.open[span] & ~self.given[span]) + span.start
+        return (~(self.open[span] | self.given[span])).nonzero()[0] + span.start
 
-    def settled(self, window: slice) -> int:
+    def written(self, span: slice) -> Ints:
+        """The commitments and the tentative tokens."""
+        visible = self.answer[span] != self.vocabulary.mask_id
+        return (visible & ~self.given[span]).nonzero()[0] + span.start
+
+    def settled(self, may_reopen: bool) -> int:
         """How many of the answer's first tokens can no longer change."""
-        filled = int(np.append(self.open, True).argmax())
-        may_reopen = self.revisable and not self.done and filled < window.stop
-        return min(window.start if may_reopen else filled, self.length)
+        filled, window = int(np.append(self.open, True).argmax()), self.tick.window
+        undecided = may_reopen and filled < window.stop and not self.done
+        return min(window.start if undecided else filled, self.length)
+
+    def neighbours(self, span: slice) -> tuple[int | None, int | None]:
+        """The tokens just before and just after the span, where there are any."""
+
+        def visible(position: int) -> int | None:
+            is_open = 0 <= position < len(self.open) and self.open[position]
+            exists = 0 <= self.start + position < len(self.ids)
+            return int(self.ids[self.start + position]) if exists and not is_open else None
+
+        return visible(span.start - 1), visible(span.stop)
 
     def with_tokens(self, tokens: Mapping[int, int]) -> "Canvas":
         """A copy to look at, with these tokens at these positions."""
         other = copy.copy(self)
         other.ids, other.open = self.ids.copy(), self.open.copy()
-        other.answer = other.ids[self.start : self.start + len(self.answer)]
         other.answer[[*tokens]], other.open[[*tokens]] = [*tokens.values()], False
         return other
+
+    def grow(self, length: int) -> None:
+        added = min(length, self.cap) - self.length
+        self._extend([self.vocabulary.mask_id] * added, np.ones(added, bool))
+
+    def pin(self, tokens: Mapping[int, int]) -> None:
+        """They stay for good. An ending before one would cut it off, so that is banned."""
+        positions = [*tokens]
+        self.answer[positions] = [*tokens.values()]
+        self.open[positions], self.given[positions] = False, True
+        self.ban_endings_before(max(positions, default=0))
+
+    def ban_endings_before(self, stop: int) -> None:
+        endings = self.vocabulary.endings
+        self.bans = {
+            **dict.fromkeys(range(stop), endings),
+            **{i: np.union1d(ids, endings) if i < stop else ids for i, ids in self.bans.items()},
+        }
 
     def reopen(self, positions: Ints) -> None:
         self.answer[positions], self.open[positions] = self.vocabulary.mask_id, True
 
     def commit(self, proposal: Proposal, chosen: Ints) -> None:
         """`chosen` indexes the proposal. A tentative token that stays keeps its record."""
+        if not len(chosen):
+            return
         self.open[proposal.positions[chosen]] = False
         chosen = chosen[proposal.tokens[chosen] != self.answer[proposal.positions[chosen]]]
         positions = proposal.positions[chosen]
@@ -79,12 +138,12 @@ class Canvas:
         masked = self.answer[window] == self.vocabulary.mask_id
         self.open[window] = ~self.given[window] & (masked | tentative)
 
-    def neighbours(self, span: slice) -> tuple[int | None, int | None]:
-        """The tokens just before and just after the span, where there are any."""
-
-        def visible(position: int) -> int | None:
-            is_open = 0 <= position < len(self.open) and self.open[position]
-            exists = 0 <= self.start + position < len(self.ids)
-            return int(self.ids[self.start + position]) if exists and not is_open else None
-
-        return visible(span.start - 1), visible(span.stop)
+    def _extend(self, ids: Sequence[int], holes: Bools) -> None:
+        self.length += len(ids)
+        surplus = np.array(self._surplus * (self.length == self.cap), np.int64)
+        holes = np.append(holes, surplus == self.vocabulary.mask_id)
+        self.ids = np.insert(self.ids, self.start + len(self.open), [*ids, *surplus])
+        self.open, self.given = np.append(self.open, holes), np.append(self.given, ~holes)
+        self.confidence = np.append(self.confidence, np.ones(len(holes)))
+        self.own_probs = np.append(self.own_probs, np.ones(len(holes)))
+        self.sizes = [*self.sizes, len(self.open)]

@@ -23,7 +23,7 @@ class Likelihood(NamedTuple):
 
 def causal(denoiser: Denoiser, ids: Ints, start: int) -> Likelihood:
     """Of ids[start:], exactly."""
-    store, total, is_greedy, done = Store(len(ids)), 0.0, True, 0
+    store, total, is_greedy, done = Store(), 0.0, True, 0
     for first in range(start, len(ids), _ROWS_AT_ONCE):
         targets = np.arange(first, min(first + _ROWS_AT_ONCE, len(ids)))
         reach = int(targets[-1])

@@ -1,60 +1,106 @@
-"""The one decode loop: reopen, read, choose, rank, commit, stop."""
+"""The one decode loop: reopen, read, choose, rank, commit, stop. A short canvas grows first."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.choosing.choice import Choice, Search
+from decoding.choosing.amending import Amendment
+from decoding.choosing.choice import Asking, Choice, Search
 from decoding.denoiser import Denoiser, Pass
-from decoding.likelihood import under_the_base
+from decoding.progress import progress_of
 from decoding.reading.readers import Reader
-from decoding.rules.commitment import Commitment, Remasking
+from decoding.rules.commitment import Commitment, Decision
+from decoding.rules.growth import Growth
 from decoding.rules.ranking import Ranking
+from decoding.rules.reopening import Reopening
 from decoding.rules.stopping import Stop
-from decoding.schedule import BEFORE_THE_FIRST, Schedule
-from decoding.steps import Step, record
-from decoding.types import Floats, Proposal, Tick
+from decoding.sampler.biases import Adjustment
+from decoding.sampler.distribution import Distribution
+from decoding.sampler.query import Query
+from decoding.schedule import Schedule
+from decoding.steps import Step, changes, unchanged
+from decoding.types import NONE, Proposal, Tick
 
 
 @dataclass(eq=False)
 class Row:
-    """One sequence, with all of its state and the parts that decode it."""
+    """One sequence: its canvas, which holds all of its state, and the parts that decode it."""
 
     canvas: Canvas
     schedule: Schedule
-    reopen: Remasking
+    growth: Growth
+    reopen: Reopening
     reader: Reader
+    query: Asking
+    adjustments: Sequence[Adjustment]
     choose: Choice
+    amendments: Sequence[Amendment]
     rank: Ranking
     commit: Commitment
-    stops: tuple[Stop, ...]
-    causal_base: bool = False  # whether an order may ask the model's base
+    stops: Sequence[Stop]
+    may_reopen: bool = False  # whether a token can change until its window is full
+    watched: bool = True  # whether anybody reads the steps' predictions
+    # Whether the length, and not the model, closed a constrained answer.
+    was_cut: Callable[[Canvas], bool] | None = None
     forwards: int = 0  # model calls
     tokens_read: int = 0
-    _tick: Tick = BEFORE_THE_FIRST
+    _steps: int = 0
 
     def ask(self) -> list[Pass]:
-        """A step is this, a forward, `propose` and `advance`."""
-        self._tick = self.schedule.after(self._tick, self.canvas, self._has_work)
-        self._reopened = self.reopen(self.canvas, self._tick)
-        self.canvas.reopen(self._reopened)
-        passes = self.reader.passes(self.canvas, self._tick)
-        self.forwards += bool(passes)
-        self.tokens_read += sum(len(one.ids) for one in passes)
-        return passes
+        canvas = self.canvas
+        if canvas.is_full:
+            self.growth.grow(canvas)
+        self.schedule.advance(canvas, self._has_work)
+        canvas.tick = self.growth.watching_the_tail(canvas, canvas.tick)
+        self._reopened = self.reopen(canvas, canvas.tick)
+        canvas.reopen(self._reopened)
+        return self._counted(self.reader.passes(canvas, canvas.tick))
 
-    def propose(self, outputs: Tensor) -> Proposal | Search:
-        logits = self.reader.logits(outputs, self.canvas, self._tick)
-        return self.choose(logits, self.canvas, self._tick)
+    def queries(self, outputs: Tensor) -> list[Query]:
+        canvas, tick = self.canvas, self.canvas.tick
+        logits, asides = self.reader.read(outputs, canvas, tick)
+        query, self._asides = self.query(logits, canvas, tick), [*asides]
+        for adjust in self.adjustments:
+            adjust(query, canvas, tick)
+        return [query, *asides.values()]
+
+    def propose(self, distributions: Sequence[Distribution]) -> Proposal | Search:
+        own, *asides = distributions
+        found = self.choose(own, self.canvas, self.canvas.tick)
+        if not asides:
+            return found
+        proposal = found() if callable(found) else found
+        return replace(proposal, asides=dict(zip(self._asides, asides, strict=True)))
 
     def advance(self, proposal: Proposal, denoiser: Denoiser) -> Step:
-        canvas, tick, before = self.canvas, self._tick, self.canvas.answer.copy()
-        if self.causal_base:
-            proposal = replace(proposal, causal=cache(partial(self._check, denoiser, proposal)))
-        decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
-        proposal = decision.instead or proposal
+        canvas, tick, before = self.canvas, self.canvas.tick, self.canvas.answer.copy()
+        for amend in self.amendments:
+            proposal = amend(proposal, canvas, partial(self._call, denoiser))
+        canvas.seen = proposal.seen(tick.block)
+        if self.growth.is_too_short(proposal, canvas):
+            self.growth.grow(canvas)
+            decision = Decision(NONE)
+        else:
+            decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
+            proposal = decision.instead or proposal
+            self._apply(decision, proposal, tick)
+        reopened = np.concatenate([self._reopened, decision.reopened])
+        did = changes(canvas, before, proposal, decision._replace(reopened=reopened), self.watched)
+        return self._step([*reopened, *np.flatnonzero(before != canvas.answer[: len(before)])], did)
+
+    def _step(self, changed: list[int], did: dict[str, Any]) -> Step:
+        if self.watched:
+            did["progress"] = progress_of(self.canvas, map(int, changed), whole=not self._steps)
+        self._steps += 1
+        return unchanged(self.canvas, self.forwards, self.may_reopen, **did)
+
+    def _apply(self, decision: Decision, proposal: Proposal, tick: Tick) -> None:
+        canvas = self.canvas
         canvas.commit(proposal, decision.chosen)
         canvas.reopen(decision.reopened)
         canvas.hold_open(tick.window, decision.tentative)
@@ -62,13 +108,30 @@ class Row:
             accepted, finished = stop(proposal, canvas, tick)
             canvas.commit(proposal, accepted)
             canvas.stopped |= finished
-        settled = canvas.settled(tick.window)
-        return record(canvas, before, proposal, decision, self._reopened, self.forwards, settled)
-
-    def _check(self, denoiser: Denoiser, proposal: Proposal) -> Floats:
-        self.forwards += 1
-        self.tokens_read += self.canvas.start + int(proposal.positions[-1]) + 1
-        return under_the_base(denoiser, self.canvas, proposal)
 
     def _has_work(self, tick: Tick) -> bool:
-        return self.commit.quota(self.canvas, tick) + len(self.reopen(self.canvas, tick)) > 0
+        return self.commit.quota(self.canvas, tick) > 0 or self.reopen.is_due(self.canvas, tick)
+
+    def _call(self, denoiser: Denoiser, passes: Sequence[Pass]) -> Tensor:
+        return denoiser(self._counted([*passes]))
+
+    def _counted(self, passes: list[Pass]) -> list[Pass]:
+        self.forwards += bool(passes)
+        self.tokens_read += sum(len(one.ids) for one in passes)
+        return passes
+
+
+class FinishedRow(Row):
+    """Nothing was left to decode, as when every position is pinned. Its one step reads nothing."""
+
+    def ask(self) -> list[Pass]:
+        return []
+
+    def queries(self, outputs: Tensor) -> list[Query]:
+        return []
+
+    def propose(self, distributions: Sequence[Distribution]) -> None:  # type: ignore[override]
+        return None
+
+    def advance(self, proposal: object, denoiser: Denoiser) -> Step:
+        return self._step([], {})

@@ -1,6 +1,6 @@
 """How an answer is cut into blocks and windows, and how the steps are shared among them."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -8,8 +8,6 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.types import Bools, Tick
-
-BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
 
 
 def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
@@ -29,9 +27,10 @@ class Layout:
     offset: int = 0  # how many of the prompt's tokens lie in the first block
     whole: bool = False  # the last block is filled up
 
-    def blocks(self, holes: Bools) -> list[tuple[slice, list[slice]]]:
-        """Each block that has holes, with those of its windows that have holes."""
-        blocks = _spans_with_holes(holes, slice(-self.offset, len(holes)), self.block_length)
+    def blocks(self, holes: Bools, start: int = 0) -> list[tuple[slice, list[slice]]]:
+        """Each block from `start` on that has holes, with those of its windows that have holes."""
+        span = slice(start or -self.offset, len(holes))
+        blocks = _spans_with_holes(holes, span, self.block_length)
         return [(block, self._windows(holes, block)) for block in blocks]
 
     def _windows(self, holes: Bools, block: slice) -> list[slice]:
@@ -48,24 +47,47 @@ class Layout:
 
 
 class Schedule:
-    """A row's ticks. It looks at the canvas as that fills."""
+    """A row's next tick follows from its canvas alone, so a canvas may grow, or be a branch."""
 
-    def __init__(self, layout: Layout, steps: int, holes: Bools) -> None:
-        self._windows = _first_ticks(layout, steps, holes)
+    def __init__(self, layout: Layout, steps: int) -> None:
+        """`steps` are for the starting canvas. What is added gets steps at the same rate."""
+        self._layout, self._steps = layout, steps
+        self._planned = 0  # how many of the canvas's sizes
+        self._windows: list[Tick] = []  # the first tick of each
 
-    def after(self, tick: Tick, canvas: Canvas, has_work: Callable[[Tick], bool]) -> Tick:
+    def advance(self, canvas: Canvas, has_work: Callable[[Tick], bool]) -> None:
         """Within a window, `has_work` must not fall with t."""
-        tick = replace(tick, index=tick.index + 1)
-        while not canvas.open[tick.window].any():
-            tick = next(self._windows)
-        return _next_with_work(tick, has_work)
+        last = canvas.tick
+        if canvas.open[last.window].any():
+            tick = Tick(last.block, last.window, last.holes, last.steps, last.index + 1, last.lead)
+        else:
+            tick = self.window_at(int(canvas.open.argmax()), canvas)
+            # A branch may enter a window that is partly written.
+            spent = tick.steps * len(canvas.commitments(tick.window)) // tick.holes
+            tick = replace(tick, index=spent, opens_block=tick.block != last.block)
+        if tick.opens_block:
+            canvas.memory = {}
+        canvas.tick = _next_with_work(tick, has_work)
+
+    def window_at(self, position: int, canvas: Canvas) -> Tick:
+        for index in range(self._planned, len(canvas.sizes)):
+            start, stop = canvas.sizes[index - 1] if index else 0, canvas.sizes[index]
+            steps = -(-self._steps * (stop - start) // canvas.sizes[0])
+            self._windows += _first_ticks(
+                self._layout.blocks(~canvas.given[:stop], start), steps, canvas, self._layout.lead
+            )
+            self._planned += 1
+        after = bisect_right(self._windows, position, key=lambda tick: tick.window.start)
+        return self._windows[after - 1]
 
 
-def _first_ticks(layout: Layout, steps: int, holes: Bools) -> Iterator[Tick]:
-    blocks = layout.blocks(holes)
+def _first_ticks(
+    blocks: list[tuple[slice, list[slice]]], steps: int, canvas: Canvas, has_lead: bool
+) -> Iterator[Tick]:
+    holes = ~canvas.given
     shares = iter(_block_shares(steps, [len(windows) for _, windows in blocks if windows]))
     for block, windows in blocks:
-        if layout.lead:
+        if has_lead:
             lead = slice(block.start, block.start + 1)
             yield Tick(lead, lead, holes=1, steps=1, index=0, lead=True)
         block_steps = next(shares) if windows else 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Prediction:
     confidence: float
     overruled: bool  # guidance put this token ahead of the model's favourite
     candidates: list[Candidate]  # the most probable few, and the chosen one
-    constrained: bool = False  # the required shape ruled out the model's favourite
+    constrained: bool = False  # a constraint ruled out the model's favourite
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +49,8 @@ class Step:
     done: bool
     edited: list[int] = field(default_factory=list, kw_only=True)  # one token replaced another
     settled: int = field(default=0, kw_only=True)  # how many first tokens can no longer change
+    block_done: bool = field(default=False, kw_only=True)  # the step finished its block
+    progress: dict[str, Any] | None = field(default=None, kw_only=True)  # what a branch needs
 
     def __repr__(self) -> str:
         return f"<Step {self._summary()}: {self.token_ids!s:.400}>"
@@ -58,46 +61,51 @@ class Step:
         return f"after {self.forwards} forwards, {len(self.committed)} committed{reopened}{edited}"
 
 
-def record(
-    canvas: Canvas,
-    before: Ints,
-    proposal: Proposal,
-    decision: Decision,
-    reopened: Ints,
-    forwards: int,
-    settled: int,
-) -> Step:
-    """`before` is the answer as the forward saw it."""
-    positions, mask_id, length = proposal.positions, canvas.vocabulary.mask_id, canvas.length
-    old, new, shown = before[positions], canvas.answer[positions], positions < length
+def unchanged(canvas: Canvas, forwards: int, may_reopen: bool, **more: Any) -> Step:
+    """The canvas as it stands. `more` tells how it came about."""
+    tick = canvas.tick
+    nothing: dict[str, Any] = {"committed": [], "reopened": [], "forced": [], "predictions": []}
+    return Step(
+        token_ids=canvas.answer[: canvas.length].tolist(),
+        forwards=forwards,
+        done=canvas.done,
+        settled=canvas.settled(may_reopen),
+        block_done=tick.steps > 0 and not tick.lead and not canvas.open[tick.block].any(),
+        **{**nothing, "threshold": None, "guidance_seconds": 0.0, **more},
+    )
+
+
+def changes(
+    canvas: Canvas, before: Ints, proposal: Proposal, decision: Decision, watched: bool
+) -> dict[str, Any]:
+    """What a step did, as fields of a `Step`. `before` is the answer as its forward saw it."""
+    positions, mask_id = proposal.positions, canvas.vocabulary.mask_id
+    old, new, shown = before[positions], canvas.answer[positions], positions < canvas.length
     written = shown & (new != old) & (new != mask_id)
     committed = written & (old == mask_id)
-    forced = np.sort(decision.unsure[committed[decision.unsure]])
-    return Step(
-        token_ids=canvas.answer[:length].tolist(),
-        forwards=forwards,
-        committed=positions[committed].tolist(),
-        edited=positions[written & ~committed].tolist(),
-        reopened=sorted(i for i in (*reopened.tolist(), *decision.reopened.tolist()) if i < length),
-        forced=positions[forced].tolist(),
-        threshold=decision.threshold,
-        # A tentative token that stays keeps the prediction that wrote it.
-        predictions=[*compress(_predictions(proposal), shown & ((old == mask_id) | (new != old)))],
-        guidance_seconds=proposal.guidance_time.seconds,
-        done=canvas.done,
-        settled=settled,
-    )
+    # A tentative token that stays keeps the prediction that wrote it.
+    predicted = shown & ((old == mask_id) | (new != old))
+    return {
+        "committed": positions[committed].tolist(),
+        "edited": positions[written & ~committed].tolist(),
+        "reopened": sorted(i for i in decision.reopened.tolist() if i < canvas.length),
+        "forced": sorted(positions[decision.unsure[committed[decision.unsure]]].tolist()),
+        "threshold": decision.threshold,
+        "predictions": [*compress(_predictions(proposal), predicted)] if watched else [],
+        "guidance_seconds": proposal.guidance_time.seconds,
+    }
 
 
 def _predictions(proposal: Proposal) -> list[Prediction]:
     offered, picks = proposal.candidates, proposal.picks
     rows = np.arange(len(picks))
     scores = offered.log_probs + offered.ngram_terms - offered.penalties
-    overruled = scores[rows, picks] > scores[:, 0]
+    favourites = offered.own_probs.argmax(-1)  # not the first, where an ending is delayed
+    overruled = scores[rows, picks] > scores[rows, favourites]
 
     shown = np.isfinite(offered.log_probs)
     shown[:, LEADING:] = False
-    shown[rows, picks] = True
+    shown[rows, picks] = shown[rows, favourites] = True
     columns = (
         offered.ids,
         offered.own_probs,

@@ -4,11 +4,15 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decoding import DecodingError
+
+if TYPE_CHECKING:
+    from decoding.sampler.distribution import Distribution
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -29,8 +33,19 @@ class Vocabulary:
         banned = tuple(token for token in self.banned_ids if token != borrowed)
         return Vocabulary(self.mask_id, (*self.ending_ids, borrowed), banned)
 
+    @cached_property
+    def endings(self) -> Ints:
+        return np.unique(np.array(self.ending_ids, np.int64))
+
+    @cached_property
+    def never_chosen(self) -> Ints:
+        return np.array([self.mask_id, *self.banned_ids], np.int64)
+
+    def endings_below(self, size: int) -> Ints:
+        return self.endings[self.endings < size]
+
     def is_ending(self, ids: Ints) -> Bools:
-        return (ids[..., None] == np.array(self.ending_ids, np.int64)).any(-1)
+        return (ids[..., None] == self.endings).any(-1)
 
     def first_ending(self, ids: Ints | list[int]) -> int:
         """Its index, or the number of ids when there is none."""
@@ -47,6 +62,22 @@ class Tick:
     steps: int  # S: the window's share of the steps
     index: int  # t: 0 … S−1, and on from there while a full window is edited
     lead: bool = False  # it is for a block's first token, from the causal pass
+    opens_block: bool = False  # it is the block's first step
+    tail: Ints = field(
+        default_factory=lambda: NONE
+    )  # the last open positions, if they are read too
+
+
+BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
+
+
+class Seen(NamedTuple):
+    """The candidates of the last step. Its forward did not see what that step committed."""
+
+    block: slice
+    positions: Ints
+    ids: Ints  # [positions, k]
+    log_probs: Floats
 
 
 @dataclass(frozen=True)
@@ -91,6 +122,7 @@ class Proposal:
     # Computed only by the orders that need them; each gives [open].
     entropies: Callable[[], Floats]
     margins: Callable[[], Floats]
+    ending_probability: Callable[[], Floats]
     path_margins: Callable[[], Floats] = _needs_a_lattice
     path_probabilities: Callable[[], Floats] = _needs_a_lattice
     guidance_time: Stopwatch = field(default_factory=Stopwatch)
@@ -99,6 +131,11 @@ class Proposal:
     causal: Callable[[], Floats] = _needs_a_causal_base  # costs a forward
     chances: Floats | None = None  # with which the picks were drawn, if those are the confidence
     drawn_alone: bool = False
+    # What the reader saw beside the block, by name.
+    asides: Mapping[str, "Distribution"] = field(default_factory=dict)
+
+    def seen(self, block: slice) -> Seen:
+        return Seen(block, self.positions, self.candidates.ids, self.candidates.log_probs)
 
     def likeliest(self) -> "Proposal":
         """Without the luck of the draw. A path is kept, as its tokens belong together."""

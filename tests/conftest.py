@@ -45,11 +45,13 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_parts(monkeypatch):
+def _own_parts():
     """What one test registers, no other sees."""
-    for setting, known in parts.PARTS.items():
-        monkeypatch.setitem(parts.PARTS, setting, dict(known))
+    before = {setting: dict(known) for setting, known in parts.REGISTRY.items()}
     yield
+    for setting, known in parts.REGISTRY.items():
+        known.clear()
+        known.update(before[setting])
     parts.PLUGINS.clear()
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from unmask.errors import SettingsError, UnmaskError
-from unmask.settings.parts import commit_rule, order
+from unmask.settings.parts import commit_rule, logits_processor, order, pair_score, reopen_rule
 
 if TYPE_CHECKING:
     from decoding.rules.step_view import StepView
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from unmask.pipeline import Pipeline, decode_ids, evaluate, load
     from unmask.runs.results import Frame, Result
     from unmask.runs.run import Run
+    from unmask.tools.calls import ToolCall
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Frame",
     "Pipeline",
@@ -27,14 +28,22 @@ __all__ = [
     "SettingsError",
     "Step",
     "StepView",
+    "ToolCall",
     "UnmaskError",
     "commit_rule",
     "decode_ids",
     "evaluate",
     "load",
+    "logits_processor",
     "order",
+    "pair_score",
+    "reopen_rule",
 ]
-_HOMES = {"StepView": "decoding.rules.step_view", "Report": "unmask.batch.report"}
+_HOMES = {
+    "StepView": "decoding.rules.step_view",
+    "Report": "unmask.batch.report",
+    "ToolCall": "unmask.tools.calls",
+}
 
 
 def __getattr__(name: str) -> Any:

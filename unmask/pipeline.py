@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from decoding.batch import Batch
-from decoding.canvas import Canvas
 from decoding.denoiser import FunctionDenoiser
 from decoding.steps import Step
 from decoding.types import Vocabulary
@@ -22,14 +20,16 @@ from unmask.engine.loading import load_engine
 from unmask.engine.requests import Request
 from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import SettingsError, UnmaskError, explained
+from unmask.models.tokenizers.tokenizer import Tokenizer
+from unmask.runs import traces
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
-from unmask.runs.traces import Recorder
 from unmask.settings import plan
+from unmask.settings.abilities import Abilities
 from unmask.settings.presets import for_sampling
-from unmask.settings.resolution import Abilities, resolve
-from unmask.settings.schema import SHAPES
-from unmask.settings.unused_settings import idle_notices
+from unmask.settings.resolution import resolve
+from unmask.settings.schema import CONSTRAINTS
+from unmask.settings.unused_settings import notices_for
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
 
@@ -58,6 +58,11 @@ class Pipeline:
         return [*self._engine.tables]
 
     @property
+    def tokenizer(self) -> Tokenizer:
+        """It has `encode`, `decode`, `token_text`, `vocab_size`, `mask_id` and `ending_ids`."""
+        return self._engine.checkpoint.tokenizer
+
+    @property
     def notices(self) -> list[str]:
         """What was missing or had to be changed while loading."""
         return [*self._engine.notices]
@@ -66,32 +71,59 @@ class Pipeline:
         """Answers text or chat messages. A model without a chat template continues them."""
         return self._engine.finish([self._request(prompt, settings)])[0]
 
-    def stream(self, prompt: Prompt, **settings: Any) -> Iterator[Frame]:
-        """One frame a forward; the last holds the result. Bad input raises at the call."""
-        return self._engine.frames(self._request(prompt, settings))
+    def stream(
+        self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
+    ) -> Iterator[Frame]:
+        """One frame for each forward; the last holds the result. Bad input raises at the call."""
+        return self._engine.frames(self._request(prompt, settings, infill))
 
     def infill(self, text: str, *, prompt: Prompt | None = None, **settings: Any) -> Result:
-        """Fills each [MASK] or [MASK*n] in the text, which with a prompt is the answer to it."""
+        """Fills each hole in the text, which with a prompt is the answer to it.
+
+        A hole is [MASK], [MASK*4] for four tokens, [MASK*0-6] for a range, or [MASK*?].
+        """
         return self._engine.finish([self._request(prompt, settings, text or "")])[0]
 
     def trace(
         self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
     ) -> Run:
         """Like `generate`, or like `infill` if that is given, and keeps every frame."""
-        engine, request = self._engine, self._request(prompt, settings, infill)
-        frames = [*engine.frames(request)]
-        recorder = Recorder(run_header(engine, request, prompt, infill, label=""))
-        for frame in frames:
-            recorder.add(plain_frame(engine, request, frame))
-        return Run(frames, recorder.run)
+        return self._traced(self._request(prompt, settings, infill), prompt, infill)
+
+    def branch(
+        self,
+        run: Run | str | os.PathLike[str] | Mapping[str, Any],
+        step: int | None = None,
+        *,
+        pins: Mapping[int, str | int] | None = None,
+        reopen: Iterable[int] = (),
+        **settings: Any,
+    ) -> Run:
+        """Goes on from the canvas after `step` steps of a run, by default after its last.
+
+        `run` is a `Run` or a saved trace, of which the last run is taken. `pins` puts text or a
+        token id at positions, and `reopen` turns positions back into masks. Settings that are
+        left out stay as they were.
+        """
+        request = self._engine.prepare_branch(_recorded(run), step, pins, reopen, settings)
+        _warn(request.notices, depth=1)
+        return self._traced(request, None, None)
 
     def sample(
-        self, prompt: Prompt, n: int, *, batch_size: int = 8, **settings: Any
+        self,
+        prompt: Prompt | None = None,
+        n: int = 1,
+        *,
+        infill: str | None = None,
+        batch_size: int = 8,
+        **settings: Any,
     ) -> list[Result]:
-        """`n` samples of one prompt, with consecutive seeds. The temperature is 1 unless set."""
+        """`n` samples of one prompt or infill, with consecutive seeds. The temperature is 1 unless
+        it is set.
+        """
         _check_count("n", n)
         _check_count("batch_size", batch_size)
-        request = self._request(prompt, for_sampling(settings))
+        request = self._request(prompt, for_sampling(settings), infill)
         return [*self._engine.in_batches(request.copies(n), batch_size)]
 
     def log_likelihood(
@@ -104,18 +136,25 @@ class Pipeline:
         return likelihood(self._engine, prompt, answer, samples, seed).log_likelihood
 
     def generate_batch(
-        self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any
+        self,
+        prompts: Iterable[Prompt | None] | None = None,
+        *,
+        infill: str | Iterable[str | None] | None = None,
+        batch_size: int = 8,
+        **settings: Any,
     ) -> list[Result]:
-        """Each result is what `generate` gives for that prompt, up to rounding."""
-        if isinstance(prompts, str) or not isinstance(prompts, Iterable):
-            raise UnmaskError("prompts must be a list of prompts.")
+        """Each result is what `generate` or `infill` gives for that prompt, up to rounding.
+
+        `infill` is a list of texts with holes, or one text for all of the prompts.
+        """
         _check_count("batch_size", batch_size)
         requests = []
-        for index, prompt in enumerate(prompts):
+        for index, (prompt, text) in enumerate(_paired(prompts, infill)):
             try:
-                requests.append(self._engine.prepare(prompt, settings))
+                requests.append(self._engine.prepare(prompt, settings, text))
             except UnmaskError as error:
-                raise type(error)(f"prompts[{index}]: {error}") from None
+                listed = "infill" if prompts is None else "prompts"
+                raise type(error)(f"{listed}[{index}]: {error}") from None
         _warn({notice for request in requests for notice in request.notices}, depth=1)
         return [*self._engine.in_batches(requests, batch_size)]
 
@@ -161,6 +200,13 @@ class Pipeline:
         _warn(request.notices, depth=2)
         return request
 
+    def _traced(self, request: Request, prompt: Any, infill: str | None) -> Run:
+        engine, frames = self._engine, [*self._engine.frames(request)]
+        recorder = traces.Recorder(run_header(engine, request, prompt, infill, label=""))
+        for frame in frames:
+            recorder.add(plain_frame(engine, request, frame))
+        return Run(frames, recorder.run)
+
 
 def load(
     model: str | os.PathLike[str] | torch.nn.Module = "auto",
@@ -175,6 +221,7 @@ def load(
     adapter: str | os.PathLike[str] | None = None,
     quantize: str | None = None,
     gpu_layers: int | None = None,
+    compile: bool = False,
 ) -> Pipeline:
     """`model` is a Hub id, `id@revision`, a folder, `file.gguf`, `owner/repo/file.gguf`, or a torch
     module from ids [batch, n] to logits [batch, n, V].
@@ -184,7 +231,8 @@ def load(
     used. `threads` is for the CPU, and sets torch's number for the whole process.
 
     `adapter` is a LoRA adapter's Hub id or folder, which may also be given as the model. `quantize`
-    is "4bit" or "8bit". `gpu_layers` is for a GGUF file, as llama.cpp's -ngl.
+    is "4bit" or "8bit". `gpu_layers` is for a GGUF file, as llama.cpp's -ngl. `compile`
+    compiles the cached step with torch.compile, and on CUDA captures it in CUDA graphs.
 
     A module needs `tokenizer`, and `mask_id` unless that names a mask. With `shift=1`, position i
     is predicted by its output at i − 1.
@@ -202,6 +250,7 @@ def load(
             adapter=adapter,
             quantize=quantize,
             gpu_layers=gpu_layers,
+            compile=compile,
         )
     )
 
@@ -225,7 +274,8 @@ def evaluate(
 
     `prompts` is a list, a file or a shipped set. A metric takes a `Result`, and perhaps the
     prompt's fields, and gives a number or None. `forwards` are budgets of steps, and `judge` names
-    a causal model. `out` is a folder for the answers, from which a stopped study goes on.
+    a causal model. An entry of `compare` may give `pipeline`, another loaded pipeline that answers
+    for it. `out` is a folder for the answers, from which a stopped study goes on.
     """
     from unmask.batch import evaluation
     from unmask.batch.study import Study
@@ -255,23 +305,24 @@ def decode_ids(
 ) -> Iterator[Step]:
     """Decodes with your own denoiser, ids [batch, n] -> logits [batch, n, V]. One step a forward.
 
-    It gets its ids on the device of `prompt_ids`, if that is a tensor.
+    It gets its ids on the device of `prompt_ids`, if that is a tensor. As its context is not known,
+    the canvas grows only if `max_length` is given.
     """
     prompt = _ids("prompt_ids", prompt_ids)
     (mask,) = _ids("mask_id", [mask_id])
     vocabulary = Vocabulary(mask, _ids("ending_ids", ending_ids), _ids("banned_ids", banned_ids))
     if mask in prompt:
         raise UnmaskError(f"prompt_ids holds the mask id, {mask}.")
-    abilities = Abilities(has_endings=bool(vocabulary.ending_ids))
+    endings = vocabulary.ending_ids
+    abilities = Abilities(has_endings=bool(endings), end_of_text=next(iter(endings), None))
     resolved = resolve(settings, abilities)
-    _warn(idle_notices(settings, resolved, abilities), depth=1)
-    for name in (*SHAPES, "stop"):
-        if getattr(resolved, name) not in (None, []):
+    if settings.get("max_length") is None:
+        resolved = resolved.model_copy(update={"max_length": None})
+    _warn(notices_for(settings, resolved, abilities), depth=1)
+    for name in (*CONSTRAINTS, "stop", "pins", "ban", "tools", "template_arguments"):
+        if getattr(resolved, name) or (name in CONSTRAINTS and getattr(resolved, name) is not None):
             raise SettingsError(f"{name} is about text, so it needs a tokenizer; use unmask.load.")
-    bans = dict.fromkeys(range(resolved.min_tokens), np.array(vocabulary.ending_ids, np.int64))
-    canvas = Canvas(
-        vocabulary, prompt, [mask] * resolved.length, seed=resolved.seed or 0, bans=bans
-    )
+    canvas = plan.canvas(vocabulary, resolved, abilities, prompt)
     batch = Batch(FunctionDenoiser(logits_fn, getattr(prompt_ids, "device", "cpu")))
     batch.add(plan.row(canvas, resolved, abilities, {}))
 
@@ -284,6 +335,33 @@ def decode_ids(
             yield step
 
     return steps()
+
+
+def _recorded(run: Any) -> Any:
+    if isinstance(run, Run):
+        return run._recorded
+    if isinstance(run, str | os.PathLike):
+        with explained():
+            return traces.read(Path(run).expanduser())[-1]
+    if not isinstance(run, dict):
+        raise UnmaskError(f"branch takes a Run from trace, or a saved trace, not {run!r:.60}.")
+    return traces.runs_of(run, "that was given")[-1] if "runs" in run else run
+
+
+def _paired(prompts: Any, infill: Any) -> list[tuple[Any, Any]]:
+    def listed(values: Any, name: str, kind: str) -> list[Any]:
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise UnmaskError(f"{name} must be a list of {kind}.")
+        return [*values]
+
+    if prompts is None and infill is not None:
+        return [(None, text) for text in listed(infill, "infill", "texts, if there are no prompts")]
+    prompts = listed(prompts, "prompts", "prompts")
+    if infill is None or isinstance(infill, str):
+        return [(prompt, infill) for prompt in prompts]
+    if len(texts := listed(infill, "infill", "texts")) != len(prompts):
+        raise UnmaskError(f"infill has {len(texts)} texts, but there are {len(prompts)} prompts.")
+    return [*zip(prompts, texts, strict=True)]
 
 
 def _warn(notices: Iterable[str], depth: int) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -12,18 +12,25 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance, Offers
-from decoding.sampler.distribution import Distribution
+from decoding.sampler.distribution import Distribution, sample
+from decoding.sampler.query import Draw, Query
 from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
 
 LEADING = 5  # candidates that a step reports at each position, beside the chosen one
+OFFERED = LEADING + 1  # drafts guess among these
 _MOST_CELLS_BESIDE_OTHERS = 2**21  # a larger lattice is searched at once, to hold one at a time
 
 
 Search = Callable[[], Proposal]  # what is left needs no device, and may run on another core
 
 
-class Choice(Protocol):
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal | Search: ...
+Asking = Callable[[Tensor, Canvas, Tick], Query]  # what a choice needs of the logits
+Choice = Callable[[Distribution, Canvas, Tick], Proposal | Search]
+
+
+def _query(logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+    positions = canvas.open_positions(tick.block).tolist() if canvas.bans else []
+    return Query(logits, canvas.vocabulary, bans=[*map(canvas.bans_at, positions)])
 
 
 @dataclass(frozen=True)
@@ -40,22 +47,36 @@ class IndependentChoice:
         left = max(tick.steps - tick.index, 1) / tick.steps
         return self.final_temperature + (self.temperature - self.final_temperature) * left
 
-    def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
-        temperature = (self.tempered and self.temperature_at(tick)) or 1.0
-        return Distribution(logits, canvas, canvas.open_positions(tick.block), 0.0, temperature)
+    def bare_query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+        """It asks for no candidates, as a constraint finds its own."""
+        query = _query(logits, canvas, tick)
+        query.entropy_temperature = (self.tempered and self.temperature_at(tick)) or 1.0
+        return query
 
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+    def query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+        query = self.bare_query(logits, canvas, tick)
+        query.k = OFFERED
+        if self.temperature:
+            uniforms = canvas.rng.random(logits.shape[0])
+            query.draw = Draw(uniforms, self.temperature_at(tick), self.top_k, self.top_p)
+        return query
+
+    def distribution(self, x: Any, canvas: Canvas, tick: Tick) -> Distribution:
+        return x if isinstance(x, Distribution) else sample([self.bare_query(x, canvas, tick)])[0]
+
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
         positions = canvas.open_positions(tick.block)
-        distribution = self.distribution(logits, canvas, tick)
+        ids, log_probs = distribution.top(OFFERED)
         if not self.temperature:
             picks = np.zeros(len(positions), np.int64)
-            return unguided(positions, *distribution.top(LEADING), picks, distribution)
-        how = self.temperature_at(tick), self.top_k, self.top_p
-        uniforms = canvas.rng.random(len(positions))
-        ids, log_probs, chances = distribution.top_and_drawn(LEADING, uniforms, *how)
-        proposal = unguided(
-            positions, ids, log_probs, (ids == ids[:, -1:]).argmax(-1), distribution
+            return unguided(positions, ids, log_probs, picks, distribution)
+        drawn, drawn_log_probs, chances = distribution.drawn()
+        ids, log_probs = (
+            np.column_stack([ids, drawn]),
+            np.column_stack([log_probs, drawn_log_probs]),
         )
+        picks = (ids == drawn[:, None]).argmax(-1)
+        proposal = unguided(positions, ids, log_probs, picks, distribution)
         return replace(proposal, chances=chances if self.tempered else None, drawn_alone=True)
 
 
@@ -64,7 +85,8 @@ def unguided(
 ) -> Proposal:
     zeros = np.zeros(ids.shape)
     candidates = Candidates(ids, log_probs, np.exp(log_probs), zeros, zeros, zeros)
-    return Proposal(positions, candidates, picks, distribution.entropies, distribution.margins)
+    measures = distribution.entropies, distribution.margins, distribution.ending_probability
+    return Proposal(positions, candidates, picks, *measures)
 
 
 @dataclass(frozen=True)
@@ -72,16 +94,29 @@ class LatticeChoice:
     guidance: Guidance
     top_k: int
     ending_delay: float = 0.0
+    explains: bool = True  # whether to find each candidate's terms, which only a viewer needs
 
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal | Search:
-        distribution = self.distribution(logits, canvas, tick)
+    def bare_query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+        """It asks for no candidates, as a constraint finds its own."""
+        query = _query(logits, canvas, tick)
+        bias = max(0, 1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
+        if bias and canvas.vocabulary.ending_ids:
+            query.ending_bias, query.endings = bias, True
+            query.shift(dict.fromkeys(canvas.vocabulary.ending_ids, -bias))
+        return query
+
+    def query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+        query = self.bare_query(logits, canvas, tick)
+        query.k = max(self.top_k, 2)  # a margin needs two
+        return query
+
+    def distribution(self, x: Any, canvas: Canvas, tick: Tick) -> Distribution:
+        return x if isinstance(x, Distribution) else sample([self.bare_query(x, canvas, tick)])[0]
+
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal | Search:
         search = partial(self.among, *distribution.top(self.top_k), distribution, canvas, tick)
         cells = (tick.block.stop - tick.block.start) * self.top_k**3
         return search if cells <= _MOST_CELLS_BESIDE_OTHERS else search()
-
-    def distribution(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Distribution:
-        bias = max(0, 1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
-        return Distribution(logits, canvas, canvas.open_positions(tick.block), ending_bias=bias)
 
     def among(
         self,
@@ -98,7 +133,8 @@ class LatticeChoice:
                 self.guidance.lattice(offers, canvas.vocabulary, tick.index), offers
             )
             path = lattice.draw_path(self.guidance.temperature, canvas.rng)
-            ngram_terms, penalties = lattice.terms_along(path)
+            unexplained = np.zeros((2, *offers.ids.shape))
+            ngram_terms, penalties = lattice.terms_along(path) if self.explains else unexplained
 
         def along_path(measure: Callable[[Ints], Floats]) -> Floats:
             with stopwatch:
@@ -112,6 +148,7 @@ class LatticeChoice:
             path[offers.open],
             distribution.entropies,
             distribution.margins,
+            distribution.ending_probability,
             partial(along_path, lattice.margins),
             partial(along_path, lattice.probabilities),
             stopwatch,

@@ -2,22 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.denoiser import Pass
-from decoding.reading.readers import Reader
-from decoding.types import Ints, Tick
-
-
-class Seen(NamedTuple):
-    """The last step's logits. They did not see what that step committed."""
-
-    block: slice
-    positions: Ints
-    logits: Tensor
+from decoding.reading.readers import Reader, Reading
+from decoding.types import Seen, Tick
 
 
 class Drafter(Protocol):
@@ -35,16 +27,15 @@ class DraftingReader:
     quota: Callable[[Canvas, Tick], int]
     _asked: dict[bytes, int] = field(default_factory=dict)  # canvas -> its rows of the outputs
     _known: dict[bytes, Tensor] = field(default_factory=dict)
-    _seen: Seen | None = None
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         self._asked = {}
         if _key(canvas, tick) in self._known:
             return []
         guesses = []
-        if self._seen and self._seen.block == tick.block:
+        if canvas.seen and canvas.seen.block == tick.block and not tick.opens_block:
             a_step = max(1, self.quota(canvas, tick))
-            guesses = self.drafter(self._seen, canvas, tick, a_step, self.drafts - 1)
+            guesses = self.drafter(canvas.seen, canvas, tick, a_step, self.drafts - 1)
         # The real canvas goes first. Each guess then overwrites no more of a cache than the next
         # step would.
         passes = []
@@ -54,14 +45,12 @@ class DraftingReader:
             passes += own
         return passes
 
-    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
+    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
         if self._asked:
             self._known = dict(
                 zip(self._asked, outputs.split([*self._asked.values()]), strict=True)
             )
-        logits = self.inner.logits(self._known.pop(_key(canvas, tick)), canvas, tick)
-        self._seen = Seen(tick.block, canvas.open_positions(tick.block), logits)
-        return logits
+        return self.inner.read(self._known.pop(_key(canvas, tick)), canvas, tick)
 
 
 def _key(canvas: Canvas, tick: Tick) -> bytes:

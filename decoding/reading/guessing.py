@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from decoding.canvas import Canvas
+from decoding.choosing.choice import OFFERED
 from decoding.choosing.lattice.guidance import NgramScorer, Offers
-from decoding.reading.drafts import Seen
-from decoding.sampler.distribution import Distribution
-from decoding.types import Floats, Ints, Tick
+from decoding.types import Floats, Ints, Seen, Tick
 
-_TOKENS = 6  # considered at each position
 Guess = frozenset[tuple[int, int]]  # rows and columns of the offers
 
 
@@ -37,7 +35,7 @@ class TreeDrafter:
         self, seen: Seen, canvas: Canvas, tick: Tick, a_step: int, count: int
     ) -> list[dict[int, int]]:
         still_open = canvas.open[seen.positions]
-        ids, log_probs = Distribution(seen.logits, canvas, seen.positions).top(_TOKENS)
+        ids, log_probs = seen.ids[:, :OFFERED], seen.log_probs[:, :OFFERED]
         positions = canvas.open_positions(tick.block)
         if len(positions) != still_open.sum():  # some were reopened, and have no logits
             return []

@@ -4,14 +4,15 @@ A view decides which tokens of one sequence a forward runs over; it owns the cac
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.denoiser import Attention, Pass, Store
+from decoding.sampler.query import Query
 from decoding.types import Ints, Tick
 
 _IMPOSSIBLE = -1e9  # stands in for a logit of -inf, which guidance would turn into NaN
@@ -32,11 +33,13 @@ class CachedView:
 
     keep_suffix: bool
     shift: int
-    _store: Store | None = None
+    _store: Store = field(default_factory=Store)
+    _size: int = 0
     _block: slice | None = None
 
     def __call__(self, ids: Ints, block: slice, outputs: Ints) -> list[Pass]:
-        self._store = self._store or Store(len(ids))
+        if self._size != len(ids):  # the canvas has grown
+            self._size, self._block = len(ids), None
         start, stop = 0, len(ids)
         if block == self._block:
             start, stop = max(0, block.start - self.shift), block.stop if self.keep_suffix else stop
@@ -49,11 +52,11 @@ class ContextCausalView:
     """Finished text is appended causally; a block sees that and all of itself."""
 
     grain: int = 1  # on a grid, the block's length
-    _store: Store | None = None
+    _store: Store = field(default_factory=Store)
     _appended: int = 0
 
     def __call__(self, ids: Ints, block: slice, outputs: Ints) -> list[Pass]:
-        self._store = store = self._store or Store(len(ids))
+        store = self._store
         start = block.start - block.start % self.grain  # the prompt may end inside a block
         done, self._appended = self._appended, start
         before, inside = outputs[outputs < start] - done, outputs[outputs >= start] - start
@@ -67,38 +70,53 @@ class ContextCausalView:
         return passes
 
 
+class Reading(NamedTuple):
+    logits: Tensor  # [open, V], for the block's open positions
+    asides: dict[str, Query]  # what other parts want to know of the same forward, by name
+
+
 class Reader(Protocol):
     """One row's side of a forward."""
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         """None at all if it knows the logits already."""
 
-    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
-        """From the outputs of those passes: float32 [open, V], for the block's open positions."""
+    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
+        """From the outputs of those passes."""
 
 
 class ViewReader:
     def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
-        self._view, self._unprompted_view = new_view(), new_view()
+        self._views = {True: new_view(), False: new_view()}  # with the prompt, and without
         self._shift, self._cfg_scale = shift, cfg_scale
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
-        passes = self._through(self._view, canvas.ids, canvas, tick)
-        if self._cfg_scale:
-            passes += self._through(self._unprompted_view, _without_prompt(canvas), canvas, tick)
-        return passes
+        passes = self._through(True, canvas, tick)
+        return passes + self._through(False, canvas, tick) if self._cfg_scale else passes
 
-    def _through(self, view: View, ids: Ints, canvas: Canvas, tick: Tick) -> list[Pass]:
-        shift = 1 if tick.lead else self._shift
-        outputs = np.maximum(canvas.start + canvas.open_positions(tick.block) - shift, 0)
-        return view(ids, _block_of(canvas, tick), outputs)
+    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
+        return self._divided(self._guided(outputs), canvas, tick)
 
-    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
-        logits = outputs.float()
+    def _through(self, prompted: bool, canvas: Canvas, tick: Tick) -> list[Pass]:
+        shift, positions = 1 if tick.lead else self._shift, canvas.open_positions(tick.block)
+        positions = np.union1d(positions, tick.tail) if len(tick.tail) else positions
+        ids = canvas.ids if prompted else _without_prompt(canvas)
+        outputs = np.maximum(canvas.start + positions - shift, 0)
+        return self._views[prompted](ids, _block_of(canvas, tick), outputs)
+
+    def _guided(self, outputs: Tensor) -> Tensor:
         if not self._cfg_scale:
-            return logits
-        prompted, unprompted = logits.clamp(min=_IMPOSSIBLE).chunk(2)
+            return outputs
+        prompted, unprompted = outputs.float().clamp(min=_IMPOSSIBLE).chunk(2)
         return prompted + self._cfg_scale * (prompted - unprompted)
+
+    def _divided(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Reading:
+        """The block's rows come first and the tail's last. They may overlap."""
+        if not len(tick.tail):
+            return Reading(logits, {})
+        bans = [*map(canvas.bans_at, tick.tail.tolist())]
+        tail = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
+        return Reading(logits[: len(canvas.open_positions(tick.block))], {"tail": tail})
 
 
 @dataclass
@@ -118,9 +136,10 @@ class NoisyReader:
         hint = self._last[1] if self._last and self._last[0] == tick.block else None
         return [*context, replace(own, hint=hint)]
 
-    def logits(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Tensor:
+    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
         self._last = tick.block, outputs / self.temperature(tick)
-        return outputs[canvas.open_positions(tick.block) - tick.block.start].float()
+        rows = canvas.open_positions(tick.block) - tick.block.start
+        return Reading(outputs if len(rows) == outputs.shape[0] else outputs[rows], {})
 
 
 def _block_of(canvas: Canvas, tick: Tick) -> slice:
@@ -128,8 +147,8 @@ def _block_of(canvas: Canvas, tick: Tick) -> slice:
 
 
 def _without_prompt(canvas: Canvas) -> Ints:
-    """Given text inside the answer is a prompt too."""
+    """An infill's text is a prompt too, and a pin is not."""
     ids = canvas.ids.copy()
     ids[: canvas.start] = canvas.vocabulary.mask_id
-    ids[canvas.start + np.flatnonzero(canvas.given)] = canvas.vocabulary.mask_id
+    ids[canvas.start + canvas.prefilled] = canvas.vocabulary.mask_id
     return ids

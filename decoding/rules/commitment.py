@@ -1,4 +1,4 @@
-"""How many of the ranked positions are committed in a step, and which are opened again."""
+"""How many of the ranked positions are committed in a step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Paced:
         return due - len(canvas.commitments(tick.window))
 
     def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        return Decision(ranked[: self.quota(canvas, tick)])
+        return Decision(ranked[: max(0, self.quota(canvas, tick))])
 
 
 def of_the_holes(tick: Tick) -> int:
@@ -70,12 +70,16 @@ class Ruled:
     threshold: Callable[[StepView], float | None] = lambda step: None  # only reported
     hold_endings: bool = False
     floor: Callable[[Tick], int] = of_the_holes
+    catches_up: bool = False  # tokens get reopened, so the floor alone may not fill the window
 
     def quota(self, canvas: Canvas, tick: Tick) -> int:
-        return self.floor(tick)
+        if not self.catches_up:
+            return self.floor(tick)
+        masks = np.count_nonzero(canvas.answer[tick.window] == canvas.vocabulary.mask_id)
+        return max(self.floor(tick), -(-int(masks) // max(1, tick.steps - tick.index)))
 
     def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        step = StepView(tick.index, tick.steps, canvas.rng, proposal, ranked)
+        step = StepView(canvas, tick, proposal, ranked)
         ranked = ranked[canvas.answer[proposal.positions[ranked]] == canvas.vocabulary.mask_id]
         sure = self.rule(step)[ranked]
         unsure, endings = ranked[~sure], canvas.vocabulary.is_ending(proposal.tokens[ranked])
@@ -84,14 +88,3 @@ class Ruled:
         missing = max(0, self.quota(canvas, tick) - int(sure.sum()))
         chosen = np.concatenate([ranked[sure], ranked[~sure][:missing]])
         return Decision(chosen, unsure, self.threshold(step))
-
-
-@dataclass(frozen=True)
-class Remasking:
-    count: int = 0
-
-    def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
-        """The positions to open again."""
-        commitments = canvas.commitments(tick.window)
-        weakest = np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]
-        return np.sort(commitments[weakest])

@@ -25,6 +25,6 @@ class Ranking:
     def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Ints:
         """Indices into the proposal, best first. The sort is stable, so ties go to the left."""
         delayed = canvas.vocabulary.is_ending(proposal.tokens) & self.endings_last
-        scores = self.order(StepView(tick.index, tick.steps, canvas.rng, proposal))
+        scores = self.order(StepView(canvas, tick, proposal))
         ranked = np.lexsort((-scores, delayed))
         return ranked[proposal.positions[ranked] < tick.window.stop]

@@ -1,31 +1,67 @@
-"""What an order or a commit rule is shown."""
+"""What the functions that users register are shown as `step`. Every array is read-only."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from decoding.types import Floats, Ints, Proposal
+from decoding.canvas import Canvas
+from decoding.types import Floats, Ints, Proposal, Tick
 
 
-@dataclass(frozen=True)
-class StepView:
-    """The open positions of a step, left to right. Each array has a value for each, and is
-    read-only. An order sees those of the block, and a commit rule those of the window.
-    """
+class PositionsView:
+    """What every part sees. A logits processor sees just this, for the block's open positions."""
 
-    index: int  # this step of the window, from 0
-    steps: int  # the most that the window may take
-    rng: np.random.Generator = field(repr=False)  # the run's own, so a seed replays its draws
-    _proposal: Proposal = field(repr=False)
-    _ranked: Ints | None = field(default=None, repr=False)
+    def __init__(self, canvas: Canvas, tick: Tick, positions: Ints) -> None:
+        self._canvas, self._positions = canvas, positions
+        self.index = tick.index  # this step of the window, from 0
+        self.steps = tick.steps  # the most that the window may take
+        self.rng = canvas.rng  # the run's own, so a seed replays its draws
+        self.state = canvas.state  # a dict that is kept for the run
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of step {self.index} of {self.steps}: {self.positions}>"
 
     @cached_property
     def positions(self) -> Ints:
-        """Counted from the start of the answer."""
-        return self._shown(self._proposal.positions)
+        """Counted from the start of the answer, left to right."""
+        return self._shown(self._positions)
+
+    @cached_property
+    def canvas(self) -> Ints:
+        """The ids of the whole answer, with the mask's id where nothing is written."""
+        return _read_only(self._canvas.answer[: self._canvas.length])
+
+    def _shown(self, values: NDArray[Any]) -> NDArray[Any]:
+        return _read_only(values[: len(self._positions)])
+
+
+class CommittedView(PositionsView):
+    """What a reopen rule sees: the positions of the window that hold a token of the model's."""
+
+    @cached_property
+    def tokens(self) -> Ints:
+        return self._shown(self._canvas.answer[self._positions])
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """Of each token, when it was committed."""
+        return self._shown(self._canvas.confidence[self._positions])
+
+
+class StepView(PositionsView):
+    """The open positions of a step, left to right. Each array but `canvas` has a value for each,
+    and is read-only. An order sees those of the block, and a commit rule those of the window.
+    """
+
+    def __init__(
+        self, canvas: Canvas, tick: Tick, proposal: Proposal, ranked: Ints | None = None
+    ) -> None:
+        # A window's open positions are the first of its block's.
+        super().__init__(
+            canvas, tick, proposal.positions[: None if ranked is None else len(ranked)]
+        )
+        self._proposal, self._ranked = proposal, ranked
 
     @cached_property
     def tokens(self) -> Ints:
@@ -69,8 +105,8 @@ class StepView:
             raise AttributeError("step.ranked is what an order decides, so an order cannot read it")
         return self._shown(self._ranked)
 
-    def _shown(self, values: NDArray[Any]) -> NDArray[Any]:
-        # A window's open positions are the first of its block's.
-        shown = values[: None if self._ranked is None else len(self._ranked)].copy()
-        shown.flags.writeable = False
-        return shown
+
+def _read_only(values: NDArray[Any]) -> NDArray[Any]:
+    shown = values.copy()
+    shown.flags.writeable = False
+    return shown

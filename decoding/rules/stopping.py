@@ -18,19 +18,19 @@ class Verdict(NamedTuple):
 Stop = Callable[[Proposal, Canvas, Tick], Verdict]
 
 
-@dataclass
+@dataclass(frozen=True)
 class AcceptConvergedBlock:
     wait_for_ending: bool = False
-    _last: tuple[slice, list[int]] | None = None
 
     def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
         predicted = canvas.answer.copy()
         predicted[proposal.positions] = proposal.tokens
         block = predicted[tick.block]
         ending = canvas.vocabulary.first_ending(block)
-        previous, self._last = self._last, (tick.block, block[:ending].tolist())
+        previous = canvas.memory.get("predicted")
+        canvas.memory["predicted"] = block[:ending].tolist()
         waiting = self.wait_for_ending and canvas.open[tick.block][ending : ending + 1].any()
-        converged = self._last == previous and not waiting
+        converged = canvas.memory["predicted"] == previous and not waiting
         return Verdict(np.arange(len(proposal.positions)) if converged else NONE)
 
 
@@ -41,13 +41,21 @@ def join_endings(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
 
 
 def stop_at_ending(proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
+    return Verdict(finished=has_ended(canvas))
+
+
+def has_ended(canvas: Canvas) -> bool:
     ending = canvas.vocabulary.first_ending(canvas.answer)
-    return Verdict(finished=not canvas.open[: ending + 1].any())
+    return ending < len(canvas.open) and not canvas.open[: ending + 1].any()
 
 
 @dataclass(frozen=True)
 class StopAtText:
     is_over: Callable[[list[int]], bool]  # of the tokens that can no longer change
+    may_reopen: bool
 
     def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
-        return Verdict(finished=self.is_over(canvas.answer[: canvas.settled(tick.window)].tolist()))
+        return Verdict(finished=self.is_met(canvas))
+
+    def is_met(self, canvas: Canvas) -> bool:
+        return self.is_over(canvas.answer[: canvas.settled(self.may_reopen)].tolist())

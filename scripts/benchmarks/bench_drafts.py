@@ -18,10 +18,8 @@ import unmask
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.guidance import no_ngrams
 from decoding.denoiser import Pass
-from decoding.reading.drafts import Seen
 from decoding.reading.guessing import TreeDrafter
-from decoding.sampler.distribution import Distribution
-from decoding.types import Tick
+from decoding.types import Seen, Tick
 from unmask.batch.prompts import SHIPPED
 from unmask.batch.statistics import estimate
 from unmask.models.loading.files import MODERNBERT
@@ -31,7 +29,7 @@ SETTINGS: dict[str, Any] = {"preset": "llada", "length": 32}
 
 def chain(seen: Seen, canvas: Canvas, tick: Tick, a_step: int, count: int) -> list[dict[int, int]]:
     """As in FreeDave."""
-    ids, log_probs = Distribution(seen.logits, canvas, seen.positions).top(1)
+    ids, log_probs = seen.ids, seen.log_probs
     surest = [
         i for i in np.argsort(-log_probs[:, 0], kind="stable") if canvas.open[seen.positions[i]]
     ]

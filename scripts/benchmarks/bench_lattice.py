@@ -17,6 +17,7 @@ from decoding.batch import on_all_cores
 from decoding.canvas import Canvas
 from decoding.choosing.choice import LatticeChoice
 from decoding.choosing.lattice.guidance import Offers
+from decoding.sampler.distribution import sample
 from decoding.types import Ints, Tick, Vocabulary
 from scorers.tables import Scorer, Tables
 from unmask.engine.loading import compile_kernels
@@ -135,9 +136,9 @@ def compare_cores(tables: Tables, rows: int = 8) -> None:
                 logits = torch.zeros(OPEN, SIZE).scatter_(
                     1, torch.from_numpy(candidates()), 9 + torch.rand(OPEN, K)
                 )
-                searches.append(
-                    choice(logits, Canvas(vocabulary, [5], [SIZE] * OPEN, seed=0), tick)
-                )
+                canvas = Canvas(vocabulary, [5], [SIZE] * OPEN, seed=0)
+                (distribution,) = sample([choice.query(logits, canvas, tick)])
+                searches.append(choice(distribution, canvas, tick))
             return timed(on_all_cores, searches)
 
         gain = median(seconds(1) / seconds(2) for _ in range(15))

@@ -13,8 +13,8 @@ from support import PANGU, PROMPTS
 import unmask
 from decoding.choosing.lattice.chain import Lattice
 from unmask.settings.described import descriptions
-from unmask.settings.schema import LATTICE_ORDERS
 
+LATTICE_ORDERS = "path_margin", "path_probability"
 REVISING = "edit", "renoise"
 
 

@@ -18,7 +18,7 @@ def holds(pipe, case):
     assert result.forwards <= case.get("max_forwards", case["settings"]["steps"])
 
 
-@pytest.mark.parametrize("case", cases("llada", "caches"))
+@pytest.mark.parametrize("case", cases("llada", "caches", "endings"))
 def test_llada_and_fast_dllm(plain, case):
     holds(plain, case)
 

@@ -58,6 +58,8 @@ def test_a_signature_has_only_gained_optional_parameters(name, then):
     described = [
         [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in now
     ]
+    required = {one[0] for one in then if one[2] is None}  # these may have gained a default
+    described = [[*one[:2], None] if one[0] in required else one for one in described]
     positional = [one for one in then if one[1] == "POSITIONAL_OR_KEYWORD"]
     assert described[: len(positional)] == positional
     assert [one for one in then if one not in described] == []

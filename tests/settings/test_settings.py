@@ -8,8 +8,9 @@ from support import PANGU, PROMPTS, encoder_twin, twin
 
 import unmask
 from decoding.denoiser import Traits
+from unmask.settings.abilities import Abilities
 from unmask.settings.presets import PRESETS
-from unmask.settings.resolution import Abilities, resolve
+from unmask.settings.resolution import resolve
 
 BOTH = Abilities(Traits(), 500, 4096, {"original": 2, "expanded": 3}, caches=("prefix", "dual"))
 
@@ -26,7 +27,20 @@ def resolved(abilities=BOTH, **request):
         ({"preset": "fluent", "length": 256}, {"block_length": 32, "steps": 32}),
         ({"steps": 3}, {"block_length": 43, "steps": 3}),
         ({"temperature": 0.7}, {"choice": "sample"}),
-        ({"temperature": 0.7, "preset": "guided"}, {"choice": "viterbi"}),
+        ({"temperature": 0.7, "preset": "guided"}, {"choice": "sample"}),
+        ({"temperature": 0.7, "preset": "space"}, {"choice": "sample"}),
+        ({"preset": "space"}, {"choice": "viterbi", "temperature": 1}),
+        ({"temperature": 0.7, "top_p": 0.9}, {"choice": "independent", "top_k": 0}),
+        ({"temperature": 0.7, "top_p": 0.9, "choice": "sample"}, {"choice": "sample"}),
+        ({"temperature": 0, "top_p": 0.9}, {"choice": "viterbi"}),
+        ({}, {"max_length": 1024}),
+        ({"preset": "fast"}, {"length": 128, "max_length": 1024}),
+        ({"preset": "llada"}, {"max_length": None}),
+        ({"preset": "space"}, {"max_length": None}),
+        ({"length": 64}, {"max_length": None}),
+        ({"steps": 8}, {"max_length": None}),
+        ({"max_length": 20}, {"length": 20, "max_length": 20}),
+        ({"max_length": 10**5, "preset": "llada"}, {"length": 128, "max_length": 4096}),
         ({"temperature": 0.7, "choice": "viterbi"}, {"choice": "viterbi"}),
         ({"preset": "space"}, {"length": 64, "tables": "original", "converge_stop": True}),
         ({"preset": "llada"}, {"steps": 128, "choice": "independent", "top_k": 0, "pace": "front"}),
@@ -98,6 +112,16 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
         ({"preset": "quick"}, "preset must be one of"),
         ({"length": 0}, "length"),
         ({"length": "8"}, "length"),
+        ({"length": 16, "max_length": 8}, "max_length must be at least the length, 16, not 8"),
+        ({"logits_eos_inf": True}, "here it is suppress_ending=logits"),
+        ({"confidence_eos_eot_inf": True}, "here it is suppress_ending=confidence"),
+        ({"logit_bias": {"the": 1}}, "keys of logit_bias must be token ids"),
+        ({"logit_bias": {512: 1}}, "logit_bias names the token id 512"),
+        ({"logit_bias": {5: 101}}, "logit_bias"),
+        ({"processors": ["absent"]}, "processors names 'absent'"),
+        ({"reopen_rule": "absent"}, "reopen_rule must be one of"),
+        ({"pair_score": "absent"}, "pair_score must be one of pmi"),
+        ({"ban": [" "]}, "ban must hold words"),
         ({"steps": True}, "steps"),
         ({"steps": 2.5}, "steps"),
         ({"temperature": math.nan}, "temperature"),
@@ -124,7 +148,8 @@ def test_a_bad_setting_is_named_in_one_line(guided, settings, named):
 @pytest.mark.parametrize(
     ("settings", "notice"),
     [
-        ({"preset": "guided", "temperature": 1}, "No effect with choice=viterbi: temperature."),
+        ({"choice": "viterbi", "temperature": 1}, "No effect with choice=viterbi: temperature."),
+        ({"top_p": 0.5}, "No effect with choice=viterbi: top_p."),
         ({"threshold": 0.9}, "No effect with commit=schedule: threshold."),
         ({"preset": "llada", "top_p": 0.5}, "temperature=0: top_p."),
         ({"ngram_weight": 0, "pmi_clip": 1}, "with ngram_weight=0: pmi_clip."),
@@ -196,6 +221,7 @@ def test_a_bad_template_is_named(plain, text):
 def test_the_public_api():
     public = {"load", "decode_ids", "Pipeline", "Result", "Frame", "Step"}
     public |= {"evaluate", "order", "commit_rule", "Report", "Run", "StepView"}
+    public |= {"logits_processor", "pair_score", "reopen_rule", "ToolCall"}
     assert set(unmask.__all__) == public | {"UnmaskError", "SettingsError"}
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
@@ -207,11 +233,13 @@ def test_the_public_api():
         "trace",
         "serve",
         "sample",
+        "branch",
         "log_likelihood",
     } | {
         "model_name",
         "table_names",
         "notices",
+        "tokenizer",
     }
 
 

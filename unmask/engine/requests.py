@@ -10,15 +10,20 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.loop import Row
 from decoding.steps import Step
-from decoding.types import Ints, Vocabulary
+from decoding.types import NONE, Ints, Vocabulary
 from unmask.constraints.fitting import check
 from unmask.constraints.patterns import Pattern
+from unmask.engine.resuming import Resumption
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
+from unmask.settings import plan
+from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.schema import Settings
-from unmask.text.answers import answer_and_reasoning
+from unmask.text.answers import answer_and_reasoning, filled_holes
 from unmask.text.framing import Framing
 from unmask.text.stops import first_stop
+from unmask.tools.calls import text_and_calls
+from unmask.tools.declarations import toolset_of
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,28 @@ class Request:
     settings: Settings
     notices: list[str] = field(default_factory=list)
     pattern: Pattern | None = None
+    edit: dict[str, Any] | None = None  # what to rewrite or proofread; see unmask.editing
+    given: list[str] = field(default_factory=list)  # the names of the settings that the user gave
+    pins: list[tuple[int, int]] = field(default_factory=list)  # positions and ids
+    resumption: Resumption | None = None  # for a branch
+    history: dict[str, Any] = field(default_factory=dict)  # for a branch's trace; a run needs none
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"framing": vars(self.framing), "settings": self.settings.model_dump()}
+        return vars(self) | {
+            "framing": vars(self.framing),
+            "settings": self.settings.model_dump(),
+            "resumption": self.resumption and vars(self.resumption),
+            "history": {},
+        }
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> Self:
-        parts = Framing(**plain["framing"]), Settings(**plain["settings"])
-        return cls(*parts, plain["notices"], plain["pattern"])
+        parts = {
+            "framing": Framing(**plain["framing"]),
+            "settings": Settings(**plain["settings"]),
+            "resumption": plain["resumption"] and Resumption(**plain["resumption"]),
+        }
+        return cls(**{**plain, **parts})
 
     def copies(self, count: int) -> list[Self]:
         """Each with the next seed, so that each can be replayed alone."""
@@ -48,33 +67,30 @@ class Request:
         """Stop strings and all."""
         return answer_and_reasoning(ids, self.framing, checkpoint)[0]
 
-    def canvas(self, checkpoint: Checkpoint) -> Canvas:
-        framing, vocabulary = self.framing, self.vocabulary(checkpoint)
-        answer = framing.template or [vocabulary.mask_id] * self.settings.length
-        holes = framing.open(len(answer))
-        # An ending before given text would cut that text off.
-        endings = np.array(vocabulary.ending_ids, np.int64)
-        earliest = max(np.flatnonzero(~holes).max(initial=0), self.settings.min_tokens)
-        bans: dict[int, Ints] = dict.fromkeys(range(earliest), endings)
-        if framing.word_starts:
-            # A pattern must see the very space that the given text has.
-            tokenizer = checkpoint.tokenizer
+    def canvas(self, checkpoint: Checkpoint, abilities: Abilities) -> Canvas:
+        framing, settings, ids = self.framing, self.settings, self.framing.template
+        template = None if ids is None else (ids, framing.open(len(ids)))
+        around = framing.before, framing.after, template, self._bans(checkpoint)
+        canvas = plan.canvas(self.vocabulary(checkpoint), settings, abilities, *around)
+        if self.resumption:
+            self.resumption.fill(canvas, layout_of(settings, abilities, canvas.start))
+        canvas.pin(dict(self.pins))
+        if self.resumption:
+            self.resumption.go_on(
+                canvas, plan.schedule(canvas, settings, abilities), settings.revises
+            )
+        return canvas
+
+    def _bans(self, checkpoint: Checkpoint) -> dict[int, Ints]:
+        bans: dict[int, Ints] = {}
+        if self.framing.word_starts:
+            # A constraint must see the very space that the given text has.
+            tokenizer, endings = checkpoint.tokenizer, self.vocabulary(checkpoint).endings
             glued = tokenizer.unspaced if self.pattern else tokenizer.word_continuations
-            bans |= dict.fromkeys(framing.word_starts, np.union1d(glued, endings))
-        # An answer of a required shape must be over before the surplus.
-        filler = vocabulary.ending_ids[:1] if self.pattern else ()
-        seed = self.settings.seed or 0
-        return Canvas(
-            vocabulary,
-            framing.before,
-            answer,
-            framing.after,
-            seed=seed,
-            holes=holes,
-            bans=bans,
-            revisable=self.settings.reopens,
-            surplus=[*(filler or [vocabulary.mask_id])] * framing.surplus,
-        )
+            bans = dict.fromkeys(self.framing.word_starts, np.union1d(glued, endings))
+        for position, ids in self.framing.avoided:
+            bans[position] = np.union1d(bans.get(position, NONE), np.array(ids, np.int64))
+        return bans
 
     def result(
         self, step: Step, row: Row, checkpoint: Checkpoint, seconds: float, guidance: float
@@ -91,15 +107,21 @@ class Request:
         if step.done and stops and holds_a_stop(step.settled):
             kept = bisect_left(range(step.settled), True, key=holds_a_stop)
             text, ending, reason = self.text(ids[: step.settled], checkpoint), kept - 1, "stop"
-        if self.pattern and step.done:
-            check(text, self.pattern, self.settings.json_schema)
+        if self.pattern and step.done and reason != "stop":
+            check(text, self.pattern)
+        if row.was_cut and step.done and reason != "stop":
+            reason = "length" if row.was_cut(row.canvas) else "ending"
+            notices += [self._closed_early(row.canvas.cap)] * (reason == "length")
+        text, calls = text[: first_stop(text, stops)], []
+        if toolset_of(vars(self.settings)):
+            text, calls = text_and_calls(text)
         if not step.done:
             risk = f" and may break {self.pattern['name']}" if self.pattern else ""
             notices.append(f"Time ran out, so the answer is incomplete{risk}.")
         logs = np.log(row.canvas.own_probs[:kept].clip(1e-300, 1)).tolist()
         unwritten = (row.canvas.given | row.canvas.open)[:kept]
         return Result(
-            text=text[: first_stop(text, stops)],
+            text=text,
             token_ids=ids[:kept],
             forwards=step.forwards,
             seconds=seconds,
@@ -113,4 +135,14 @@ class Request:
                 None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)
             ],
             tokens_read=row.tokens_read,
+            holes=filled_holes(ids, self.framing, checkpoint),
+            tool_calls=calls,
+        )
+
+    def _closed_early(self, cap: int) -> str:
+        more = "length" if self.settings.max_length is None else "max_length"
+        advice = f"raise {more}" if self.framing.template is None else "make its holes longer"
+        return (
+            f"The answer was closed early to fit {cap:,} tokens, so it has the required format "
+            f"but may be incomplete; {advice}."
         )

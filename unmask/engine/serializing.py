@@ -26,7 +26,8 @@ def plain_frames(engine: Engine, request: Request, deadline: float = math.inf) -
 def plain_frame(engine: Engine, request: Request, frame: Frame) -> Plain:
     tokenizer, vocabulary = engine.checkpoint.tokenizer, request.vocabulary(engine.checkpoint)
     settings = request.settings
-    allowance = max(1, _PREDICTIONS_A_RUN // min(settings.steps, 2 * settings.length))
+    steps = min(settings.steps, 2 * settings.length) * len(frame.token_ids) // settings.length
+    allowance = max(1, _PREDICTIONS_A_RUN // max(1, steps))
     pieces = zip(frame.token_ids, frame.pieces, strict=True)
     return {
         **vars(frame),
@@ -74,9 +75,9 @@ def _plain(prediction: Prediction, tokenizer: Tokenizer) -> Plain:
 def run_header(
     engine: Engine, request: Request, prompt: Any, infill: str | None, label: str
 ) -> Plain:
-    """The start of a run in a trace."""
-    checkpoint, template = engine.checkpoint, request.framing.template
-    mask_id = checkpoint.vocabulary.mask_id
+    """The start of a run in a trace. A branch's brings its parent's prompt and steps."""
+    checkpoint, canvas = engine.checkpoint, engine.canvas(request)
+    ids = canvas.answer[: canvas.length].tolist()
     return {
         "label": label,
         "model": checkpoint.name,
@@ -89,7 +90,6 @@ def run_header(
         "messages": [] if prompt is None else as_messages(prompt),
         "infill": infill,
         "settings": request.settings.model_dump(),
-        "pieces": checkpoint.tokenizer.pieces(
-            template or [mask_id] * request.settings.length, mask_id
-        ),
+        "pieces": checkpoint.tokenizer.pieces(ids, checkpoint.vocabulary.mask_id),
+        **request.history,
     }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from decoding.steps import Step
+from unmask.tools.calls import ToolCall
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,15 +20,19 @@ class Result:
     tokens: int  # generated tokens, up to and including the first ending
     guidance_seconds: float
     reasoning: str  # what a reasoning model wrote before its answer
-    notices: list[str] = field(default_factory=list)  # of settings that had no effect
+    notices: list[str] = field(default_factory=list)  # such as of settings that had no effect
     tokens_read: int = 0  # by the model, over all of its calls
     # For each of `token_ids`, the model's own when it was committed. None for given text.
     logprobs: list[float | None] = field(default_factory=list)
+    # For each hole of an infill: its "length" and "text", and other fills as "alternatives".
+    holes: list[dict[str, Any]] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
     def __repr__(self) -> str:
+        calls = "".join(f" {call!r:.300}\n" for call in self.tool_calls)
         return (
-            f"<Result {_short(self.text)}\n {self.tokens} tokens in {self.forwards} forwards and "
-            f"{self.seconds:.2f} s, finish_reason={self.finish_reason!r}, "
+            f"<Result {_short(self.text)}\n{calls} {self.tokens} tokens in {self.forwards} "
+            f"forwards and {self.seconds:.2f} s, finish_reason={self.finish_reason!r}, "
             f"seed={self.settings.get('seed')}>"
         )
 
@@ -36,7 +41,7 @@ class Result:
         return self.tokens / self.seconds if self.seconds else 0.0
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return vars(self) | {"tool_calls": [dict(vars(call)) for call in self.tool_calls]}
 
 
 @dataclass(frozen=True, repr=False)

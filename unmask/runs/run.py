@@ -11,7 +11,10 @@ from unmask.runs.results import Frame, Result
 
 
 class Run:
-    """Every frame of one answer, and its result. Make one with `Pipeline.trace`."""
+    """Every frame of one answer, and its result. Make one with `Pipeline.trace`.
+
+    A branch has the frames of its own forwards. Its saved trace also has its parent's before them.
+    """
 
     def __init__(self, frames: list[Frame], recorded: dict[str, Any]) -> None:
         assert frames[-1].result

@@ -1,18 +1,28 @@
-"""A saved run, or two compared: the JSON that the page and `unmask replay` open."""
+"""A saved run, or several that are compared or branch from each other: the JSON of a trace."""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
-from unmask.settings.schema import AS_VERSION_1, Settings
+from unmask.settings.schema import MOST_TOKENS, Settings, as_saved
+from unmask.text.messages import as_messages
 
-FORMAT, VERSION = "unmask-trace", 2
+FORMAT, VERSION = "unmask-trace", 3
+MOST_RUNS = 32
 STAMP = {"format": FORMAT, "version": VERSION}
 
 Index = Annotated[int, Field(ge=0, le=2**32)]
@@ -24,11 +34,6 @@ class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, str_max_length=2**24)
 
 
-class Message(_Part):
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
 class TracePrediction(_Part):
     position: Index
     token_id: Index
@@ -36,10 +41,25 @@ class TracePrediction(_Part):
     overruled: bool
     constrained: bool = False
     # id, text, probability, n-gram term, penalty
-    candidates: Annotated[list[tuple[Index, str, Share, float, float]], Field(max_length=64)]
+    candidates: Annotated[
+        list[tuple[Index, str, Share, float, float]], Field(min_length=1, max_length=64)
+    ]
+
+
+class TraceProgress(_Part):
+    """What a branch needs; see decoding/progress.py."""
+
+    written: list[tuple[Index, Index, Share, Share]]
+    whole: bool
+    pinned: list[Index]
+    tick: Annotated[list[Index], Field(min_length=5, max_length=5)] | None
+    tentative: bool
+    memory: dict[str, list[Index]]
+    rng: Annotated[str, Field(pattern=r"^[0-9a-f]{1,32} [01] [0-9a-f]{1,8}$")]
 
 
 class TraceStep(_Part):
+    length: Annotated[int, Field(ge=0, le=MOST_TOKENS)] | None = None  # if it has changed
     changed: list[tuple[Index, str | None]]  # position, its new text
     end: Index  # the first ending's position, or the length
     committed: list[Index]
@@ -48,6 +68,28 @@ class TraceStep(_Part):
     forced: list[Index]
     threshold: Share | None
     predictions: list[TracePrediction]
+    progress: TraceProgress | None = None
+
+
+class TraceFill(_Part):
+    length: Index
+    text: str
+    score: float | None = None
+
+
+class TraceHole(TraceFill):
+    alternatives: list[TraceFill] = []
+
+
+class TraceCall(_Part):
+    name: str
+    arguments: dict[str, JsonValue]
+
+
+class TraceBranch(_Part):
+    step: Index  # how many of the steps are the parent's
+    pins: dict[str, str | Index]
+    reopen: list[Index]
 
 
 class TraceResult(_Part):
@@ -62,6 +104,8 @@ class TraceResult(_Part):
     notices: list[str] = []
     logprobs: list[float | None] = []
     tokens_read: Annotated[int, Field(ge=0)] = 0
+    holes: list[TraceHole] = []
+    tool_calls: list[TraceCall] = []
 
 
 class TraceRun(_Part):
@@ -73,21 +117,31 @@ class TraceRun(_Part):
     default_preset: str
     chats: bool
     scorers: list[str]
-    messages: list[Message]
+    messages: list[dict[str, JsonValue]]
     infill: str | None
     settings: Settings
     pieces: list[str | None]  # before the first step; None for a mask
     steps: list[TraceStep]
     result: TraceResult | None  # None if the run was stopped
+    branch: TraceBranch | None = None
+    parent: Annotated[int, Field(ge=0, lt=MOST_RUNS)] | None = None  # among the trace's runs
+    form: dict[str, JsonValue] | None = None  # how the page's controls stood
+
+    @field_validator("messages")
+    @classmethod
+    def _as_a_chat(cls, messages: Any) -> Any:
+        return messages and as_messages(messages)
 
     @field_validator("settings", mode="before")
     @classmethod
     def _as_they_were(cls, settings: Any) -> Any:
-        return AS_VERSION_1 | settings if isinstance(settings, dict) else settings
+        return as_saved(settings) if isinstance(settings, dict) else settings
 
     @model_validator(mode="after")
     def _within_the_canvas(self) -> Self:
+        length = len(self.pieces)
         for step in self.steps:
+            length = length if step.length is None else step.length
             named = [
                 *step.committed,
                 *step.reopened,
@@ -96,36 +150,55 @@ class TraceRun(_Part):
                 *dict(step.changed),
             ]
             named += [prediction.position for prediction in step.predictions]
-            if max(named, default=-1) >= len(self.pieces) or step.end > len(self.pieces):
+            if max(named, default=-1) >= length or step.end > length:
                 raise ValueError("a step names a position outside the canvas")
         return self
 
 
 class Trace(_Part):
-    runs: list[TraceRun] = Field(min_length=1, max_length=2)
+    runs: list[TraceRun] = Field(min_length=1, max_length=MOST_RUNS)
 
 
 class Recorder:
     """Turns plain frames into steps that hold only what changed."""
 
     def __init__(self, header: Mapping[str, Any]) -> None:
-        self.run: dict[str, Any] = {**header, "steps": [], "result": None}
-        self._pieces = header["pieces"]
+        """A branch's header brings the steps that it shares with its parent."""
+        steps = [*header.get("steps", [])]
+        self.run: dict[str, Any] = {**header, "steps": steps, "result": None}
+        self._pieces = pieces_after(header["pieces"], steps)
 
     def add(self, frame: Mapping[str, Any]) -> dict[str, Any]:
-        before, self._pieces = self._pieces, frame["pieces"]
+        old, self._pieces = self._pieces, frame["pieces"]
+        before = _resized(old, len(self._pieces))
         step = {
+            "length": None if len(old) == len(before) else len(before),
             "changed": [[i, piece] for i, piece in enumerate(self._pieces) if piece != before[i]],
             **{
                 key: frame[key]
                 for key in ("end", "committed", "reopened", "edited", "forced", "threshold")
             },
             "predictions": [*map(_compact, frame["predictions"])],
+            "progress": frame["progress"],
         }
         self.run["steps"].append(step)
         if frame["result"]:
             self.run["result"] = {key: frame["result"][key] for key in TraceResult.model_fields}
         return step
+
+
+def pieces_after(pieces: Sequence[str | None], steps: Sequence[Any]) -> list[str | None]:
+    after = [*pieces]
+    for step in steps:
+        if step["length"] is not None:
+            after = _resized(after, step["length"])
+        for position, piece in step["changed"]:
+            after[position] = piece
+    return after
+
+
+def _resized(pieces: Sequence[str | None], length: int) -> list[str | None]:
+    return [*pieces[:length], *[None] * (length - len(pieces))]
 
 
 def _compact(prediction: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,12 +230,23 @@ def read(path: Path, name: str | None = None) -> list[dict[str, Any]]:
 def runs_of(content: Any, name: str) -> list[dict[str, Any]]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise UnmaskError(f"{name} is not an unmask trace.")
-    if content.get("version") not in (1, VERSION):
-        version = content.get("version")
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise UnmaskError(f"{name} has no version number, so it is damaged or not a trace.")
+    if version > VERSION:
         raise UnmaskError(f"{name} has trace version {version!r:.20}; it needs a newer unmask.")
+    return _validated(Trace, content, f"The trace {name}")["runs"]
+
+
+def checked_run(run: Any) -> dict[str, Any]:
+    """One run of a trace, of any version."""
+    return _validated(TraceRun, run, "The run")
+
+
+def _validated(model: type[BaseModel], content: Any, title: str) -> dict[str, Any]:
     try:
-        return Trace.model_validate(content).model_dump()["runs"]
+        return model.model_validate(content).model_dump()
     except ValidationError as error:
         fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))[:100]
-        raise UnmaskError(f"The trace {name} is damaged at {where}: {fault['msg']}.") from None
+        where = ".".join(map(str, fault["loc"]))[:100] or "its top"
+        raise UnmaskError(f"{title} is damaged at {where}: {fault['msg'].rstrip('.')}.") from None

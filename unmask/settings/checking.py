@@ -3,19 +3,26 @@
 import difflib
 import json
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from unmask.errors import SettingsError
-from unmask.settings.parts import PARTS
+from unmask.settings.parts import REGISTRY, named
 from unmask.settings.schema import Settings
 
 _MOST_BYTES = 100_000
+_MOST_BYTES_OF_TOOLS = 1_000_000
+_BY_NUMBER = {"pins": "positions", "logit_bias": "token ids"}  # what their keys are
 # What other decoders call our settings.
 _FAMILIAR = {
-    "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_length max_gen_toks",
+    "length": "max_new_tokens gen_length max_tokens max_completion_tokens max_gen_toks",
+    "suppress_ending": "logits_eos_inf confidence_eos_eot_inf",
+    "ban": "bad_words bad_words_ids banned_words",
+    "processors": "logits_processor logits_processors",
+    "template_arguments": "chat_template_kwargs",
     "steps": "num_steps denoising_steps num_inference_steps diffusion_steps sampling_steps",
     "block_length": "block_size",
     "small_block": "small_block_size",
@@ -38,6 +45,12 @@ _FAMILIAR = {
     "min_tokens": "min_new_tokens min_length",
 }
 _ASIDES = {
+    **dict.fromkeys(
+        ("max_new_tokens", "max_tokens", "max_completion_tokens"),
+        ", or max_length for an answer that finds its own length",
+    ),
+    "logits_eos_inf": "=logits",
+    "confidence_eos_eot_inf": "=confidence",
     "remasking": ", where low_confidence is called confidence",
     "scorer": ", and picks among those that load(scorer=…) or --scorer has loaded",
 }
@@ -53,7 +66,11 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value is not None or Settings.model_fields[name].default is None
     }
-    given |= {name: [given[name]] for name in ("stop",) if isinstance(given.get(name), str)}
+    for name in ("stop", "ban", "processors"):
+        if isinstance(given.get(name), str):
+            given[name] = [given[name]]
+    for name in _BY_NUMBER.keys() & given.keys():
+        given[name] = _with_text_keys(name, given[name])
     try:
         settings = Settings(**given)
     except ValidationError as error:
@@ -65,12 +82,30 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     for name in given:
         if isinstance(value := getattr(settings, name), str | list | dict):
             _check_writable(name, value)
-    for name, known in PARTS.items():
-        if (value := getattr(settings, name)) not in known:
+    for name, value in named(vars(settings)):
+        if not (known := REGISTRY[name]):
+            raise SettingsError(f"{name} names {value!r:.60}, but none has been registered.")
+        if value not in known:
             raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
+    if not all(map(str.strip, settings.ban)):
+        raise SettingsError("ban must hold words or phrases, not white space alone.")
     if 0 < settings.ending_delay < 1:
         raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
     return settings.model_dump(exclude_unset=True)
+
+
+def _with_text_keys(name: str, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    for key in value:
+        if not re.fullmatch(r"0|[1-9][0-9]{0,8}", str(key)):
+            raise SettingsError(
+                f"The keys of {name} must be {_BY_NUMBER[name]}, 0 or more, not {key!r:.60}."
+            )
+    as_text = {str(key): one for key, one in value.items()}
+    if len(as_text) < len(value):
+        raise SettingsError(f"{name} has the same key twice, as a number and as text.")
+    return as_text
 
 
 def _check_writable(name: str, value: Any) -> None:
@@ -78,8 +113,8 @@ def _check_writable(name: str, value: Any) -> None:
         size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
     except ValueError:
         raise SettingsError(f"{name} must hold valid Unicode text and finite numbers.") from None
-    if size > _MOST_BYTES:
-        raise SettingsError(f"{name} may take {_MOST_BYTES:,} bytes, not {size:,}.")
+    if size > (most := _MOST_BYTES_OF_TOOLS if name == "tools" else _MOST_BYTES):
+        raise SettingsError(f"{name} may take {most:,} bytes, not {size:,}.")
 
 
 def familiar(name: str) -> str | None:
@@ -100,6 +135,8 @@ def _plain(value: Any) -> Any:
         return value.model_json_schema()
     if isinstance(value, tuple):
         return [*value]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     if isinstance(value, Mapping):
         return {k: v.item() if getattr(v, "ndim", None) == 0 else v for k, v in value.items()}
     if getattr(value, "ndim", None) == 0:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from unmask.errors import SettingsError
-from unmask.settings.parts import PARTS
+from unmask.settings.parts import REGISTRY
 from unmask.settings.schema import Settings
 
 _ASSIGNMENT = re.compile(
@@ -37,10 +37,11 @@ class Description:
     def parse(self, text: str) -> Any:
         """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
         if self.kind == "array":
-            listed = _json_or_text(text) if text.lstrip("[ ").startswith('"') else None
+            opening = "{" if self.name == "tools" else '"'
+            listed = _json_or_text(text) if text.lstrip("[ \n").startswith(opening) else None
             return listed if isinstance(listed, list) else [text]
         if self.kind == "object":
-            return _object(text)
+            return _object(text, str if self.name == "pins" else _json_or_text)
         if self.name == "regex":
             return text
         words = {"true": True, "false": False} if self.kind == "boolean" else {}
@@ -52,11 +53,11 @@ class Description:
         return words.get(text.lower(), text)
 
 
-def _object(text: str) -> Any:
+def _object(text: str, parse: Callable[[str], Any]) -> Any:
     """JSON, or `level=0.7 name=x`."""
     if text.lstrip().startswith("{") or "=" not in text:
         return _json_or_text(text)
-    return {name: _json_or_text(value) for name, value in _assignments(text)}
+    return {name: parse(value) for name, value in _assignments(text)}
 
 
 def _json_or_text(text: str) -> Any:
@@ -77,7 +78,7 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
 
 
 def descriptions() -> list[Description]:
-    return _descriptions(tuple(map(tuple, PARTS.values())))
+    return _descriptions(tuple(map(tuple, REGISTRY.values())))
 
 
 @cache
@@ -93,7 +94,7 @@ def _descriptions(parts: object) -> list[Description]:
                 group=value["x-group"],
                 needs=value["x-needs"],
                 options=value.get("enum", []),
-                optional="anyOf" in schema,
+                optional={"type": "null"} in schema.get("anyOf", []),
                 least=value.get("minimum", value.get("exclusiveMinimum")),
                 most=value.get("maximum"),
             )

@@ -1,39 +1,92 @@
-"""The orders and commit rules that settings can name. Ours and a user's come in the same way."""
+"""The functions that settings can name. Ours and a user's are registered in the same way."""
+
+from __future__ import annotations
 
 import inspect
 import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from unmask.errors import SettingsError, UnmaskError, failure_in
+from unmask.errors import UnmaskError, failure_in
+
+if TYPE_CHECKING:
+    from decoding.reading.readers import ViewReader
+    from decoding.rules.commitment import Commitment, Ruled
+    from decoding.rules.step_view import StepView
+    from unmask.settings.abilities import Abilities
+    from unmask.settings.schema import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Option = bool | int | float | str | None
 REQUIRED = inspect.Parameter.empty
 
 
+class Requirement(NamedTuple):
+    is_met: Callable[[Abilities], bool]
+    otherwise: str  # the rest of a sentence that begins with the setting and its value
+
+
 @dataclass(frozen=True)
 class Part:
+    """A function, and all that the rest of the program has to know about it."""
+
     title: str  # as errors name it
     function: Callable[..., Any]
     # Its parameters after the step, with their defaults. Ours are settings; a user's are options.
     parameters: Mapping[str, Any]
+    ours: bool = False
 
-    @property
-    def ours(self) -> bool:
-        return getattr(self.function, "__module__", None) == "unmask.settings.samplers"
+    requires: Requirement | None = None
+    needs_lattice: bool = False
+    is_probability: bool = False  # an order whose scores left_bias can discount
+    reopens: bool = False  # it may turn a token back into a mask
+    replaces: bool = False  # it may put one token in another's place
+    under_a_constraint: str | None = None  # the rule to use instead, if it could break one
+
+    # What it costs: more forwards, given the ordinary forwards and the blocks, and more passes
+    # over the block in each forward.
+    extra_forwards: Callable[[Settings, int, int], int] = lambda settings, forwards, blocks: 0
+    extra_passes: int = 0
+
+    # For a commit rule: the threshold to report, and what it wraps around the usual parts.
+    level: Callable[[StepView, Settings], float | None] = lambda step, settings: None
+    commitment: Callable[[Ruled, Settings], Commitment] = lambda ruled, settings: ruled
+    reader: Callable[[], type[ViewReader]] | None = None
 
     @property
     def options(self) -> Mapping[str, Any]:
         return {} if self.ours else self.parameters
 
+    @property
+    def reads_entropy(self) -> bool:
+        """Then it is computed along with the rest. A wrong guess here only costs time."""
+        return "entropy" in getattr(getattr(self.function, "__code__", None), "co_names", ())
+
+    def suits(self, abilities: Abilities) -> bool:
+        return self.requires is None or self.requires.is_met(abilities)
+
 
 # By the setting that names them. None is a value that needs no function.
-PARTS: dict[str, dict[str, Part | None]] = {"order": {}, "commit": {"schedule": None}}
+REGISTRY: dict[str, dict[str, Part | None]] = {
+    "order": {},
+    "commit": {"schedule": None},
+    "reopen_rule": {"off": None},
+    "pair_score": dict.fromkeys(("pmi", "conditional", "smoothed", "coupled")),
+    "processors": {},
+}
+PARTS = {name: REGISTRY[name] for name in ("order", "commit")}
 PLUGINS: list[Path] = []  # those that this process has loaded
+_NOUNS = {
+    "order": "order",
+    "commit": "commit rule",
+    "reopen_rule": "reopen rule",
+    "pair_score": "pair score",
+    "processors": "logits processor",
+}
+_ARGUMENTS = {"pair_score": ("first", "second"), "processors": ("logits", "step")}
 
 
 def order(name: str) -> Callable[[Function], Function]:
@@ -41,7 +94,7 @@ def order(name: str) -> Callable[[Function], Function]:
 
     It gives a score for each of the `StepView`'s open positions, and the highest goes first.
     """
-    return _registering("order", "order", name)
+    return registering("order", name)
 
 
 def commit_rule(name: str) -> Callable[[Function], Function]:
@@ -50,13 +103,42 @@ def commit_rule(name: str) -> Callable[[Function], Function]:
     It gives true for each of the `StepView`'s open positions that is to be committed. If that is
     too few to finish within the steps, more are taken in order.
     """
-    return _registering("commit", "commit rule", name)
+    return registering("commit", name)
 
 
-def _registering(setting: str, noun: str, name: str) -> Callable[[Function], Function]:
+def reopen_rule(name: str) -> Callable[[Function], Function]:
+    """Registers `function(step, **options)` as a value of the setting `reopen_rule`.
+
+    Before each later step of a window it sees the committed `positions`, their `tokens` and their
+    `confidence`, and gives true for those that become masks again. The commit rule then commits
+    enough to finish within the steps.
+    """
+    return registering("reopen_rule", name, reopens=True)
+
+
+def logits_processor(name: str) -> Callable[[Function], Function]:
+    """Registers `function(logits, step, **options)` for the setting `processors`.
+
+    `logits` is a float32 tensor [open, V] on the model's device, with a row for each of
+    `step.positions`. The function may change it, and returns one like it.
+    """
+    return registering("processors", name)
+
+
+def pair_score(name: str) -> Callable[[Function], Function]:
+    """Registers `function(first, second, **options)` as a value of the setting `pair_score`.
+
+    It gets two arrays of token ids that broadcast, and gives a score for each pair of neighbours.
+    The lattice adds `ngram_weight` times that to the model's log-probabilities.
+    """
+    return registering("pair_score", name)
+
+
+def registering(setting: str, name: str, **declared: Any) -> Callable[[Function], Function]:
+    noun, known, leading = _NOUNS[setting], REGISTRY[setting], _ARGUMENTS.get(setting, ("step",))
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w.-]{0,59}", name):
         raise UnmaskError(f'Name the {noun} with one word, such as "mine", not {name!r:.60}.')
-    title, known = f"The {noun} {name!r}", PARTS[setting]
+    title = f"The {noun} {name!r}"
 
     def register(function: Function) -> Function:
         # A user's own may be replaced, as when a notebook's cell runs again.
@@ -64,12 +146,13 @@ def _registering(setting: str, noun: str, name: str) -> Callable[[Function], Fun
             raise UnmaskError(f"{title} is one of unmask's own; choose another name.")
         try:
             signature = inspect.signature(function)
-            signature.bind_partial(None)
+            signature.bind_partial(*leading)
         except (TypeError, ValueError):
-            raise UnmaskError(f"{title} must be a function that takes the step.") from None
-        later = [*signature.parameters.values()][1:]
+            wanted = " and the ".join(leading)
+            raise UnmaskError(f"{title} must be a function that takes the {wanted}.") from None
+        later = [*signature.parameters.values()][len(leading) :]
         named = [p for p in later if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        known[name] = Part(title, function, {p.name: p.default for p in named})
+        known[name] = Part(title, function, {p.name: p.default for p in named}, **declared)
         return function
 
     return register
@@ -79,43 +162,54 @@ def load_plugin(path: Path) -> None:
     """Runs the file. Only a flag of the person who starts the program leads here."""
     if not path.is_file():
         raise UnmaskError(f"The plugin {path} does not exist.")
-    before = [part for known in PARTS.values() for part in known.values()]
+    before = [part for known in REGISTRY.values() for part in known.values()]
     try:
         runpy.run_path(str(path), run_name=f"unmask_plugin_{path.stem}")
     except Exception as error:
         raise UnmaskError(f"The plugin {path} {failure_in(error)}.") from error
-    if before == [part for known in PARTS.values() for part in known.values()]:
-        raise UnmaskError(f"The plugin {path} uses neither @unmask.order nor @unmask.commit_rule.")
+    if before == [part for known in REGISTRY.values() for part in known.values()]:
+        raise UnmaskError(
+            f"The plugin {path} registers nothing; use @unmask.order, @unmask.commit_rule, "
+            "@unmask.reopen_rule, @unmask.logits_processor or @unmask.pair_score."
+        )
     PLUGINS.append(path)
 
 
+def named(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each setting that names a part, with each name that it has."""
+    for setting in REGISTRY:
+        value = settings.get(setting, [])
+        yield from ((setting, name) for name in (value if isinstance(value, list) else [value]))
+
+
 def chosen(settings: Mapping[str, Any]) -> list[Part]:
-    return [part for setting, known in PARTS.items() if (part := known.get(settings[setting]))]
+    return [part for setting, name in named(settings) if (part := REGISTRY[setting].get(name))]
 
 
-def complete_options(settings: Mapping[str, Any]) -> dict[str, Option]:
-    """The given options, checked against the chosen parts, and the parts' plain defaults."""
-    given, parts = settings["options"], chosen(settings)
-    taken = {name for part in parts for name in part.options}
-    for name in given.keys() - taken:
-        mode = f"order={settings['order']} and commit={settings['commit']}"
-        hint = f"they take {', '.join(sorted(taken))}" if taken else "they take none"
-        hint += f", and {name} is a setting" if name in settings else ""
-        raise SettingsError(f"options has {name!r:.60}, which is no option of {mode}: {hint}.")
-    defaults: dict[str, list[Any]] = {name: [] for name in sorted(taken)}
-    for part in parts:
-        for name, default in part.options.items():
-            defaults[name].append(default)
-            if default is REQUIRED and name not in given:
-                raise SettingsError(f"{part.title} needs {name} in options.")
-            kind = _kind(default)
-            if name in given and kind and _kind(given[name]) not in (kind, None):
-                raise SettingsError(f"The option {name} must be {kind}, not {given[name]!r:.60}.")
-    agreed = {k: v[0] for k, v in defaults.items() if _kind(v[0]) and v.count(v[0]) == len(v)}
-    return agreed | given
+def users_own(settings: Mapping[str, Any]) -> list[str]:
+    """The names of the parts that are not ours, whether or not they are registered here."""
+    return [
+        name
+        for setting, name in named(settings)
+        if name not in REGISTRY[setting] or ((part := REGISTRY[setting][name]) and not part.ours)
+    ]
 
 
-def _kind(value: Any) -> str | None:
-    if isinstance(value, float) and value - value != 0:  # JSON has no infinity or NaN
-        return None
-    return {bool: "true or false", int: "a number", float: "a number", str: "text"}.get(type(value))
+def usable(abilities: Abilities) -> dict[str, list[str]]:
+    """By setting, the names that this model can run."""
+    return {
+        setting: [name for name, part in known.items() if part is None or part.suits(abilities)]
+        for setting, known in REGISTRY.items()
+    }
+
+
+def those_that(setting: str, declare: str) -> tuple[str, ...]:
+    return tuple(name for name, part in REGISTRY[setting].items() if getattr(part, declare, False))
+
+
+def reading(setting: str, parameter: str) -> tuple[str, ...]:
+    """The names of our parts whose function takes this setting."""
+    known = REGISTRY[setting].items()
+    return tuple(
+        name for name, part in known if part and part.ours and parameter in part.parameters
+    )

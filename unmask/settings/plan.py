@@ -1,21 +1,21 @@
-"""The only place where settings become the parts of the decode loop."""
+"""The only place where settings become a canvas and the parts of the decode loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from decoding import DecodingError
 from decoding.canvas import Canvas
-from decoding.choosing.choice import Choice, IndependentChoice, LatticeChoice
-from decoding.choosing.constraint.block import Constraint
+from decoding.choosing.amending import Amendment, with_a_causal_check, without_endings
+from decoding.choosing.choice import Asking, Choice, IndependentChoice, LatticeChoice
 from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
+from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.choosing.lattice.guidance import Guidance, NgramScorer, no_ngrams
+from decoding.choosing.lattice.phrases import PhrasePenalty
 from decoding.choosing.lattice.repetition import REPETITIONS
-from decoding.loop import Row
+from decoding.loop import FinishedRow, Row
 from decoding.reading.drafts import DraftingReader
 from decoding.reading.guessing import TreeDrafter
 from decoding.reading.readers import (
@@ -27,27 +27,27 @@ from decoding.reading.readers import (
     ViewReader,
     whole_canvas,
 )
+from decoding.rules.banning import Finder, WholeWords, WithoutPhrases
 from decoding.rules.commitment import (
     PACES,
     Commitment,
     Paced,
-    Remasking,
     Ruled,
     of_a_whole_window,
     of_the_holes,
 )
+from decoding.rules.growth import Growth
 from decoding.rules.ranking import Ranking, leaning_left
-from decoding.rules.revising import Editing, Renoising
-from decoding.rules.step_view import StepView
+from decoding.rules.reopening import ByRule, Remasking, Reopening
 from decoding.rules.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
-from decoding.rules.verifying import ShadowReader, Verified
+from decoding.sampler.biases import Adjustment, Bias, CountPenalty, with_endings, with_entropy
 from decoding.schedule import Schedule
+from decoding.types import Bools, Ints, Vocabulary
 from scorers.tables import Scorer, Tables
-from unmask.errors import failure_in
-from unmask.settings.parts import PARTS, Part
-from unmask.settings.resolution import Abilities, layout_of
-from unmask.settings.samplers import apd_level
-from unmask.settings.schema import PROBABILITY_ORDERS, Settings
+from unmask.settings import calling
+from unmask.settings.abilities import Abilities, layout_of
+from unmask.settings.parts import REGISTRY
+from unmask.settings.schema import Settings
 
 # pair_score -> the tables' score, and what the lattice keeps of it
 _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
@@ -58,6 +58,39 @@ _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
 }
 
 
+def canvas(
+    vocabulary: Vocabulary,
+    settings: Settings,
+    abilities: Abilities,
+    before: Sequence[int],
+    after: Sequence[int] = (),
+    template: tuple[Sequence[int], Bools] | None = None,
+    bans: Mapping[int, Ints] | None = None,
+) -> Canvas:
+    """`template` is an infill's ids, with the positions of its holes."""
+    layout = layout_of(settings, abilities, len(before))
+    # A model's own blocks stay whole, so a canvas that may grow starts with its last one.
+    length = min(settings.length + layout.surplus(settings.length), settings.cap)
+    answer, holes = template or ([vocabulary.mask_id] * length, None)
+    # A constrained answer must be over before the surplus.
+    filler = vocabulary.ending_ids[:1] * settings.is_constrained or (vocabulary.mask_id,)
+    made = Canvas(
+        vocabulary,
+        before,
+        answer,
+        after,
+        seed=settings.seed or 0,
+        holes=holes,
+        bans=bans,
+        cap=settings.cap,
+        surplus=filler * layout.surplus(settings.cap),
+    )
+    # An ending before given text would cut that text off.
+    last_given = np.flatnonzero(made.given[: made.length]).max(initial=0)
+    made.ban_endings_before(max(int(last_given), settings.min_tokens))
+    return made
+
+
 def row(
     canvas: Canvas,
     settings: Settings,
@@ -65,60 +98,97 @@ def row(
     tables: Mapping[str, Tables],
     constraint: Constraint | None = None,
     more_stops: Sequence[Stop] = (),
+    banned: Finder | None = None,
+    watched: bool = True,
 ) -> Row:
-    reader, commitment = _reading(settings, abilities, tables)
-    return Row(
+    query, choose = _choice(settings, tables, constraint, watched)
+    commit = _commitment(settings, abilities.traits.grid)
+    if banned:
+        choose, commit = WithoutPhrases(choose, banned), WholeWords(commit, banned)
+    return (FinishedRow if canvas.done else Row)(
         canvas,
-        Schedule(layout_of(settings, abilities, canvas.start), settings.steps, ~canvas.given),
-        Remasking(settings.remask),
-        reader,
-        _choice(settings, tables, constraint),
+        schedule(canvas, settings, abilities),
+        Growth(settings.block_length, abilities.traits.sees_ahead),
+        _reopening(settings),
+        _reader(settings, abilities, tables, commit),
+        query,
+        [*_adjustments(settings, abilities)],
+        choose,
+        [*_amendments(settings, abilities)],
         _ranking(settings),
-        commitment,
-        (*_stops(settings), *more_stops),
-        abilities.traits.causal_base,
+        commit,
+        [*_stops(settings), *more_stops],
+        settings.reopens,
+        watched,
+        constraint.closed_by_length if constraint else None,
     )
 
 
-def _reading(
-    settings: Settings, abilities: Abilities, tables: Mapping[str, Tables]
-) -> tuple[Reader, Commitment]:
-    """These two go together: verifying needs a shadow, and drafting the size of a step."""
-    traits = abilities.traits
+def schedule(canvas: Canvas, settings: Settings, abilities: Abilities) -> Schedule:
+    return Schedule(layout_of(settings, abilities, canvas.start), settings.steps)
+
+
+def _reopening(settings: Settings) -> Reopening:
+    if part := REGISTRY["reopen_rule"][settings.reopen_rule]:
+        return ByRule(calling.by_position(part, settings, np.bool_, "committed"))
+    return Remasking(settings.remask)
+
+
+def _reader(
+    settings: Settings, abilities: Abilities, tables: Mapping[str, Tables], commit: Commitment
+) -> Reader:
+    traits, rule = abilities.traits, REGISTRY["commit"][settings.commit]
     by_blocks = partial(ContextCausalView, settings.block_length if traits.grid else 1)
+    if traits.random_noise:
+        alone = IndependentChoice() if settings.uses_lattice else _alone(settings)
+        return NoisyReader(
+            by_blocks(),
+            abilities.vocab_size or 0,
+            lambda tick: usable_temperature(alone.temperature_at(tick)) or 1.0,
+        )
     views: dict[str, Callable[[], View]] = {
         "none": (lambda: whole_canvas) if traits.sees_ahead else by_blocks,
         "prefix": partial(CachedView, keep_suffix=False, shift=traits.shift),
         "dual": partial(CachedView, keep_suffix=True, shift=traits.shift),
     }
-    how = views[settings.cache], traits.shift, settings.cfg_scale
-    reader: Reader = ViewReader(*how)
-    if traits.random_noise:
-        alone = IndependentChoice() if settings.uses_lattice else _alone(settings)
-        reader = NoisyReader(
-            by_blocks(),
-            abilities.vocab_size or 0,
-            lambda tick: usable_temperature(alone.temperature_at(tick)) or 1.0,
-        )
-    commitment: Commitment = _commitment(settings, traits.grid)
-    if isinstance(commitment, Ruled) and settings.commit == "verify":
-        reader = shadowed = ShadowReader(*how)
-        commitment = Verified(commitment, shadowed, settings.verify_threshold)
-    if settings.drafts > 1:
-        pairs = tables.get(settings.tables or "")
-        drafter = TreeDrafter(Scorer(pairs, pair_score="smoothed") if pairs else no_ngrams)
-        reader = DraftingReader(reader, drafter, settings.drafts, commitment.quota)
-    return reader, commitment
+    kind = rule.reader() if rule and rule.reader else ViewReader
+    reader = kind(views[settings.cache], traits.shift, settings.cfg_scale)
+    if settings.drafts <= 1:
+        return reader
+    pairs = tables.get(settings.tables or "")
+    drafter = TreeDrafter(Scorer(pairs, pair_score="smoothed") if pairs else no_ngrams)
+    return DraftingReader(reader, drafter, settings.drafts, commit.quota)
+
+
+def _adjustments(s: Settings, abilities: Abilities) -> Iterator[Adjustment]:
+    for name in s.processors:
+        if part := REGISTRY["processors"][name]:
+            yield calling.processor(part, s)
+    if s.logit_bias:
+        yield Bias({int(token): bias for token, bias in s.logit_bias.items()})
+    if s.presence_penalty or s.frequency_penalty:
+        yield CountPenalty(s.presence_penalty, s.frequency_penalty)
+    if s.suppress_ending == "logits" and abilities.end_of_text is not None:
+        yield Bias({abilities.end_of_text: -np.inf})
+    if s.suppress_ending == "confidence":
+        yield with_endings
+    if any(part.reads_entropy for part in s.parts):
+        yield with_entropy
 
 
 def _choice(
-    settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None
-) -> Choice:
+    settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None, watched: bool
+) -> tuple[Asking, Choice]:
     if not settings.uses_lattice:
         alone = _alone(settings)
-        return ValidIndependently(alone, constraint) if constraint else alone
-    jointly = LatticeChoice(guidance(settings, tables), settings.top_k, settings.ending_delay)
-    return ValidOnALattice(jointly, constraint) if constraint else jointly
+        if constraint:
+            return alone.bare_query, ValidIndependently(alone, constraint)
+        return alone.query, alone
+    how = guidance(settings, tables), settings.top_k, settings.ending_delay
+    jointly = LatticeChoice(*how, explains=watched)
+    if constraint:
+        return jointly.bare_query, ValidOnALattice(jointly, constraint)
+    return jointly.query, jointly
 
 
 def _alone(s: Settings) -> IndependentChoice:
@@ -126,24 +196,30 @@ def _alone(s: Settings) -> IndependentChoice:
 
 
 def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:
+    score, rule = _PAIR_SCORES.get(settings.pair_score, _PAIR_SCORES["pmi"])
+    scorer = _scorer(settings, tables, score)
+    if part := REGISTRY["pair_score"][settings.pair_score]:
+        scorer = calling.OwnPairScore(part, settings, scorer)
+    penalty = settings.phrase_penalty
     return Guidance(
-        _scorer(settings, tables),
+        scorer,
         settings.temperature if settings.choice == "sample" else 0.0,
         REPETITIONS.get(settings.repetition),
         settings.repetition_strength,
         settings.fade_steps if settings.repetition_fade else None,
-        _PAIR_SCORES[settings.pair_score][1] if settings.uses_tables else as_they_are,
+        rule if settings.uses_tables else as_they_are,
+        phrases=PhrasePenalty(penalty, settings.ngram_order) if penalty else None,
     )
 
 
-def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
+def _scorer(settings: Settings, tables: Mapping[str, Tables], pair_score: str) -> NgramScorer:
     if not settings.uses_tables or settings.tables is None:
         return no_ngrams
     return Scorer(
         tables[settings.tables],
         order=settings.ngram_order,
         weight=settings.ngram_weight,
-        pair_score=_PAIR_SCORES[settings.pair_score][0],
+        pair_score=pair_score,
         pmi_min_count=settings.pmi_min_count,
         pmi_clip=settings.pmi_clip,
         trigram_weight=settings.trigram_weight,
@@ -152,64 +228,41 @@ def _scorer(settings: Settings, tables: Mapping[str, Tables]) -> NgramScorer:
     )
 
 
+def _amendments(settings: Settings, abilities: Abilities) -> Iterator[Amendment]:
+    if settings.suppress_ending == "confidence":
+        yield without_endings
+    if abilities.traits.causal_base:
+        yield with_a_causal_check
+
+
 def _ranking(settings: Settings) -> Ranking:
-    part = PARTS["order"][settings.order]
+    part = REGISTRY["order"][settings.order]
     assert part
-    order = _bound(part, settings, np.float64)
-    if settings.left_bias and settings.order in PROBABILITY_ORDERS:
-        order = leaning_left(order, settings.left_bias)
-    return Ranking(order, endings_last=bool(settings.ending_delay))
+    order = calling.by_position(part, settings, np.float64)
+    leans = settings.left_bias and part.is_probability
+    leaning = leaning_left(order, settings.left_bias) if leans else order
+    return Ranking(leaning, endings_last=bool(settings.ending_delay))
 
 
 def _commitment(settings: Settings, on_a_grid: bool) -> Commitment:
-    part = PARTS["commit"][settings.commit]
+    part = REGISTRY["commit"][settings.commit]
     if part is None:
         return Paced(PACES[settings.pace])
-
-    def threshold(step: StepView) -> float | None:
-        if settings.commit == "apd":
-            return apd_level(step, settings.apd_aggressiveness)
-        return settings.threshold if part.ours and "threshold" in part.parameters else None
-
     window = min(settings.small_block or settings.block_length, settings.block_length)
-    floor = partial(of_a_whole_window, window) if on_a_grid else of_the_holes
-    ruled = Ruled(_bound(part, settings, np.bool_), threshold, bool(settings.ending_delay), floor)
-    if settings.commit == "edit":
-        return Editing(ruled, settings.edit_threshold, settings.edit_steps)
-    if settings.commit == "renoise":
-        return Renoising(ruled.rule, settings.stable_steps, settings.stable_entropy)
-    return ruled
+    ruled = Ruled(
+        calling.by_position(part, settings, np.bool_),
+        lambda step: part.level(step, settings),
+        bool(settings.ending_delay),
+        partial(of_a_whole_window, window) if on_a_grid else of_the_holes,
+        catches_up=settings.reopen_rule != "off",
+    )
+    return part.commitment(ruled, settings)
 
 
-def _bound(part: Part, settings: Settings, dtype: type) -> Callable[[StepView], Any]:
-    """The part's function with its arguments, and a check of what it returns."""
-    values = vars(settings) if part.ours else settings.options
-    arguments = {name: values[name] for name in part.parameters if name in values}
-    kinds, wanted = ("b", "true or false") if dtype is np.bool_ else ("biuf", "a number")
-
-    def call(step: StepView) -> Any:
-        try:
-            found = np.asarray(part.function(step, **arguments))
-        except Exception as error:
-            raise DecodingError(f"{part.title} {failure_in(error)}.") from error
-        if found.shape != step.positions.shape or found.dtype.kind not in kinds:
-            raise DecodingError(
-                f"{part.title} must return {wanted} for each of the {len(step.positions)} open "
-                f"positions, not {found.dtype} of shape {[*found.shape]}."
-            )
-        if np.isnan(found).any():
-            raise DecodingError(f"{part.title} returned NaN.")
-        return found.astype(dtype)
-
-    return call
-
-
-def _stops(settings: Settings) -> tuple[Stop, ...]:
-    stops: list[Stop] = []
+def _stops(settings: Settings) -> Iterator[Stop]:
     if settings.converge_stop and settings.commit == "schedule":
-        stops.append(AcceptConvergedBlock(wait_for_ending=bool(settings.ending_delay)))
+        yield AcceptConvergedBlock(wait_for_ending=bool(settings.ending_delay))
     if settings.early_stop and settings.join_endings:
-        stops.append(join_endings)
+        yield join_endings
     if settings.early_stop:
-        stops.append(stop_at_ending)
-    return tuple(stops)
+        yield stop_at_ending

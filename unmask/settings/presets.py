@@ -13,6 +13,7 @@ class Preset(NamedTuple):
     values: Mapping[str, Any]
     general: bool = True  # or offered only with the models whose authors made it
     steps_a_block: int | None = None
+    grows: bool = True  # when neither length nor steps is given
 
 
 # As their authors' code, these take a step for an ending like any other token.
@@ -47,6 +48,7 @@ PRESETS = {
             "repetition": "doubled",
             "repetition_strength": 7,
             "repetition_fade": False,
+            "phrase_penalty": 3,
             "order": "path_probability",
             "left_bias": 0.03,
             "pace": "round",
@@ -62,6 +64,7 @@ PRESETS = {
         "Careful",
         "LLaDA's official sampler: one token a step, the most confident first.",
         {"block_length": 32},
+        grows=False,
     ),
     "entropy": Preset(
         "Entropy bound",
@@ -107,6 +110,7 @@ PRESETS = {
             "ending_delay": 10,
             "converge_stop": True,
         },
+        grows=False,
     ),
     "pangu": Preset(
         "Careful blocks",
@@ -198,7 +202,6 @@ def for_sampling(request: Mapping[str, Any]) -> dict[str, Any]:
     """For several answers to one prompt, which must differ unless the user has said otherwise."""
     name, given = split_preset(request)
     preset = PRESETS[name].values if name else {}
-    more: dict[str, Any] = {} if "temperature" in {**preset, **given} else {"temperature": 1}
-    if preset.get("choice") == "viterbi" and "choice" not in given:
-        more["choice"] = "sample"
-    return {**request, **more}
+    if "temperature" in given or ("temperature" in preset and "choice" not in preset):
+        return dict(request)
+    return {**request, "temperature": preset.get("temperature", 1)}

@@ -1,45 +1,39 @@
-"""Fills the gaps in a request from its preset, the model and the tables; refuses conflicts."""
+"""Makes a request's settings complete. Each takes its value from the first layer that has one:
+
+1. limits: what the model or an infill's text allows;
+2. what the user gave;
+3. adapted defaults, which follow from what was given and from what is loaded;
+4. the preset, with the model's own changes if it is the model's default;
+5. the base values in `Settings`.
+"""
 
 import secrets
+from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from decoding.choosing.lattice.chain import largest_top_k
-from decoding.denoiser import Traits
-from decoding.schedule import Layout
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
-from unmask.settings.parts import complete_options
+from unmask.settings.abilities import Abilities, layout_of
+from unmask.settings.calling import complete_options
+from unmask.settings.conflicts import refuse_conflicts
+from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
-from unmask.settings.schema import AS_VERSION_1, LATTICE_ORDERS, SHAPES, Settings, is_saved
+from unmask.settings.schema import Settings, as_saved, is_constrained, is_saved
 
+DEFAULT_MAX_LENGTH = 1024
 _LATTICE_TOP_K = 16
+_BASE = Settings().model_dump()
 
 
-@dataclass(frozen=True)
-class Abilities:
-    """What the loaded model and tables allow."""
-
-    traits: Traits = field(default_factory=Traits)
-    vocab_size: int | None = None
-    context: int | None = None
-    table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
-    short_canvas: bool = False
-    has_endings: bool = True
-    caches: tuple[str, ...] = ()
-    shadows: bool = False
-    default_preset: str = "guided"
-    own_presets: tuple[str, ...] = ()  # of the model's authors
-    own_values: Mapping[str, Any] = field(default_factory=dict)  # its files' word on the default
-
-
-def layout_of(settings: Settings, abilities: Abilities, prompt_length: int) -> Layout:
-    block, traits = settings.block_length, abilities.traits
-    offset = prompt_length % block if traits.grid else 0
-    return Layout(block, settings.small_block or block, traits.lead, offset, bool(traits.block))
+class _Layers(ChainMap[str, Any]):
+    def __init__(self, given: dict[str, Any], preset: dict[str, Any]) -> None:
+        self.limits: dict[str, Any] = {}
+        self.adapted: dict[str, Any] = {}
+        self.given, self.preset = given, preset
+        super().__init__(self.limits, given, self.adapted, preset, _BASE)
 
 
 def resolve(
@@ -48,205 +42,180 @@ def resolve(
     used: int = 0,
     holes: Bools | None = None,
     needed: int = 0,
+    inherited: Mapping[str, Any] | None = None,
 ) -> Settings:
     """Complete settings for an answer beside `used` other tokens. `holes` fixes its length.
 
-    The shortest answer of the required shape has `needed` tokens.
+    A default length is raised to `needed`. For a branch, the parent's settings are `inherited`,
+    and take the preset's place.
     """
     named, given = split_preset(request)
     name = named or abilities.default_preset
-    if is_saved(given):
-        given = AS_VERSION_1 | given
-    preset = dict(PRESETS[name].values)
-    preset |= {"steps_a_block": PRESETS[name].steps_a_block}
-    preset |= abilities.own_values if name == abilities.default_preset else {}
-    a_block = preset.pop("steps_a_block")
-    if name in GUIDED and abilities.short_canvas:
-        preset |= SHORT_CANVAS
-    values = {**Settings().model_dump(), **preset, **given}
+    given = as_saved(given) if is_saved(given) else given
+    left_to_us = {key for key in ("tables", "seed", "max_length") if given.get(key) is None}
+    given = {key: value for key, value in given.items() if key not in left_to_us}
+    values = _Layers(given, dict(inherited or _preset_values(name, abilities)))
 
-    _fit_mode(values, given, abilities)
-    if given.get("temperature") and not named and "choice" not in given:
-        values["choice"] = values["choice"].replace("viterbi", "sample")
-    values["options"] = complete_options(values)
-    _fit_tables(values, given, preset, abilities)
-    if "top_k" not in preset | given and values["choice"] != "independent":
-        values["top_k"] = _LATTICE_TOP_K
-    values["top_k"] = min(values["top_k"], abilities.vocab_size or values["top_k"])
-    if "length" not in given:  # with room for a shape's free parts
-        values["length"] = max(
-            values["length"], needed and needed * 3 // 2 + 8, values["min_tokens"]
-        )
-    if holes is not None:
-        values["length"] = given["length"] = len(holes)
-    _fit_canvas(values, given, preset, abilities, used)
-    if values["seed"] is None:
-        values["seed"] = secrets.randbelow(2**31)
+    _adapt_the_choice(values, abilities)
+    _adapt_the_rules(values, abilities)
+    _adapt_the_tables(values, abilities)
+    if holes is None:
+        _size_the_answer(values, abilities, used, needed, PRESETS[name].grows)
+    else:
+        values.limits |= {"length": len(holes), "max_length": None}
+        _refuse_a_long_prompt(values, abilities, used, len(holes))
+    _size_the_blocks(values, abilities)
+    values.adapted["seed"] = secrets.randbelow(2**31)
+    taken = {option for part in chosen(values) for option in part.options}
+    values.adapted["options"] = {
+        k: v for k, v in values.preset.get("options", {}).items() if k in taken
+    }
+    values.limits["options"] = complete_options(values)
 
-    settings = Settings(**values)
-    holes = np.ones(settings.length, bool) if holes is None else holes
-    layout = layout_of(settings, abilities, used)
-    too_few = "steps" in given and given["steps"] < layout.fewest_steps(holes)
-    if name in GUIDED and too_few and "block_length" not in given and not layout.whole:
-        # These presets are for few steps, so their blocks widen to fit.
-        widened = max(settings.block_length, -(-settings.length // settings.steps))
-        settings = settings.model_copy(update={"block_length": widened})
-        layout = layout_of(settings, abilities, used)
-    fewest, steps = layout.fewest_steps(holes), settings.steps
-    if "steps" not in preset and (layout.whole or a_block):
-        steps = len(layout.blocks(holes)) * (a_block or settings.block_length)
-    if "steps" not in given:
-        settings = settings.model_copy(update={"steps": max(steps, fewest)})
-    _refuse_conflicts(settings, abilities, fewest)
+    holes = np.ones(values["length"], bool) if holes is None else holes
+    fewest = _count_the_steps(values, abilities, used, holes, widens=name in GUIDED)
+    settings = _settings(values)
+    refuse_conflicts(settings, abilities, fewest)
     return settings
 
 
 def sampled_as_asked(request: Mapping[str, Any], abilities: Abilities) -> dict[str, Any]:
-    """For callers who know nothing of `choice`, so that their temperature and top_p both act."""
-    name, given = split_preset(request)
-    guided = "choice" in PRESETS[name or abilities.default_preset].values and abilities.table_orders
-    if not (guided and given.get("temperature")) or "choice" in given:
-        return dict(request)
-    return {**request, "choice": "independent" if given.get("top_p", 1) < 1 else "sample"}
+    return dict(request)
 
 
 def usable_presets(abilities: Abilities) -> list[str]:
     """Those worth offering. The general ones were made for models that know masks."""
-    general = [name for name, preset in PRESETS.items() if preset.general]
     general = [
-        n for n in general if abilities.shadows or PRESETS[n].values.get("commit") != "verify"
-    ]
-    return [*abilities.own_presets, *([] if abilities.traits.random_noise else general)]
-
-
-def _fit_mode(values: dict[str, Any], given: Mapping[str, Any], abilities: Abilities) -> None:
-    """What a preset says gives way to what the user said, and to what is loaded."""
-    fitted: dict[str, Any] = {}
-    if given.get("remask"):
-        fitted["commit"] = "schedule"
-    if given.get("commit", "schedule") != "schedule":
-        fitted["remask"] = 0
-    if values["commit"] == "edit" and any(given.get(name) is not None for name in SHAPES):
-        fitted.setdefault("commit", "threshold")
-    if "temperature" in given:
-        fitted["final_temperature"] = None
-    if given.get("order") in LATTICE_ORDERS:
-        fitted["choice"] = "viterbi"
-    if given.get("top_k") == 0 or not abilities.table_orders:
-        fitted["choice"] = "independent"
-    if values["cache"] not in abilities.caches:
-        fitted["cache"] = "none"
-    values |= {name: value for name, value in fitted.items() if name not in given}
-    if (
-        values["choice"] == "independent"
-        and "order" not in given
-        and values["order"] in LATTICE_ORDERS
-    ):
-        values["order"] = "confidence"
-        values["left_bias"] = given.get("left_bias", 0.0)  # it harms unguided decoding
-
-
-def _fit_tables(
-    values: dict[str, Any],
-    given: Mapping[str, Any],
-    preset: Mapping[str, Any],
-    abilities: Abilities,
-) -> None:
-    orders = abilities.table_orders
-    if given.get("tables") is None:
-        able = [name for name in orders if orders[name] >= given.get("ngram_order", 2)] or [*orders]
-        values["tables"] = (
-            preset["tables"] if preset.get("tables") in able else next(iter(able), None)
+        name
+        for name, preset in PRESETS.items()
+        if preset.general
+        and not abilities.traits.random_noise
+        and (
+            not (rule := REGISTRY["commit"].get(preset.values.get("commit", "")))
+            or rule.suits(abilities)
         )
-    if "ngram_order" not in given:
-        values["ngram_order"] = min(preset.get("ngram_order", 3), orders.get(values["tables"], 2))
+    ]
+    return [*abilities.own_presets, *general]
 
 
-def _fit_canvas(
-    values: dict[str, Any],
-    given: Mapping[str, Any],
-    preset: Mapping[str, Any],
-    abilities: Abilities,
-    used: int,
+def _settings(values: _Layers) -> Settings:
+    return Settings(**{name: values[name] for name in _BASE})
+
+
+def _preset_values(name: str, abilities: Abilities) -> dict[str, Any]:
+    values = {**PRESETS[name].values, "steps_a_block": PRESETS[name].steps_a_block}
+    values |= abilities.own_values if name == abilities.default_preset else {}
+    return values | (SHORT_CANVAS if name in GUIDED and abilities.short_canvas else {})
+
+
+def _adapt_the_choice(values: _Layers, abilities: Abilities) -> None:
+    given, adapted = values.given, values.adapted
+    own_pairs = REGISTRY["pair_score"][values["pair_score"]] is not None
+    asks_for_a_lattice = own_pairs or _needs_a_lattice(given.get("order"))
+    if given.get("top_k") == 0 or not (abilities.table_orders or own_pairs):
+        adapted["choice"] = "independent"
+    elif asks_for_a_lattice:
+        adapted["choice"] = "viterbi"
+    if given.get("temperature") and values["choice"] != "independent":
+        # A lattice draws whole paths, and has no nucleus.
+        nucleus = given.get("top_p", 1) < 1 and not asks_for_a_lattice
+        adapted["choice"] = "independent" if nucleus else "sample"
+    if "temperature" in given:
+        adapted["final_temperature"] = None
+    if values["choice"] != "independent" and not values.preset.get("top_k"):
+        adapted["top_k"] = _LATTICE_TOP_K
+    values.limits["top_k"] = min(values["top_k"], abilities.vocab_size or values["top_k"])
+
+
+def _adapt_the_rules(values: _Layers, abilities: Abilities) -> None:
+    given, adapted = values.given, values.adapted
+    if given.get("remask"):
+        adapted["commit"] = "schedule"
+    if values["commit"] != "schedule" or values["reopen_rule"] != "off":
+        adapted["remask"] = 0
+    rule = REGISTRY["commit"][values["commit"]]
+    if rule and rule.under_a_constraint and is_constrained(values):
+        adapted["commit"] = rule.under_a_constraint
+    if values["cache"] not in abilities.caches:
+        adapted["cache"] = "none"
+    if values["choice"] == "independent" and _needs_a_lattice(values["order"]):
+        adapted |= {"order": "confidence", "left_bias": 0.0}  # the bias harms unguided decoding
+
+
+def _needs_a_lattice(order: str | None) -> bool:
+    return bool(order and (part := REGISTRY["order"][order]) and part.needs_lattice)
+
+
+def _adapt_the_tables(values: _Layers, abilities: Abilities) -> None:
+    orders, least = abilities.table_orders, values.given.get("ngram_order", 2)
+    able = [name for name in orders if orders[name] >= least] or [*orders]
+    if values.preset.get("tables") not in able:
+        values.adapted["tables"] = next(iter(able), None)
+    highest = orders.get(values["tables"], 2)
+    values.adapted["ngram_order"] = min(values.preset.get("ngram_order", 3), highest)
+
+
+def _size_the_answer(
+    values: _Layers, abilities: Abilities, used: int, needed: int, preset_grows: bool
 ) -> None:
-    if abilities.context is not None:
-        room = abilities.context - used
-        if room < given.get("length", max(1, values["min_tokens"])):
-            raise UnmaskError(
-                f"The prompt is too long: its {used:,} tokens and a length of {values['length']:,} "
-                f"exceed the model's context of {abilities.context:,}."
-            )
-        values["length"] = min(values["length"], room)
-    length, stated = values["length"], {**preset, **given}
-    if not abilities.traits.knows_masks:
-        stated["block_length"] = given.get("block_length", 1)
-    values["block_length"] = min(stated.get("block_length", length), length)
-    if own := abilities.traits.block:  # a preset's shorter blocks become windows in the model's
-        values["block_length"] = given.get("block_length", own)
-        if preset.get("block_length") == 1 and "small_block" not in given:
-            values["small_block"] = 1
-    values["steps"] = stated.get("steps", length)
-
-
-def _refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int) -> None:
-    s, orders = settings, abilities.table_orders
-    caches = "none", *abilities.caches
-    traits, shaped = abilities.traits, any(getattr(s, name) is not None for name in SHAPES)
-    no_masks = not traits.knows_masks
-    grid = (
-        f" (this model's blocks of {s.block_length} count from the start of the prompt)"
-        * traits.grid
+    given, adapted = values.given, values.adapted
+    if given.get("length", 0) > given.get("max_length", np.inf):
+        raise SettingsError(
+            f"max_length must be at least the length, {given['length']:,}, "
+            f"not {given['max_length']:,}."
+        )
+    _refuse_a_long_prompt(
+        values, abilities, used, given.get("length", max(1, values["min_tokens"]))
     )
-    widest = largest_top_k(s.block_length, s.ngram_order if s.uses_tables else 2)
-    conflicts = {
-        f"remask needs commit=schedule, not {s.commit}.": s.remask and s.commit != "schedule",
-        f"order={s.order} needs choice=viterbi or sample.": (
-            s.order in LATTICE_ORDERS and not s.uses_lattice
-        ),
-        f"top_k must be 1 or more with choice={s.choice}.": s.uses_lattice and not s.top_k,
-        f"This model has no {s.cache} cache; use cache={' or '.join(caches)}.": (
-            s.cache not in caches
-        ),
-        "commit=verify needs a bidirectional model with unshifted logits, run by our own "
-        "transformer; choose another commit rule.": s.commit == "verify" and not abilities.shadows,
-        "order=autoregressive needs a BYOD adapter on its causal base.": (
-            s.order == "autoregressive" and not traits.causal_base
-        ),
-        f"commit={s.commit} cannot revise a token that comes from this model's causal pass; "
-        "choose another commit rule.": s.revises and traits.lead,
-        f"drafts cannot be used with commit={s.commit}, under which no commit lasts.": (
-            s.revises and s.drafts > 1
-        ),
-        "commit=edit could break a regex, json_schema or one_of; use commit=threshold.": (
-            s.commit == "edit" and shaped
-        ),
-        "cfg_scale and drafts need a mask token, which this model lacks.": (
-            traits.random_noise and (s.cfg_scale or s.drafts > 1)
-        ),
-        f"block_length must be at most the model's context, {abilities.context}.": (
-            s.block_length > (abilities.context or s.block_length)
-        ),
-        f"min_tokens must be at most the length, {s.length}.": s.min_tokens > s.length,
-        "block_length must be 1 for an autoregressive model.": no_masks and s.block_length > 1,
-        "cfg_scale needs a mask token, which an autoregressive model lacks.": (
-            no_masks and s.cfg_scale
-        ),
-        f"steps must be at least {fewest_steps}, one for each block or small block{grid}.": (
-            s.steps < fewest_steps
-        ),
-        f"choice={s.choice} needs n-gram tables and none are loaded; load a scorer, or set "
-        "ngram_weight=0.": s.uses_tables and not orders,
-        f"tables must be one of {', '.join(orders)}, not {s.tables!r:.60}.": (
-            s.uses_tables and s.tables not in orders
-        ),
-        f"ngram_order=3 needs triples, which the tables {s.tables!r:.60} lack.": (
-            s.uses_tables and s.ngram_order > orders.get(s.tables or "", 3)
-        ),
-        f"top_k={s.top_k} needs too much memory with block_length={s.block_length} and "
-        f"ngram_order={s.ngram_order}; the largest top_k that fits is {widest}.": (
-            s.uses_lattice and s.top_k > widest
-        ),
-    }
-    for message, conflict in conflicts.items():
-        if conflict:
-            raise SettingsError(message)
+    room = abilities.context - used if abilities.context else np.inf
+    wished = max(values["length"], needed, values["min_tokens"])
+    adapted["length"] = min(wished, given.get("max_length", wished), room)
+    if preset_grows and not given.keys() & {"length", "steps"}:
+        adapted["max_length"] = max(DEFAULT_MAX_LENGTH, values["length"])
+    if values["max_length"]:
+        values.limits["max_length"] = (
+            min(values["max_length"], room) if abilities.has_endings else None
+        )
+
+
+def _refuse_a_long_prompt(values: _Layers, abilities: Abilities, used: int, least: int) -> None:
+    if abilities.context and used + least > abilities.context:
+        raise UnmaskError(
+            f"The prompt is too long: its {used:,} tokens and a length of "
+            f"{max(least, values['length']):,} exceed the model's context of {abilities.context:,}."
+        )
+
+
+def _size_the_blocks(values: _Layers, abilities: Abilities) -> None:
+    traits, length = abilities.traits, values["length"]
+    if traits.block:  # a preset's shorter blocks become windows in the model's own
+        values.adapted["block_length"] = traits.block
+        if values.preset.get("block_length") == 1:
+            values.adapted["small_block"] = 1
+        return
+    values.adapted["block_length"] = (
+        values.preset.get("block_length", length) if traits.knows_masks else 1
+    )
+    values.limits["block_length"] = min(values["block_length"], length)
+
+
+def _count_the_steps(
+    values: _Layers, abilities: Abilities, used: int, holes: Bools, widens: bool
+) -> int:
+    """Gives the fewest that would do."""
+    layout = layout_of(_settings(values), abilities, used)
+    too_few = values.given.get("steps", np.inf) < layout.fewest_steps(holes)
+    if widens and too_few and "block_length" not in values.given and not layout.whole:
+        # The guided presets are for few steps, so their blocks widen to fit.
+        widened = -(-values["length"] // values["steps"])
+        values.limits["block_length"] = max(values["block_length"], widened)
+        layout = layout_of(_settings(values), abilities, used)
+    steps, a_block = (
+        values.preset.get("steps", values["length"]),
+        values.preset.get("steps_a_block"),
+    )
+    if "steps" not in values.preset and (layout.whole or a_block):
+        steps = len(layout.blocks(holes)) * (a_block or values["block_length"])
+    fewest = layout.fewest_steps(holes)
+    values.adapted["steps"] = max(steps, fewest)
+    return fewest

@@ -6,6 +6,9 @@ from typing import Any
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json, read_toml
 from unmask.settings.presets import split_preset
+from unmask.settings.schema import AS_VERSION_2
+
+VERSION = 3
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -14,10 +17,11 @@ def read_settings(path: Path) -> dict[str, Any]:
     content = content.get("settings", content) if isinstance(content, dict) else content
     if not isinstance(content, dict):
         raise UnmaskError(f"{path} must hold an object of settings.")
-    if content.pop("version", 1) not in (1, 2):
+    version = content.pop("version", VERSION)
+    if version not in range(1, VERSION + 1):
         raise UnmaskError(f"{path} has a settings version that needs a newer unmask.")
     try:
         split_preset(content)
     except UnmaskError as error:
         raise type(error)(f"{path}: {error}") from None
-    return content
+    return content if version == VERSION else AS_VERSION_2 | content

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from unmask.settings.parts import PARTS, Option
+from unmask.settings.parts import REGISTRY, Option, Part, chosen, reading, those_that
 
 MOST_TOKENS = 1_000_000
 MOST_STEPS = 2**31
@@ -21,19 +21,27 @@ _ALONE: Needs = {"choice": ("independent",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
 SHAPES = "regex", "json_schema", "one_of"
-LATTICE_ORDERS = "path_margin", "path_probability"
-PROBABILITY_ORDERS = "confidence", "path_probability"
+CONSTRAINTS = SHAPES
 
 Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
+Whole = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")]  # JSON's keys are text
+Text = Annotated[str, Field(min_length=1, max_length=1000)]
 Clip = Annotated[float, Field(ge=0, le=100)]
 
 
-# Settings that came after version 1 of the formats. All but one are off unless they are set.
-_LATER = "join_endings options drafts entropy_bound profile_margin leap_threshold leap_radius "
-_LATER += "verify_threshold regex json_schema one_of stop min_tokens tempered "
-_LATER += "final_temperature check_every edit_threshold edit_steps stable_steps stable_entropy"
-AS_VERSION_1 = {"join_endings": False}
+# Settings that came after version 1 of the formats. Saved settings may lack them.
+_LATER = """
+    join_endings options drafts entropy_bound profile_margin leap_threshold leap_radius
+    verify_threshold regex json_schema one_of stop min_tokens tempered final_temperature
+    check_every edit_threshold edit_steps stable_steps stable_entropy
+    max_length logit_bias presence_penalty frequency_penalty processors reopen_rule pins ban
+    suppress_ending phrase_penalty schema_in_prompt tools tool_choice parallel_tool_calls
+    template_arguments
+"""
+# Those that are now on by default, or in a preset, with the values that earlier versions ran with.
+AS_VERSION_2 = {"phrase_penalty": 0.0, "schema_in_prompt": False}
+AS_VERSION_1 = {"join_endings": False, **AS_VERSION_2}
 
 
 def _setting(default: Any, group: str, about: str, needs: Needs | None = None, **range: Any) -> Any:
@@ -43,8 +51,10 @@ def _setting(default: Any, group: str, about: str, needs: Needs | None = None, *
 
 
 def _list_the_parts(schema: dict[str, Any]) -> None:
-    for name, known in PARTS.items():
-        schema["properties"][name]["enum"] = [*known]
+    for name, known in REGISTRY.items():
+        described = schema["properties"][name]
+        if known:
+            described.get("items", described)["enum"] = [*known]
 
 
 class Settings(BaseModel):
@@ -58,9 +68,18 @@ class Settings(BaseModel):
         json_schema_extra=_list_the_parts,
     )
 
-    length: Tokens = _setting(128, "Canvas", "Tokens in the answer.")
-    steps: Count = _setting(128, "Canvas", "The most denoising steps. Fewer is faster.")
-    block_length: Tokens = _setting(128, "Canvas", "Tokens a block. Blocks fill left to right.")
+    length: Tokens = _setting(
+        128, "Canvas", "Tokens in the answer, or in its starting canvas if it may grow."
+    )
+    max_length: Tokens | None = _setting(
+        None, "Canvas", "Lets the answer grow to this many tokens, until the model ends it."
+    )
+    steps: Count = _setting(
+        128, "Canvas", "The most denoising steps for the starting canvas. Fewer is faster."
+    )
+    block_length: Tokens = _setting(
+        128, "Canvas", "Tokens per block. Blocks are filled from left to right."
+    )
     small_block: Tokens | None = _setting(
         None, "Canvas", "Commit inside a block in windows of this size, left to right."
     )
@@ -82,12 +101,12 @@ class Settings(BaseModel):
     temperature: float = _setting(
         0.0,
         "Choice",
-        "0 takes the most probable; higher is more varied. Without choice or preset, it samples.",
+        "0 takes the most probable tokens. Above 0 they are sampled, and higher is more varied.",
         {"choice": ("independent", "sample")},
         ge=0,
     )
     top_k: int = _setting(
-        0, "Choice", "Candidates a position. 0 is no limit (independent only).", ge=0
+        0, "Choice", "Candidates per position. 0 is no limit, for choice=independent only.", ge=0
     )
     top_p: float = _setting(
         1.0,
@@ -111,12 +130,25 @@ class Settings(BaseModel):
     )
     seed: int | None = _setting(None, "Choice", "Replays a run. Left out, one is drawn.")
 
+    logit_bias: dict[Whole, Annotated[float, Field(ge=-100, le=100)]] = _setting(
+        {}, "Logits", "Numbers to add to the logits, by token id.", max_length=1024
+    )
+    presence_penalty: float = _setting(
+        0.0, "Logits", "Subtracted from the logit of each token that is committed.", ge=-2, le=2
+    )
+    frequency_penalty: float = _setting(
+        0.0, "Logits", "The same, once for each time that the token is committed.", ge=-2, le=2
+    )
+    processors: list[str] = _setting(
+        [], "Logits", "Logits processors of your own, by name, applied in turn.", max_length=16
+    )
+
     order: str = _setting("confidence", "Commitment", "Which open positions are committed first.")
     left_bias: float = _setting(
         0.0,
         "Commitment",
         "Favours earlier positions: each one further right counts exp(−left_bias) times as much.",
-        {"order": PROBABILITY_ORDERS},
+        {"order": those_that("order", "is_probability")},
         ge=0,
         le=1,
     )
@@ -124,21 +156,24 @@ class Settings(BaseModel):
         4,
         "Commitment",
         "Steps between causal checks, each of which costs a forward.",
-        {"order": ("autoregressive",)},
+        {"order": reading("order", "check_every")},
     )
     commit: str = _setting(
         "schedule",
         "Commitment",
-        "How many a step: a fixed number, or as many as a rule is sure of.",
+        "How many tokens a step commits: a fixed number, or all that a rule is sure of.",
     )
     pace: Literal["front", "round", "ceil"] = _setting(
-        "front", "Commitment", "How the schedule rounds an uneven number a step.", _SCHEDULE
+        "front",
+        "Commitment",
+        "How the schedule rounds when the tokens do not divide among the steps.",
+        _SCHEDULE,
     )
     threshold: float = _setting(
         0.9,
         "Commitment",
         "Commit every position at least this confident.",
-        {"commit": ("threshold", "leap", "verify", "edit")},
+        {"commit": reading("commit", "threshold")},
         ge=0,
         le=1,
     )
@@ -149,7 +184,7 @@ class Settings(BaseModel):
         0.1,
         "Commitment",
         "The most entropy, in nats, beside the largest that a step commits.",
-        {"commit": ("entropy", "renoise")},
+        {"commit": reading("commit", "entropy_bound")},
         ge=0,
     )
     profile_margin: float = _setting(
@@ -213,8 +248,11 @@ class Settings(BaseModel):
         ge=0,
     )
 
+    reopen_rule: str = _setting(
+        "off", "Commitment", "A rule of your own that turns committed tokens back into masks."
+    )
     options: dict[str, Option] = _setting(
-        {}, "Commitment", "Arguments for an order or a commit rule of your own."
+        {}, "Commitment", "Arguments for the orders, rules, processors and scores of your own."
     )
 
     tables: str | None = _setting(None, "Guidance", "Which of the loaded tables.", _LATTICE)
@@ -222,7 +260,7 @@ class Settings(BaseModel):
     ngram_weight: float = _setting(
         1.0, "Guidance", "How much the tables count beside the model.", _LATTICE, ge=0, le=5
     )
-    pair_score: Literal["pmi", "conditional", "smoothed", "coupled"] = _setting(
+    pair_score: str = _setting(
         "pmi",
         "Guidance",
         "PMI; log P(second | first); a PMI that objects to unseen pairs; or its dependence alone.",
@@ -253,6 +291,13 @@ class Settings(BaseModel):
     fade_steps: Count = _setting(
         6, "Repetition", "The step at which it is gone.", {**_PENALTY, "repetition_fade": (True,)}
     )
+    phrase_penalty: Clip = _setting(
+        0.0,
+        "Repetition",
+        "Keeps guided text from looping. It is subtracted from each pair of tokens that the answer "
+        "already holds, and twice from each such triple.",
+        _LATTICE,
+    )
 
     regex: str | None = _setting(
         None, "Output", "A regular expression that the whole answer matches."
@@ -263,8 +308,31 @@ class Settings(BaseModel):
     one_of: list[str] | None = _setting(
         None, "Output", "Texts, of which the answer is one.", min_length=1
     )
-    stop: list[Annotated[str, Field(min_length=1, max_length=1000)]] = _setting(
+    schema_in_prompt: bool = _setting(
+        True, "Output", "Show json_schema to a chat model, so that it can read the descriptions."
+    )
+    pins: dict[Whole, Text] = _setting(
+        {},
+        "Output",
+        "Text that must stand at given token positions of the answer.",
+        max_length=1024,
+    )
+    ban: list[Text] = _setting(
+        [], "Output", "Words or phrases that may not appear, in any letter case.", max_length=256
+    )
+    stop: list[Text] = _setting(
         [], "Output", "Texts before the first of which the answer ends.", max_length=64
+    )
+
+    tools: list[dict[str, JsonValue]] = _setting(
+        [], "Chat", "Functions that the model may call, as OpenAI's tool objects."
+    )
+    tool_choice: str | dict[str, JsonValue] = _setting(
+        "auto", "Chat", "auto, required, none, or the name of the tool that must be called."
+    )
+    parallel_tool_calls: bool = _setting(True, "Chat", "Allow several calls in one answer.")
+    template_arguments: dict[str, JsonValue] = _setting(
+        {}, "Chat", "Variables for the model's chat template, such as enable_thinking."
     )
 
     min_tokens: int = _setting(
@@ -272,6 +340,11 @@ class Settings(BaseModel):
     )
     ending_delay: float = _setting(
         0.0, "Stopping", "Holds back endings, for longer answers. 0 is off, else 1 or more.", ge=0
+    )
+    suppress_ending: Literal["off", "logits", "confidence"] = _setting(
+        "off",
+        "Stopping",
+        "As in LLaDA's evaluation: forbid end-of-text, or give every ending a confidence of 0.",
     )
     early_stop: bool = _setting(True, "Stopping", "Stop once all before an ending is committed.")
     join_endings: bool = _setting(
@@ -289,19 +362,45 @@ class Settings(BaseModel):
         return self.choice != "independent"
 
     @property
+    def uses_tables(self) -> bool:
+        """A pair score of the user's own needs them only for triples."""
+        scores_them = REGISTRY["pair_score"].get(self.pair_score) is None or self.ngram_order == 3
+        return self.uses_lattice and self.ngram_weight > 0 and scores_them
+
+    @property
+    def is_constrained(self) -> bool:
+        return is_constrained(vars(self))
+
+    @property
+    def cap(self) -> int:
+        """The most tokens that the answer may have."""
+        return max(self.length, self.max_length or 0)
+
+    @property
+    def parts(self) -> list[Part]:
+        return chosen(vars(self))
+
+    @property
     def reopens(self) -> bool:
-        return bool(self.remask) or self.commit == "verify"
+        """Whether a committed token may become a mask again."""
+        return bool(self.remask) or any(part.reopens for part in self.parts)
 
     @property
     def revises(self) -> bool:
         """Whether a written token may be replaced."""
-        return self.commit in ("edit", "renoise")
+        return any(part.replaces for part in self.parts)
 
-    @property
-    def uses_tables(self) -> bool:
-        return self.uses_lattice and self.ngram_weight > 0
+
+def is_constrained(values: Mapping[str, Any]) -> bool:
+    calls = bool(values.get("tools")) and values.get("tool_choice") != "none"
+    return calls or any(values.get(name) is not None for name in CONSTRAINTS)
 
 
 def is_saved(values: Mapping[str, Any]) -> bool:
     """Whether these are the complete settings of an earlier run, of any version."""
     return values.keys() >= Settings.model_fields.keys() - {*_LATER.split()}
+
+
+def as_saved(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete settings of any version, with what they lack as it was then."""
+    return {**AS_VERSION_1, **values}

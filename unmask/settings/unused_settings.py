@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from unmask.settings.abilities import Abilities
 from unmask.settings.described import descriptions
 from unmask.settings.presets import PRESETS
-from unmask.settings.resolution import Abilities
-from unmask.settings.schema import SHAPES, Settings, is_saved
+from unmask.settings.schema import AS_VERSION_2, Settings, is_saved
 
-_OF_THE_TABLES = "tables ngram_order pair_score pmi_min_count pmi_clip trigram_weight "
+_OF_THE_TABLES = "tables pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"
+_NO_ENDING = "on a model that has no ending"
 _ONE = "when tokens are committed one by one, left to right"
 
 
-def idle_notices(
+def notices_for(
     given: Mapping[str, Any], settings: Settings, abilities: Abilities, infilling: bool = False
 ) -> list[str]:
     """A replay is told nothing, and neither is one who asked for a feature to be off."""
@@ -23,6 +24,8 @@ def idle_notices(
     waiting = {name for name, value in given.items() if not _asks_for_nothing(name, value)}
     if infilling and given.get("length") == settings.length:
         waiting.discard("length")
+    if not abilities.has_endings and given.get("max_length") == settings.length:
+        waiting.discard("max_length")  # it did shorten the canvas
     by_reason = defaultdict(list)
     for names, reason in _reasons(settings, abilities, infilling):
         for name in names.split():
@@ -30,20 +33,32 @@ def idle_notices(
                 waiting.remove(name)
                 by_reason[reason].append(name)
     notices = [f"No effect {reason}: {', '.join(names)}." for reason, names in by_reason.items()]
-    preset = given.get("preset")
-    guided = preset and "choice" in PRESETS[preset].values and "choice" not in given
-    if guided and not abilities.table_orders:
+    if settings.max_length and settings.max_length < (given.get("max_length") or 0):
         notices.append(
-            f"No effect without n-gram tables: the guidance of preset={preset}. Each position is "
+            f"max_length was lowered to {settings.max_length:,}, which is all the room that the "
+            "prompt leaves in the model's context."
+        )
+    preset = PRESETS[given.get("preset") or abilities.default_preset]
+    unguided = "choice" in preset.values and "choice" not in given and not settings.uses_lattice
+    if unguided and abilities.table_orders and settings.top_p < 1 and settings.temperature:
+        notices.append(
+            "top_p needs each token to be sampled alone, so choice is independent and the n-gram "
+            "tables are not used. Leave top_p out to sample with guidance."
+        )
+    if unguided and not abilities.table_orders and (name := given.get("preset")):
+        notices.append(
+            f"No effect without n-gram tables: the guidance of preset={name}. Each position is "
             "chosen alone; unmask.load gives a model tables, even one in memory."
         )
     return notices
 
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
+    if AS_VERSION_2.get(name) == value:  # as an earlier version's file is read
+        return True
     base = Settings.model_fields[name].default if name in Settings.model_fields else None
     return value is None or (
-        value == base and (base in (0, "off", "none", [], {}) or name == "top_p")
+        value == base and (base in (0, "off", "none", "auto", [], {}) or name == "top_p")
     )
 
 
@@ -57,12 +72,18 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
     if s.drafts == 1:
         yield "drafts", "with one canvas a call"
     if not s.ngram_weight:
-        yield _OF_THE_TABLES, "with ngram_weight=0"
+        yield _OF_THE_TABLES + " ngram_order" * (not s.phrase_penalty), "with ngram_weight=0"
     if min(s.small_block or s.block_length, s.block_length) == 1:
         yield "steps order left_bias commit pace threshold apd_aggressiveness remask drafts", _ONE
     if (s.small_block or 0) >= s.block_length:
         yield "small_block", f"with block_length={s.block_length}"
-    if not abilities.has_endings and all(getattr(s, name) is None for name in SHAPES):
-        yield "min_tokens ending_delay early_stop join_endings", "on a model that has no ending"
+    if not abilities.has_endings and not s.is_constrained:
+        yield "min_tokens ending_delay early_stop join_endings", _NO_ENDING
+    if not abilities.has_endings:
+        yield "max_length suppress_ending", _NO_ENDING
+    if s.json_schema is None:
+        yield "schema_in_prompt", "without json_schema"
+    if not s.tools:
+        yield "tool_choice parallel_tool_calls", "without tools"
     if infilling:
-        yield "length", "in an infill, whose text sets the length"
+        yield "length max_length", "in an infill, whose text sets the length"

@@ -1,0 +1,63 @@
+"""A step's effect on its canvas as JSON values, from which a run can be taken up again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from decoding.schedule import Schedule
+from decoding.types import Tick
+
+Progress = Mapping[str, Any]
+
+
+def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str, Any]:
+    """A row's first step gives the `whole` canvas, and each later one what it changed."""
+    tick, generator = canvas.tick, canvas.rng.bit_generator.state
+    pinned = np.setdiff1d(np.flatnonzero(canvas.given[: canvas.length]), canvas.prefilled).tolist()
+    everything = canvas.written(slice(0, len(canvas.open))).tolist() + pinned if whole else []
+    draws = generator["state"]["state"], generator["has_uint32"], generator["uinteger"]
+    positions = sorted({*changed, *everything})
+    columns = canvas.answer, canvas.confidence, canvas.own_probs
+    written = zip(positions, *(column[positions].tolist() for column in columns), strict=True)
+    return {
+        "written": [*map(list, written)],  # position, id, confidence, own probability
+        "whole": whole,
+        "pinned": pinned,
+        "tick": [*_window_of(tick), tick.index] if tick.steps else None,
+        "tentative": bool(canvas.open[canvas.written(tick.window)].any()),
+        "memory": dict(canvas.memory),
+        # In hexadecimal, since JavaScript would round such numbers.
+        "rng": " ".join(f"{number:x}" for number in draws),
+    }
+
+
+def write(canvas: Canvas, written: Iterable[Any]) -> None:
+    for position, token, confidence, own in written:
+        if position < len(canvas.open) and not canvas.given[position]:
+            canvas.answer[position] = token
+            canvas.open[position] = token == canvas.vocabulary.mask_id
+            canvas.confidence[position], canvas.own_probs[position] = confidence, own
+
+
+def resume_draws(canvas: Canvas, progress: Progress) -> None:
+    state, has_half, half = (int(part, 16) for part in progress["rng"].split())
+    generator = dict(canvas.rng.bit_generator.state)
+    generator["state"] = generator["state"] | {"state": state}
+    canvas.rng.bit_generator.state = generator | {"has_uint32": has_half, "uinteger": half}
+
+
+def resume_window(canvas: Canvas, schedule: Schedule, progress: Progress, revises: bool) -> None:
+    """If the window is laid out as it was. If not, the schedule works out how far it has come."""
+    if not progress["tick"] or canvas.given.all():
+        return
+    *window, index = progress["tick"]
+    if _window_of(tick := schedule.window_at(window[0], canvas)) == window:
+        canvas.tick, canvas.memory = replace(tick, index=index), dict(progress["memory"])
+        canvas.hold_open(tick.window, revises and progress["tentative"])
+
+
+def _window_of(tick: Tick) -> list[int]:
+    return [tick.window.start, tick.window.stop, tick.holes, tick.steps]

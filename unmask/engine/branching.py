@@ -1,0 +1,205 @@
+"""A request that goes on from a step of an earlier run. It needs nothing but that run's trace."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from decoding.canvas import Canvas
+from unmask.engine import pinning
+from unmask.engine.requests import Request
+from unmask.engine.resuming import Resumption
+from unmask.errors import SettingsError, UnmaskError
+from unmask.runs import traces
+from unmask.settings.abilities import layout_of
+from unmask.settings.described import descriptions
+from unmask.settings.presets import split_preset
+
+if TYPE_CHECKING:
+    from unmask.engine.engine import Engine
+
+Recorded = Mapping[str, Any]
+
+# These say what is asked for, rather than how it is decoded, so they outlast a change of preset.
+_TASK_GROUPS = "Output", "Chat", "Logits"
+_TASK_SETTINGS = "length", "max_length", "min_tokens", "seed"
+
+
+def prepare_branch(
+    engine: "Engine", run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
+) -> Request:
+    """`step` is how many of the run's steps are kept, by default all of them."""
+    run = traces.checked_run(run)
+    count = _step_count(step, len(run["steps"]))
+    kept, (_, changes) = run["steps"][:count], split_preset(settings)
+    pieces = traces.pieces_after(run["pieces"], kept)
+    request = _with_settings(engine, run, settings, changes, len(pieces))
+    last = kept[-1]["progress"] if kept else None
+    resumption = Resumption(
+        lengths=sorted({one["length"] for one in kept if one["length"]}),
+        written=_written(kept, engine.checkpoint.vocabulary.mask_id),
+        progress=last,
+        keeps_its_window=True,
+        keeps_its_draws=request.settings.seed == run["settings"]["seed"],
+    )
+    if last:  # earlier branches may have moved the pins
+        ids = {position: token for position, token, *_ in resumption.written}
+        request = replace(request, pins=[(i, ids[i]) for i in last["pinned"] if i in ids])
+    parent = _canvas_of(engine, replace(request, resumption=resumption), pieces)
+
+    pins, reopen = _checked_pins(pins), _checked_positions(reopen)
+    pinned = pinning.pinned_tokens(pins, engine.checkpoint)
+    given = np.isin(np.arange(parent.length), parent.prefilled)
+    pinning.check_room(pinned, parent.length, given)
+    _check_reopened(reopen, pinned, given)
+    reopened = _all_reopened(engine, request, parent, pinned, reopen)
+    mask = parent.vocabulary.mask_id
+    request = replace(
+        request,
+        pins=[
+            (i, token) for i, token in (dict(request.pins) | pinned).items() if i not in reopened
+        ],
+        resumption=replace(
+            resumption,
+            written=[*resumption.written, *([i, mask, 1.0, 1.0] for i in reopened)],
+            keeps_its_window=not (pinned or reopened),
+        ),
+        history={
+            "pieces": run["pieces"],
+            "steps": kept,
+            "branch": {"step": count, "pins": pins, "reopen": reopen},
+            "messages": run["messages"],
+            "infill": run["infill"],
+        },
+    )
+    canvas = engine.canvas(request)
+    layout = layout_of(request.settings, engine.abilities, canvas.start)
+    written = np.flatnonzero(~canvas.open[: canvas.length])
+    what = "rewrite a token with later text kept in place; branch from an earlier step instead"
+    pinning.check_in_view(written, canvas, layout, engine.checkpoint, what)
+    engine.check_canvas(request, canvas)
+    return request
+
+
+def _with_settings(
+    engine: "Engine", run: Recorded, asked: Mapping[str, Any], changes: Mapping[str, Any], size: int
+) -> Request:
+    parent = run["settings"]
+    task = {d.name for d in descriptions() if d.group in _TASK_GROUPS or d.name in _TASK_SETTINGS}
+    carried = {name: parent[name] for name in task}
+    inherited = None if asked.get("preset") else dict(parent)
+    if run["infill"] is None:
+        if not engine.abilities.has_endings and changes.get("max_length"):
+            # Such a model never grows by itself, so this can only mean a longer canvas.
+            changes = {"length": changes["max_length"], **changes}
+        length, cap = changes.get("length", parent["length"]), carried["max_length"]
+        carried |= {"length": length, "max_length": cap and max(cap, length)}
+        if max(length, changes.get("max_length") or carried["max_length"] or 0) < size:
+            raise SettingsError(
+                f"The canvas has {size} tokens at that step, so length or max_length must be at "
+                "least that."
+            )
+        if inherited:
+            inherited["steps"] = -(-parent["steps"] * length // parent["length"])
+    return engine.prepare_from(
+        run["messages"] or None, asked, run["infill"], carried, inherited, run["result"]
+    )
+
+
+def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
+    """Each position's last entry: its id, its confidence and the model's own probability."""
+    written: dict[int, list[Any]] = {}
+    for step in steps:
+        if progress := step["progress"]:
+            written = {} if progress["whole"] else written
+            written |= {entry[0]: [*entry] for entry in progress["written"]}
+            continue
+        # A trace of version 1 or 2 has the same, rounded, among its predictions.
+        written |= {position: [position, mask_id, 1.0, 1.0] for position in step["reopened"]}
+        for one in step["predictions"]:
+            if one["position"] in (*step["committed"], *step["edited"]):
+                own = [c[2] for c in one["candidates"] if c[0] == one["token_id"]]
+                entry = one["token_id"], one["confidence"], min(own, default=one["confidence"])
+                written[one["position"]] = [one["position"], *entry]
+    return [*written.values()]
+
+
+def _canvas_of(engine: "Engine", request: Request, pieces: Sequence[str | None]) -> Canvas:
+    """The parent's canvas, which must read as its trace says."""
+    assert request.resumption
+    tokenizer, mask_id = engine.checkpoint.tokenizer, engine.checkpoint.vocabulary.mask_id
+    ids = {token for _, token, *_ in request.resumption.written} - {mask_id}
+    size = max([request.settings.length, *request.resumption.lengths])
+    if ids <= tokenizer.tokens.keys() and all(position < size for position, _ in request.pins):
+        canvas = engine.canvas(request)
+        shown = tokenizer.pieces(canvas.answer[: len(pieces)].tolist(), mask_id)
+        unchecked = canvas.vocabulary.is_ending(canvas.answer) | canvas.given
+        if all(skip or a == b for a, b, skip in zip(shown, pieces, unchecked, strict=False)):
+            return canvas
+    raise UnmaskError(
+        f"The run's tokens are not those of {engine.checkpoint.name}; load the model that made it."
+    )
+
+
+def _all_reopened(
+    engine: "Engine", request: Request, parent: Canvas, pinned: Mapping[int, int], asked: list[int]
+) -> set[int]:
+    """With those that the changes leave no place for: early endings, and banned phrases."""
+    reopened, changed = {*asked}, parent.with_tokens(pinned)
+    endings = np.flatnonzero(parent.vocabulary.is_ending(parent.answer) & ~parent.given)
+    reach = max(request.settings.min_tokens - 1, *pinned, *asked, -1)
+    if len(endings) and endings[0] <= reach:
+        reopened |= {*endings.tolist()}
+    if find := engine.phrase_finder(request):
+        changed.reopen(np.array([*asked], np.int64))
+        reopened |= {i for one in find(changed.answer) for i in one.inside if not parent.given[i]}
+    return reopened - pinned.keys()
+
+
+def _step_count(step: Any, steps: int) -> int:
+    count = steps if step is None else _whole(step)
+    if count is None or not 0 <= count <= steps:
+        raise UnmaskError(
+            f"step must be a whole number from 0 to {steps}, the steps that the run took, "
+            f"not {step!r:.40}."
+        )
+    return count
+
+
+def _checked_pins(pins: Any) -> dict[str, str | int]:
+    if not isinstance(pins, Mapping | None):
+        raise SettingsError(f"pins must map positions to texts, not {pins!r:.60}.")
+    pins = pins or {}
+    ids = {position: token for position, pin in pins.items() if (token := _whole(pin)) is not None}
+    _, checked = split_preset({"pins": {**pins, **dict.fromkeys(ids, "id")}})
+    return checked["pins"] | {str(position): token for position, token in ids.items()}
+
+
+def _checked_positions(reopen: Any) -> list[int]:
+    listed = isinstance(reopen, Iterable) and not isinstance(reopen, str | Mapping)
+    positions = [*map(_whole, reopen)] if listed else [] if reopen is None else [None]
+    if None in positions:
+        raise UnmaskError(f"reopen must be a list of positions, not {reopen!r:.60}.")
+    return sorted({position for position in positions if position is not None})
+
+
+def _check_reopened(positions: list[int], pinned: Mapping[int, int], given: Any) -> None:
+    for position in positions:
+        if not 0 <= position < len(given):
+            raise UnmaskError(
+                f"reopen has position {position}, but the answer's positions are 0 to "
+                f"{len(given) - 1}."
+            )
+        if given[position]:
+            raise UnmaskError(f"reopen has position {position}, which is the infill's given text.")
+        if position in pinned:
+            raise UnmaskError(f"Position {position} is both in pins and in reopen; choose one.")
+
+
+def _whole(value: Any) -> int | None:
+    try:
+        return None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        return None

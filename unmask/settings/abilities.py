@@ -1,0 +1,32 @@
+"""What settings have to know of the loaded model and tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from decoding.denoiser import Traits
+from decoding.schedule import Layout
+from unmask.settings.schema import Settings
+
+
+@dataclass(frozen=True)
+class Abilities:
+    traits: Traits = field(default_factory=Traits)
+    vocab_size: int | None = None
+    context: int | None = None
+    table_orders: Mapping[str, int] = field(default_factory=dict)  # the first is the default
+    short_canvas: bool = False
+    has_endings: bool = True
+    caches: tuple[str, ...] = ()
+    shadows: bool = False
+    default_preset: str = "guided"
+    own_presets: tuple[str, ...] = ()  # of the model's authors
+    # Changes to the default preset, read from generation_config.json.
+    own_values: Mapping[str, Any] = field(default_factory=dict)
+    end_of_text: int | None = None  # as opposed to the end of a turn
+
+
+def layout_of(settings: Settings, abilities: Abilities, prompt_length: int) -> Layout:
+    block, traits = settings.block_length, abilities.traits
+    offset = prompt_length % block if traits.grid else 0
+    return Layout(block, settings.small_block or block, traits.lead, offset, bool(traits.block))
