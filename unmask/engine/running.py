@@ -2,17 +2,34 @@
 
 import math
 import time
+import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+
+from decoding.probe import Probe
 
 from decoding.batch import Batch
 from decoding.denoiser import Denoiser
 from decoding.loop import Row
 from decoding.steps import Step
 from unmask.engine.requests import Request
-from unmask.errors import UnmaskError, explained
+from unmask.errors import explained
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
+
+
+class Work(Protocol):
+    """What a job does: it decodes one row, or it is a search of `unmask.editing`."""
+
+    @property
+    def members(self) -> Sequence[Row | Probe]:
+        """What goes into the next model call."""
+
+    def advance(self, outcomes: list[Any]) -> Step:
+        """Takes what that call gave each member."""
+
+    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result: ...
 
 
 @dataclass(eq=False)
@@ -20,13 +37,14 @@ class Job:
     """A request on its way. It ends with a result or with an error."""
 
     request: Request
-    row: Row | None  # until a batch takes it, so that an ended job holds no keys and values
+    work: Row | Work | None  # until a batch takes it, so that an ended job holds no keys and values
     deadline: float = math.inf  # on the clock of `time.monotonic`
     seconds: float = 0.0
     guidance_seconds: float = 0.0
     step: Step | None = None
     result: Result | None = None
     error: Exception | None = None
+    blocks: int = 0  # that are finished
 
     def check(self) -> None:
         if self.error:
@@ -34,47 +52,83 @@ class Job:
                 raise self.error
 
 
+@dataclass
+class _OneRow:
+    request: Request
+    members: tuple[Row]
+    checkpoint: Checkpoint
+
+    def advance(self, outcomes: list[Any]) -> Step:
+        return outcomes[0]
+
+    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
+        return self.request.result(step, *self.members, self.checkpoint, seconds, guidance_seconds)
+
+
 class RunningBatch:
     def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint, turn: Any = None) -> None:
         self._batch, self._checkpoint = Batch(denoiser, turn), checkpoint
-        self._rows: dict[Job, Row] = {}
+        self._work: dict[Job, Work] = {}
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._work)
 
     def add(self, job: Job) -> None:
-        assert job.row
-        self._batch.add(job.row)
-        self._rows[job], job.row = job.row, None
+        work, job.work = job.work, None
+        assert work
+        if isinstance(work, Row):
+            work = _OneRow(job.request, (work,), self._checkpoint)
+        self._work[job] = work
+        for member in work.members:
+            self._batch.add(member)
 
     def abort(self, job: Job) -> None:
-        if row := self._rows.pop(job, None):
-            self._batch.abort(row)
+        if work := self._work.pop(job, None):
+            for member in work.members:
+                self._batch.abort(member)
 
     def step(self) -> list[Job]:
         """One forward, and the jobs that took part. Those that have ended leave."""
         started = time.monotonic()
-        steps = self._batch.step()
+        outcomes = self._batch.step()
         took = time.monotonic() - started
-        jobs = [*self._rows]
+        jobs = [*self._work]
         for job in jobs:
-            if isinstance(step := steps[self._rows[job]], Exception):
-                job.error = step
-            else:
-                self._record(job, step, took)
+            work = self._work[job]
+            try:
+                self._advance(job, work, [outcomes[member] for member in work.members], took)
+            except Exception as error:  # it ends this job, and no other
+                job.error = _without_frames(error)
             if job.result or job.error:
                 self.abort(job)
+                continue
+            for member in work.members:
+                if member not in outcomes:
+                    self._batch.add(member)
         return jobs
 
-    def _record(self, job: Job, step: Step, took: float) -> None:
+    def _advance(self, job: Job, work: Work, outcomes: list[Any], took: float) -> None:
+        if error := next((one for one in outcomes if isinstance(one, Exception)), None):
+            job.error = _without_frames(error)
+            return
         # A first forward loads kernels and reads the whole prompt, so it foretells nothing.
-        late = time.monotonic() + (took if job.step else 0) > job.deadline
-        job.step = step
+        needed = took if job.step else 0.0
+        job.step = step = work.advance(outcomes)
         job.seconds += took
         job.guidance_seconds += step.guidance_seconds
-        if step.done or late:
-            spent = job.seconds, job.guidance_seconds
-            try:
-                job.result = job.request.result(step, self._rows[job], self._checkpoint, *spent)
-            except UnmaskError as error:
-                job.error = error
+        job.blocks += step.block_done
+        if step.block_done and needed:  # stop here, and not in the middle of the next block
+            needed = max(needed, job.seconds / job.blocks)
+        if step.done or time.monotonic() + needed > job.deadline:
+            job.result = work.result(step, job.seconds, job.guidance_seconds)
+
+
+def _without_frames(error: Exception) -> Exception:
+    """A traceback would keep the rows alive, with their keys and values. Its text is kept."""
+    cause: BaseException | None = error
+    while cause and cause.__traceback__:
+        cause.add_note(
+            "".join(["Raised at:\n", *traceback.format_tb(cause.__traceback__)]).rstrip()
+        )
+        cause = cause.with_traceback(None).__context__
+    return error

@@ -1,0 +1,24 @@
+"""Changing a text in place: holes that find their own length, rewriting and proofreading.
+
+Each is a `Search`, which runs in the same batch as ordinary requests.
+"""
+
+from typing import TYPE_CHECKING
+
+from unmask.editing.holes import HoleSearch
+from unmask.editing.proofreading import ProofreadSearch
+from unmask.editing.rewriting import RewriteSearch
+from unmask.editing.search import Search
+
+if TYPE_CHECKING:
+    from unmask.engine.engine import Engine
+    from unmask.engine.requests import Request
+
+_BY_KIND: dict[str, type[Search]] = {"rewrite": RewriteSearch, "proofread": ProofreadSearch}
+
+
+def search_for(engine: "Engine", request: "Request", watched: bool) -> Search | None:
+    """None for an ordinary request, which is one row."""
+    if request.edit:
+        return _BY_KIND[request.edit["kind"]](engine, request, watched)
+    return HoleSearch(engine, request, watched) if request.framing.ranges else None

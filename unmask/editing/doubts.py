@@ -1,0 +1,169 @@
+"""Finds the doubtful words of one window.
+
+A masked model is about as sure of a wrong word that it can see as of a right one. So each word is
+hidden before it is judged, together with others that are far enough away.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from decoding.probe import Scores
+
+from unmask.editing.search import Question
+from unmask.editing.windows import Unit, Window
+from unmask.models.checkpoint import Checkpoint
+from unmask.text.framing import closing_ids
+
+CANDIDATES = 20  # for each hidden position
+_MOST_REPLACEMENTS, _MOST_PIECES = 3, 4
+_WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
+# Chosen on ModernBERT; see docs/editing.md. All are in natural logarithms of odds.
+_PER_LETTER = 1.5  # against a replacement, for each letter that it changes
+_DOUBT = 1.0  # against it, for each unit of its own negative log-probability
+_OTHER_PIECES = 4.0  # against one token in place of several, whose probabilities compare badly
+_INSERTION = 9.0  # against a word that is missing
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A doubtful place. To apply it, put one of `replacements` in place of `text[start:end]`."""
+
+    start: int
+    end: int
+    text: str
+    replacements: list[str]  # the best first; "" deletes
+    score: float  # higher is more doubtful
+
+
+class _Hide(Enum):
+    PIECES = auto()  # a mask for each of the word's tokens
+    WHOLE = auto()  # one mask for a word of several tokens, as a misspelt word often is
+    BEFORE = auto()  # a mask before the word, which stays
+
+
+class _Reading(NamedTuple):
+    """What the model said at one word's masks."""
+
+    own: float  # the log-probability of what is written
+    offers: dict[str, float]  # texts for that place, and their log-probabilities
+
+
+class Doubts:
+    def __init__(self, window: Window, checkpoint: Checkpoint) -> None:
+        self._units = units = window.units
+        self._checkpoint = checkpoint
+        self._words = words = [
+            i for i in window.judged if units[i].is_word and len(units[i].ids) <= _MOST_PIECES
+        ]
+        split = [i for i in words if len(units[i].ids) > 1]
+        spaced = [i for i in words if units[i].space]
+        groups = [(_Hide.PIECES, words[first::4]) for first in range(4)]
+        groups += [(_Hide.WHOLE, split[first::2]) for first in range(2)]
+        groups += [(_Hide.BEFORE, spaced[first::3]) for first in range(3)]
+        self._groups = [(how, chosen) for how, chosen in groups if chosen]
+
+    @property
+    def questions(self) -> list[Question]:
+        return [self._question(how, chosen) for how, chosen in self._groups]
+
+    def _question(self, how: _Hide, chosen: list[int]) -> Question:
+        ids, positions = [*self._checkpoint.tokenizer.codec.prefix], list[int]()
+        for index, unit in enumerate(self._units):
+            ids += unit.lead
+            if index in chosen:
+                hidden = unit.ids if how is _Hide.PIECES else unit.ids[:1]
+                positions += range(len(ids), len(ids) + len(hidden))
+                ids += hidden
+            if index not in chosen or how is _Hide.BEFORE:
+                ids += unit.ids
+        return Question(ids + closing_ids(self._checkpoint), positions)
+
+    def suggestions(self, answers: Sequence[Scores]) -> Iterator[Suggestion]:
+        """The strongest doubt about each word, however weak it is."""
+        read: dict[tuple[_Hide, int], _Reading] = {}
+        for (how, chosen), scores in zip(self._groups, answers, strict=True):
+            row = 0
+            for index in chosen:
+                count = len(self._units[index].ids) if how is _Hide.PIECES else 1
+                read[how, index], row = self._reading(scores, row, count), row + count
+        for index in self._words:
+            unit, pieces = self._units[index], read[_Hide.PIECES, index]
+            previous = self._units[index - 1] if index and unit.space else None
+            if previous and previous.text.lower() == unit.text.lower():
+                yield Suggestion(previous.end, unit.end, unit.text, [""], -pieces.own)
+                continue
+            doubts = (
+                _wrong(unit, pieces, read.get((_Hide.WHOLE, index))),
+                _missing(unit, read.get((_Hide.BEFORE, index))),
+            )
+            if found := [*filter(None, doubts)]:
+                yield max(found, key=lambda one: one.score)
+
+    def _reading(self, scores: Scores, row: int, count: int) -> _Reading:
+        decode, rows = self._checkpoint.tokenizer.decode_continuation, slice(row, row + count)
+        ids, log_probs = scores.ids[rows].tolist(), scores.log_probs[rows].tolist()
+        # For several masks, only the first token varies.
+        rest, cost = [one[0] for one in ids[1:]], sum(one[0] for one in log_probs[1:])
+        offered = zip(ids[0][::-1], log_probs[0][::-1], strict=True)
+        offers = {decode([i, *rest]): p + cost for i, p in offered if math.isfinite(p)}
+        return _Reading(float(scores.targets[rows].sum()), offers)
+
+
+def _wrong(unit: Unit, pieces: _Reading, whole: _Reading | None) -> Suggestion | None:
+    """A slip of the hand changes few letters. A word that changes many is a matter of taste."""
+    values: dict[str, float] = {}
+    for reading, cost in ((pieces, 0.0), (whole, _OTHER_PIECES)):
+        for word, log_prob in _words_in(reading, unit).items():
+            if letters := edit_distance(_plain(word), _plain(unit.text)):
+                value = log_prob - pieces.own - cost - _PER_LETTER * letters + _DOUBT * log_prob
+                values[word] = max(value, values.get(word, value))
+    return _suggestion(unit, values, lambda word: word)
+
+
+def _missing(unit: Unit, before: _Reading | None) -> Suggestion | None:
+    """If nothing is missing, the model half expects the next word itself at the mask."""
+    values = {
+        word: log_prob - before.own - _INSERTION + _DOUBT * log_prob
+        for word, log_prob in _words_in(before, unit).items()
+        if before and _plain(word) != _plain(unit.text)
+    }
+    return _suggestion(unit, values, lambda word: f"{word} {unit.text}")
+
+
+def _words_in(reading: _Reading | None, unit: Unit) -> dict[str, float]:
+    """The offers that are one whole word, spaced as this one is."""
+    offers = reading.offers.items() if reading else ()
+    spaced = ((text[len(unit.space) :], p) for text, p in offers if text.startswith(unit.space))
+    return {word: log_prob for word, log_prob in spaced if _WORD.fullmatch(word)}
+
+
+def _suggestion(
+    unit: Unit, values: dict[str, float], written: Callable[[str], str]
+) -> Suggestion | None:
+    best = sorted(values, key=values.__getitem__, reverse=True)[:_MOST_REPLACEMENTS]
+    if not best:
+        return None
+    score = values[best[0]]
+    close = [written(word) for word in best if values[word] > score - 4]
+    return Suggestion(unit.start, unit.end, unit.text, close, score)
+
+
+def _plain(word: str) -> str:
+    return word.lower().replace("’", "'")
+
+
+def edit_distance(a: str, b: str) -> int:
+    """How many letters are added, dropped, changed or swapped with their neighbour."""
+    earlier, last = list[int](), [*range(len(b) + 1)]
+    for i in range(1, len(a) + 1):
+        row = [i]
+        for j in range(1, len(b) + 1):
+            least = min(last[j] + 1, row[-1] + 1, last[j - 1] + (a[i - 1] != b[j - 1]))
+            is_swap = i > 1 and j > 1 and a[i - 2 : i] == b[j - 2 : j][::-1]
+            row.append(min(least, earlier[j - 2] + 1) if is_swap else least)
+        earlier, last = last, row
+    return last[-1]

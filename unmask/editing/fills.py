@@ -1,0 +1,162 @@
+"""Several ways to fill an infill's holes, decoded side by side and then compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from decoding.loop import Row
+from decoding.progress import progress_of
+from decoding.steps import Prediction, Step
+from scorers.tables import Scorer
+from unmask.editing.lengths import Evidence, Lengths, Trial, trials
+from unmask.editing.search import Calls, Search, unchanged
+from unmask.runs.results import Result
+from unmask.settings.abilities import layout_of
+from unmask.text.answers import filled_holes
+from unmask.text.framing import with_lengths
+
+if TYPE_CHECKING:
+    from unmask.engine.engine import Engine
+    from unmask.engine.requests import Request
+
+_SEAMS = 0.12  # the weight of the tables' opinion; see docs/editing.md
+
+
+def fixed(engine: "Engine", request: "Request", lengths: Lengths) -> "Request":
+    """The ordinary infill whose holes have these lengths."""
+    framing = with_lengths(request.framing, lengths, engine.checkpoint)
+    settings, length = request.settings, len(framing.template or ())
+    # A hole at the end may hold an ending, but only after its fewest tokens.
+    fewest = [low for (low, _), one in zip(request.framing.ranges, lengths, strict=True) if one]
+    endings = [*request.vocabulary(engine.checkpoint).ending_ids]
+    early = range(start := framing.holes[-1][0], start + fewest[-1]) if fewest else ()
+    framing = replace(framing, avoided=[(position, endings) for position in early])
+    layout = layout_of(settings, engine.abilities, len(framing.before))
+    changed = {
+        "length": length,
+        "max_length": None,
+        "steps": max(settings.steps, layout.fewest_steps(framing.open(length))),
+        "min_tokens": min(settings.min_tokens, length),
+    }
+    return replace(
+        request, framing=framing, settings=settings.model_copy(update=changed), edit=None
+    )
+
+
+@dataclass(eq=False)
+class Fill:
+    """One way to fill all of the holes."""
+
+    request: "Request"
+    row: Row
+    evidence: list[Evidence]  # for each hole
+    step: Step
+    reasons: dict[int, Prediction] = field(default_factory=dict)  # what wrote each position
+    holes: list[dict[str, Any]] = field(default_factory=list)  # once it is done
+
+    @property
+    def score(self) -> float:
+        return sum(hole["score"] for hole in self.holes)
+
+
+class FillSearch(Search):
+    """What holes with ranges and rewriting have in common."""
+
+    leader: Fill | None = None  # the one that is shown
+
+    def advance(self, outcomes: list[Any]) -> Step:
+        step = super().advance(outcomes)
+        if not (self.watched and self.leader):
+            return step
+        # A branch from this step goes on with the fill that it shows.
+        progress = progress_of(self.leader.row.canvas, (), whole=True)
+        lengths = [one.length for one in self.leader.evidence]
+        return replace(step, progress=progress | {"hole_lengths": lengths})
+
+    def probe(
+        self, options: Sequence[Sequence[int]], top_k: int
+    ) -> Calls[list[dict[int, Evidence]]]:
+        """For each hole, what is known of each of these lengths."""
+        tried = [Trial(self.request.framing, lengths) for lengths in trials(options)]
+        self.shown = unchanged(self.request.framing.template or [])
+        answers = iter((yield from self.ask((q for one in tried for q in one.questions), top_k)))
+        by_hole = zip(*[trial.evidence(answers) for trial in tried], strict=True)
+        return [{one.length: one for one in reversed(hole)} for hole in by_hole]
+
+    def begin(self, request: "Request", evidence: list[Evidence]) -> Fill:
+        step = replace(unchanged(request.framing.template or []), done=not request.framing.holes)
+        return Fill(request, self.engine.row(request, self.watched), evidence, step)
+
+    def decode(self, fills: Sequence[Fill]) -> Calls[None]:
+        """All together. Until they are done and can be compared, the first is shown."""
+        self.leader, before = fills[0], self.forwards
+        self.shown = unchanged(self.leader.step.token_ids)
+        while running := [fill for fill in fills if not fill.step.done]:
+            read = sum(fill.row.tokens_read for fill in running)
+            steps: list[Step] = yield [fill.row for fill in running]
+            for fill, step in zip(running, steps, strict=True):
+                fill.step, written = step, {*step.committed, *step.edited}
+                fill.reasons |= {p.position: p for p in step.predictions if p.position in written}
+            self.forwards = before + max(fill.step.forwards for fill in fills)
+            self.tokens_read += sum(fill.row.tokens_read for fill in running) - read
+            self.guidance_seconds = sum(step.guidance_seconds for step in steps)
+            self.shown = steps[0] if running[0] is self.leader else self.shown
+        for fill in fills:
+            fill.holes = self._scored_holes(fill)
+
+    def show(self, fill: Fill) -> None:
+        """If it is not the one that was shown, it takes that one's place in a single step."""
+        if fill is not self.leader:
+            step = unchanged(fill.step.token_ids)
+            written = fill.row.canvas.commitments(slice(0, len(step.token_ids))).tolist()
+            reasons = [fill.reasons[position] for position in written if position in fill.reasons]
+            self.leader, self.shown = fill, replace(step, committed=written, predictions=reasons)
+
+    def result_of(self, fill: Fill, seconds: float, guidance_seconds: float) -> Result:
+        """Its costs are those of the whole search, and its settings replay that."""
+        result = fill.request.result(
+            fill.step, fill.row, self.checkpoint, seconds, guidance_seconds
+        )
+        return replace(
+            result,
+            forwards=self.forwards,
+            tokens_read=self.tokens_read,
+            settings=self.request.settings.model_dump(),
+            holes=fill.holes or self._holes(fill),
+        )
+
+    def nothing_yet(self, seconds: float) -> Result:
+        """For when time runs out among the probes."""
+        request = fixed(
+            self.engine, self.request, [most for _, most in self.request.framing.ranges]
+        )
+        unknown = [Evidence(stop - start, 0.0, None) for start, stop in request.framing.holes]
+        return self.result_of(self.begin(request, unknown), seconds, 0.0)
+
+    def _holes(self, fill: Fill) -> list[dict[str, Any]]:
+        """With those of length 0, which the fill's own request lacks."""
+        written = iter(filled_holes(fill.step.token_ids, fill.request.framing, self.checkpoint))
+        empty = {"length": 0, "text": "", "score": None, "alternatives": []}
+        return [next(written) if one.length else dict(empty) for one in fill.evidence]
+
+    def _scored_holes(self, fill: Fill) -> list[dict[str, Any]]:
+        holes, spans = self._holes(fill), iter(fill.request.framing.holes)
+        for hole, evidence in zip(holes, fill.evidence, strict=True):
+            own = self._quality(fill, *next(spans)) if evidence.length else 0.0
+            hole["score"] = round(evidence.fit + own, 4)
+        return holes
+
+    def _quality(self, fill: Fill, start: int, stop: int) -> float:
+        """How sure the model was of the tokens, and whether the tables know both seams."""
+        canvas, settings = fill.row.canvas, fill.request.settings
+        written = canvas.commitments(slice(start, stop))
+        quality = np.log(canvas.own_probs[written].clip(1e-30)).mean() if len(written) else 0.0
+        if settings.uses_tables and settings.tables and len(written) == stop - start:
+            left, right = canvas.neighbours(slice(start, stop))
+            ids = [-1 if i is None else i for i in (left, *canvas.answer[start:stop], right)]
+            scorer = Scorer(self.engine.tables[settings.tables], pair_score="smoothed")
+            pairs = scorer(np.array(ids, np.int64)[:, None])[0].ravel()
+            quality += _SEAMS * (pairs[0] + pairs[-1])
+        return float(quality)

@@ -1,0 +1,111 @@
+"""How well a length fits a hole, before anything is written in it.
+
+A masked model gives no probability for a length. But it predicts the two tokens beside a hole
+best when the hole is as long as what is missing, and it is surer of a hole of the right length.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from decoding.probe import Scores
+
+from unmask.editing.search import Question
+from unmask.text.framing import Framing
+
+Lengths = tuple[int, ...]  # one for each hole
+
+_TOKENS_BEFORE, _TOKENS_AFTER = 128, 64  # of the given text, which a probe reads around the holes
+# The weights in a score, beside a mean log-probability. Chosen on ModernBERT; see docs/editing.md.
+_NEIGHBOURS, _CONFIDENCE = 0.35, 2.0
+_EMPTY = -1.5  # in place of all that a hole's own tokens would add
+
+
+class Evidence(NamedTuple):
+    """What the model says of one hole at one length, with every position of it masked."""
+
+    length: int
+    neighbours: float  # the log-probability of the tokens on either side, hidden as well
+    inside: Scores | None  # of the hole's positions; None if there are none
+
+    @property
+    def fit(self) -> float:
+        """The part of a score that does not depend on what is written."""
+        own = _CONFIDENCE * np.exp(self.inside.log_probs[:, 0]).mean() if self.inside else _EMPTY
+        return float(_NEIGHBOURS * self.neighbours + own)
+
+    @property
+    def promise(self) -> float:
+        """An estimate of the score that a fill will get."""
+        return self.fit + (float(self.inside.log_probs[:, 0].mean()) if self.inside else 0.0)
+
+
+def trials(options: Sequence[Sequence[int]]) -> list[Lengths]:
+    """Every hole at each of its lengths. All holes change at once, so more holes add no trials."""
+    count = max(map(len, options))
+    return [tuple(one[i % len(one)] for one in options) for i in range(count)]
+
+
+class Trial:
+    """The two questions that show how well some lengths fit."""
+
+    def __init__(self, framing: Framing, lengths: Lengths) -> None:
+        assert framing.template is not None
+        template, holes = framing.template, framing.holes
+        ids, self._spans = [*framing.before], []
+        taken = max(0, holes[0][0] - _TOKENS_BEFORE)
+        for (start, stop), length in zip(holes, lengths, strict=True):
+            ids += template[taken : start + length]
+            self._spans.append(range(len(ids) - length, len(ids)))
+            taken = stop
+        ids += template[taken : taken + _TOKENS_AFTER]
+        inside = {position for span in self._spans for position in span}
+        self._given = {*range(len(framing.before), len(ids))} - inside
+        hidden = inside, inside.union(*map(self._neighbours, self._spans))
+        self._inside, self._around = (Question(ids + framing.after, sorted(one)) for one in hidden)
+
+    @property
+    def questions(self) -> list[Question]:
+        return [question for question in (self._inside, self._around) if question.positions]
+
+    def evidence(self, answers: Iterator[Scores]) -> list[Evidence]:
+        """For each hole. It takes an answer for each of the questions."""
+        inside, around = (
+            next(answers) if q.positions else None for q in (self._inside, self._around)
+        )
+        own = (
+            dict(zip(self._around.positions, around.targets.tolist(), strict=True))
+            if around
+            else {}
+        )
+        found, first = [], 0
+        for span in self._spans:
+            rows, first = slice(first, first + len(span)), first + len(span)
+            scores = _rows_of(inside, rows) if inside and span else None
+            found.append(Evidence(len(span), sum(own[i] for i in self._neighbours(span)), scores))
+        return found
+
+    def _neighbours(self, span: range) -> set[int]:
+        return {span.start - 1, span.stop} & self._given
+
+
+def _rows_of(scores: Scores, rows: slice) -> Scores:
+    return Scores(scores.targets[rows], scores.ids[rows], scores.log_probs[rows])
+
+
+def best_first(scores: Sequence[Mapping[int, float]]) -> Iterator[Lengths]:
+    """Every way to give each hole a length, by the sum of those lengths' scores."""
+    ranked = [sorted(one, key=one.__getitem__, reverse=True) for one in scores]
+    # Each entry is a rank for each hole. Ranks only rise from the last hole that was changed on,
+    # so no entry is reached twice.
+    waiting = [(0.0, (0,) * len(ranked), 0)]
+    while waiting:
+        loss, ranks, changed = heapq.heappop(waiting)
+        yield tuple(lengths[rank] for lengths, rank in zip(ranked, ranks, strict=True))
+        for hole in range(changed, len(ranked)):
+            if len(pair := ranked[hole][ranks[hole] : ranks[hole] + 2]) == 2:
+                drop = scores[hole][pair[0]] - scores[hole][pair[1]]
+                after = (*ranks[:hole], ranks[hole] + 1, *ranks[hole + 1 :])
+                heapq.heappush(waiting, (loss + drop, after, hole))

@@ -1,0 +1,273 @@
+"""Other words for a span of a text.
+
+The span becomes a hole. Each version is decoded as an infill of its own, which differs from the
+others in its length or in a token that it may not use.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from decoding.steps import Step
+from unmask.editing.fills import Fill, FillSearch, fixed
+from unmask.editing.holes import NoLengthFits
+from unmask.editing.lengths import Evidence
+from unmask.editing.search import Calls
+from unmask.errors import SettingsError, UnmaskError
+from unmask.models.checkpoint import Checkpoint
+from unmask.runs.results import Result
+from unmask.text.framing import check_sees_ahead, check_unicode
+from unmask.text.holes import Holes
+
+if TYPE_CHECKING:
+    from unmask.engine.engine import Engine
+    from unmask.engine.requests import Request
+
+MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
+_CHARACTERS_AROUND = 400  # on each side of the span, which the model reads
+_LONGEST_CONSTRAINED = 32  # tokens that a constraint may ask for, however short the span is
+_OTHER_LENGTH = 0.5  # taken off a score, times the log of the ratio to the span's own length
+_CONSTRAINTS = "regex", "one_of", "json_schema"
+
+
+@dataclass(frozen=True, repr=False)
+class Rewritten(Result):
+    """The last frame's result: the best version, with all of them."""
+
+    versions: list[Result] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"versions": [one.to_dict() for one in self.versions]}
+
+
+def prepare_rewrite(
+    engine: "Engine",
+    text: Any,
+    start: Any,
+    end: Any,
+    n: Any = 4,
+    prompt: Any = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "Request":
+    """Refuses whatever can be refused without a forward."""
+    check_sees_ahead(engine.checkpoint, "rewrite")
+    _check(text, start, end, n, prompt)
+    settings, start, end = dict(settings or {}), int(start), int(end)
+    if settings.get("pins"):
+        raise SettingsError(
+            "pins cannot be used in a rewrite; make the span leave those words out."
+        )
+    if core := text[start:end].strip():  # white space at the span's edges stays as it is
+        start = text.index(core, start)
+        end = start + len(core)
+    before, span, after = text[:start], text[start:end], text[end:]
+    prompt = prompt.strip() if prompt else None
+    constraint = {name: settings[name] for name in _CONSTRAINTS if settings.get(name) is not None}
+    own = len(engine.checkpoint.tokenizer.encode(" " * before.endswith(" ") + span))
+    if own > engine.checkpoint.context // 2:
+        raise UnmaskError(
+            f"The span is too long to rewrite: {own:,} tokens, for a context of "
+            f"{engine.checkpoint.context:,}."
+        )
+    most = own * 3 // 2 + 6
+    sizes = (
+        range(1, max(most, _LONGEST_CONSTRAINED) + 1) if constraint else range(1 + own // 3, most)
+    )
+
+    def prepare(left: str, right: str, changed: Mapping[str, Any]) -> "Request":
+        asked = _instruction(prompt, left, span, right) if engine.checkpoint.chats else None
+        request = engine.prepare(asked, {**settings, **changed}, Holes([left, right], [sizes]))
+        idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not asked)
+        edit = {"kind": "rewrite", "n": int(n), "before": before, "span": span, "after": after}
+        edit |= {"tokens": own, "constraint": constraint}
+        return replace(request, edit=edit, notices=request.notices + idle)
+
+    near = _near(before, after, engine.checkpoint)
+    if not constraint:
+        return prepare(*near, {})
+    # A constraint describes the whole text if it can, as in an infill, and else the new words.
+    try:
+        if "json_schema" in constraint or len(text) <= engine.checkpoint.context:
+            return prepare(before, after, {})
+    except NoLengthFits:
+        if "json_schema" in constraint:
+            raise
+    try:
+        return prepare(*near, {"one_of": None, "regex": _between(*near, constraint)})
+    except NoLengthFits:
+        raise SettingsError(
+            f"{next(iter(constraint))} can be met neither by the whole text nor by up to "
+            f"{sizes[-1]} tokens in place of the span."
+        ) from None
+
+
+def _check(text: Any, start: Any, end: Any, n: Any, prompt: Any) -> None:
+    if not isinstance(text, str):
+        raise UnmaskError(f"The text to rewrite must be a string, not {type(text).__name__}.")
+    check_unicode(text, "text to rewrite")
+    for name, value in (("start", start), ("end", end), ("n", n)):
+        if not isinstance(value, Integral) or isinstance(value, bool):
+            raise UnmaskError(f"{name} must be a whole number, not {value!r:.60}.")
+    if start > end:
+        raise UnmaskError(f"The span starts at {start}, which is after its end at {end}.")
+    if start < 0 or end > len(text):
+        raise UnmaskError(
+            f"The span from {start} to {end} lies outside the text, which has {len(text):,} "
+            "characters."
+        )
+    if not text.strip():
+        raise UnmaskError("The text to rewrite is empty.")
+    if not 1 <= n <= MOST_VERSIONS:
+        raise UnmaskError(f"n must be from 1 to {MOST_VERSIONS}, not {n}.")
+    if not isinstance(prompt, str | None):
+        raise UnmaskError('The prompt of a rewrite must be text, such as "more formal".')
+
+
+def _near(before: str, after: str, checkpoint: Checkpoint) -> tuple[str, str]:
+    """As much of the text on each side as is worth reading, and fits, in whole words."""
+    size = _CHARACTERS_AROUND
+    while True:
+        left = before if len(before) <= size else re.sub(r"^\S*\s+(?=\S)", "", before[-size:])
+        right = after if len(after) <= size else re.sub(r"(?<=\S)\s+\S*$", "", after[:size])
+        if size == 1 or len(checkpoint.tokenizer.encode(left + right)) <= checkpoint.context // 4:
+            return left, right
+        size //= 2
+
+
+def _instruction(prompt: str | None, left: str, span: str, right: str) -> str | None:
+    change = f'Change only the words "{span}"' if span.strip() else "Only add words to it"
+    return prompt and f"Rewrite this text. {change}. Instruction: {prompt}\n\n{left}{span}{right}"
+
+
+def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
+    """The regex of a text whose middle meets the constraint."""
+
+    def literal(text: str) -> str:
+        return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
+
+    if "one_of" in constraint:
+        return f"{literal(left)}(?:{'|'.join(map(literal, constraint['one_of']))}){literal(right)}"
+    parts = re.fullmatch(
+        r"(?:\(\?([a-z]+)\))?\^?((?:\\.|[^\\])*?)\$?", constraint["regex"], re.DOTALL
+    )
+    flags, middle = parts.groups("") if parts else ("", constraint["regex"])
+    return f"{literal(left)}(?{flags}:{middle}){literal(right)}"
+
+
+def lengths_to_try(engine: "Engine", request: "Request") -> list[int]:
+    ((least, most),) = request.framing.ranges
+    lengths = [*range(least, most + 1)]
+    if request.pattern:
+        lengths = [n for n in lengths if engine.is_possible(fixed(engine, request, (n,)))]
+    picks = np.linspace(0, len(lengths) - 1, min(len(lengths), LENGTHS_TRIED)).round()
+    return [lengths[int(i)] for i in picks]
+
+
+def rows_for(versions: int) -> int:
+    """Some rows give the original's words again, or another row's."""
+    return versions + max(2, versions // 2)
+
+
+class _Plan(NamedTuple):
+    promise: float
+    evidence: Evidence
+    avoided: tuple[tuple[int, int], ...]  # a position in the hole, and a token that it may not take
+
+
+class RewriteSearch(FillSearch):
+    def run(self) -> Calls[None]:
+        assert self.request.edit
+        self._edit, self._rows = self.request.edit, 0
+        self._versions: dict[str, Fill] = {}  # by their words
+        count = rows_for(self._edit["n"])
+        (evidence,) = yield from self.probe([lengths_to_try(self.engine, self.request)], count)
+        plans = [plan for one in evidence.values() for plan in self._first_plans(one)]
+        tried: set[Any] = set()
+        for _ in range(ROUNDS):
+            begun: dict[Fill, _Plan] = {}
+            for plan in sorted(plans, key=lambda plan: -plan.promise):
+                key = plan.evidence.length, frozenset(plan.avoided)
+                if len(begun) < count and key not in tried:
+                    tried.add(key)
+                    if self.engine.is_possible(request := self._request(plan)):
+                        begun[self.begin(request, [plan.evidence])] = plan
+            if not begun:
+                break
+            yield from self.decode([*begun])
+            for fill, plan in begun.items():
+                self._keep(fill)
+                plans += self._plans_after(fill, plan)
+            if len(self._versions) >= self._edit["n"]:
+                break
+        if self._versions:
+            self.show(self._best()[0])
+
+    def _first_plans(self, evidence: Evidence) -> Iterator[_Plan]:
+        """The model's own choice, and then with each next token at the position it is surest of."""
+        assert evidence.inside
+        position = int(evidence.inside.log_probs[:, 0].argmax())
+        ids, log_probs = evidence.inside.ids[position], evidence.inside.log_probs[position]
+        promise = evidence.promise - self._distance(evidence.length)
+        # A constraint may rule out all of these tokens, which would make every row the same.
+        for rank in range(1 if self.request.pattern else len(ids)):
+            loss = (log_probs[0] - log_probs[rank]) / math.sqrt(evidence.length)
+            yield _Plan(promise - loss, evidence, tuple((position, int(i)) for i in ids[:rank]))
+
+    def _plans_after(self, fill: Fill, plan: _Plan) -> Iterator[_Plan]:
+        """Without one of the tokens that this row wrote. The least sure are given up first."""
+        ((start, stop),), canvas = fill.request.framing.holes, fill.row.canvas
+        for position in canvas.commitments(slice(start, stop)).tolist():
+            avoided = (*plan.avoided, (position - start, int(canvas.answer[position])))
+            yield _Plan(plan.promise - canvas.own_probs[position], plan.evidence, avoided)
+
+    def _distance(self, length: int) -> float:
+        return _OTHER_LENGTH * abs(math.log(length / max(1, self._edit["tokens"])))
+
+    def _request(self, plan: _Plan) -> "Request":
+        request = fixed(self.engine, self.request, (plan.evidence.length,))
+        framing, self._rows = request.framing, self._rows + 1
+        avoided = [(framing.holes[0][0] + position, [token]) for position, token in plan.avoided]
+        settings = request.settings.model_copy(
+            update={"seed": (request.settings.seed or 0) + self._rows}
+        )
+        framing = replace(framing, avoided=framing.avoided + avoided)
+        return replace(request, framing=framing, settings=settings)
+
+    def _keep(self, fill: Fill) -> None:
+        (hole,) = fill.holes
+        hole["score"] = round(hole["score"] - self._distance(fill.evidence[0].length), 4)
+        words = " ".join(hole["text"].split())
+        is_broken = "\ufffd" in words  # it holds part of a character
+        if is_broken or words in ("", " ".join(self._edit["span"].split())):
+            return
+        if words not in self._versions or fill.score > self._versions[words].score:
+            self._versions[words] = fill
+
+    def _best(self) -> list[Fill]:
+        return sorted(self._versions.values(), key=lambda fill: -fill.score)[: self._edit["n"]]
+
+    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
+        edit, notices = self._edit, [*self.request.notices]
+        if not step.done:
+            notices.append("Time ran out, so there may be fewer versions than were asked for.")
+        elif not self._versions:
+            notices.append("The model found no other words for this span.")
+        settings = self.request.settings.model_dump() | dict.fromkeys(_CONSTRAINTS)
+        shared: dict[str, Any] = {"settings": settings | edit["constraint"], "notices": notices}
+        versions = [
+            replace(
+                self.result_of(fill, seconds, guidance_seconds),
+                text=edit["before"] + fill.holes[0]["text"] + edit["after"],
+                **shared,
+            )
+            for fill in self._best()
+        ]
+        original = edit["before"] + edit["span"] + edit["after"]
+        best = versions[0] if versions else self.without_tokens(original, step, seconds)
+        reason = best.finish_reason if step.done else "time"
+        return Rewritten(**vars(best) | shared | {"finish_reason": reason}, versions=versions)

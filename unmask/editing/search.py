@@ -1,0 +1,127 @@
+"""A request that needs several rows or probes, and so decides what to read as it goes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from decoding.probe import Probe, Scores
+
+from decoding.loop import Row
+from decoding.steps import Step
+from unmask.runs.results import Result
+
+if TYPE_CHECKING:
+    from unmask.engine.engine import Engine
+    from unmask.engine.requests import Request
+
+T = TypeVar("T")
+# Yields what goes into the next model call, and is sent a Step or Scores for each.
+Calls = Generator[Sequence[Row | Probe], list[Any], T]
+
+# For one model call's probes. These bound its activations and its logits.
+_MOST_TOKENS, _MOST_POSITIONS = 32_768, 2048
+
+
+class Question(NamedTuple):
+    """What does the model put at these positions when they are hidden?"""
+
+    ids: list[int]
+    positions: list[int]
+
+
+class Search(ABC):
+    def __init__(self, engine: "Engine", request: "Request", watched: bool) -> None:
+        """Unless it is `watched`, its steps have no predictions."""
+        self.watched = watched
+        self.engine, self.request, self.checkpoint = engine, request, engine.checkpoint
+        self.forwards = self.tokens_read = 0
+        self.guidance_seconds = 0.0  # of the last model call
+        self.shown = unchanged([])  # what a viewer sees after the last model call
+        self._calls = self.run()
+        self.members: Sequence[Row | Probe] = next(self._calls, [])  # of the next model call
+
+    @abstractmethod
+    def run(self) -> Calls[None]:
+        """Before each model call, it leaves in `shown` what the last one brought."""
+
+    @abstractmethod
+    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
+        """If the step is not the last, time has run out, and this is what was found so far."""
+
+    def advance(self, outcomes: list[Any]) -> Step:
+        """One step for each model call."""
+        self.shown, self.guidance_seconds = unchanged(self.shown.token_ids), 0.0
+        try:
+            self.members = self._calls.send(outcomes)
+        except StopIteration:
+            self.members = []
+        done = not self.members
+        return replace(
+            self.shown,
+            forwards=self.forwards,
+            guidance_seconds=self.guidance_seconds,
+            done=done,
+            block_done=done,
+            settled=len(self.shown.token_ids) * done,
+        )
+
+    def ask(self, questions: Iterable[Question], top_k: int) -> Calls[list[Scores]]:
+        """The targets of each question's scores are the tokens that it hides."""
+        answers: list[Scores] = []
+        for together in in_calls(questions):
+            answers += yield [self._probe(question, top_k) for question in together]
+            self.forwards += 1
+            self.tokens_read += sum(len(question.ids) for question in together)
+        return answers
+
+    def without_tokens(self, text: str, step: Step, seconds: float) -> Result:
+        """The result of a search that wrote nothing."""
+        return Result(
+            text=text,
+            token_ids=[],
+            forwards=self.forwards,
+            seconds=seconds,
+            finish_reason="ending" if step.done else "time",
+            settings=self.request.settings.model_dump(),
+            tokens=0,
+            guidance_seconds=0.0,
+            reasoning="",
+            notices=[*self.request.notices],
+            tokens_read=self.tokens_read,
+        )
+
+    def _probe(self, question: Question, top_k: int) -> Probe:
+        ids, positions = (np.array(one, np.int64) for one in question)
+        targets, vocabulary = ids[positions], self.checkpoint.vocabulary
+        ids[positions] = vocabulary.mask_id
+        shift = self.engine.abilities.traits.shift
+        return Probe(ids, positions, targets, top_k, shift, vocabulary)
+
+
+def in_calls(questions: Iterable[Question]) -> Iterator[list[Question]]:
+    """As many to a model call as its memory allows."""
+    together: list[Question] = []
+    tokens = positions = 0
+    for question in questions:
+        tokens, positions = tokens + len(question.ids), positions + len(question.positions)
+        if together and (tokens > _MOST_TOKENS or positions > _MOST_POSITIONS):
+            yield together
+            together, tokens, positions = [], len(question.ids), len(question.positions)
+        together.append(question)
+    if together:
+        yield together
+
+
+def call_sizes(questions: Iterable[Question]) -> list[tuple[int, int]]:
+    """For each model call that they take, the tokens read and the positions predicted."""
+    return [
+        (sum(len(one.ids) for one in call), sum(len(one.positions) for one in call))
+        for call in in_calls(questions)
+    ]
+
+
+def unchanged(token_ids: list[int]) -> Step:
+    """A step that commits nothing."""
+    return Step(token_ids, 0, [], [], [], None, [], 0.0, done=False)

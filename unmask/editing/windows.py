@@ -1,0 +1,67 @@
+"""A text cut into words, and into windows that a model can read at once."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from unmask.models.checkpoint import Checkpoint
+
+_UNIT = re.compile(r"(\s*)(\w{1,24}(?:['’]\w{1,24})?|[^\w\s])")
+# A word of prose, and not a part of a path, an address, a number or a name in code.
+_IN_PROSE = re.compile(
+    r"""(?<![^\s("“‘'\[—*«¿¡])[^\W\d_]+(?:['’][^\W\d_]+)?(?=[)"”’'\]—*».,;:!?…]*(?:\s|$)|—)"""
+)
+_WINDOW_TOKENS, _MARGIN_TOKENS = 96, 16
+
+
+class Unit(NamedTuple):
+    """A word or a mark."""
+
+    start: int
+    text: str
+    space: str  # before it: " " or ""
+    lead: list[int]  # the tokens of a blank line; a single space is part of the word's first token
+    ids: list[int]
+    is_word: bool
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Window(NamedTuple):
+    units: list[Unit]
+    judged: range  # the others are only context, and are judged in another window
+
+
+def windows(text: str, checkpoint: Checkpoint) -> Iterator[Window]:
+    units = [*_units(text, checkpoint)]
+    size = min(_WINDOW_TOKENS, checkpoint.context // 3)  # probes add masks to it
+    margin, start = min(_MARGIN_TOKENS, size // 4), 0
+    while start < len(units):
+        stop = start + max(1, _how_many(units[start : start + size], size))
+        before = _how_many(units[max(0, start - margin) : start][::-1], margin)
+        after = _how_many(units[stop : stop + margin], margin)
+        yield Window(units[start - before : stop + after], range(before, before + stop - start))
+        start = stop
+
+
+def _units(text: str, checkpoint: Checkpoint) -> Iterator[Unit]:
+    encode = cache(checkpoint.tokenizer.encode)
+    for found in _UNIT.finditer(text.rstrip()):
+        # Wrapped lines and indentation would change how words are tokenized.
+        lead = encode("\n\n") if found[1].count("\n") > 1 else []
+        space = " " if found[1] and found.start() and not lead else ""
+        word = _IN_PROSE.match(text, found.start(2), found.end() + 8)
+        if ids := encode(space + found[2]):
+            is_word = bool(word and word[0] == found[2])
+            yield Unit(found.start(2), found[2], space, lead, ids, is_word)
+
+
+def _how_many(units: list[Unit], tokens: int) -> int:
+    """Of the first of these, that fit in this many tokens."""
+    for count, unit in enumerate(units):
+        if (tokens := tokens - len(unit.lead) - len(unit.ids)) < 0:
+            return count
+    return len(units)
