@@ -12,6 +12,7 @@ import unmask
 from unmask.cli.chat import chat
 from unmask.cli.check import check
 from unmask.cli.convert import convert
+from unmask.cli.edit import proofread, rewrite
 from unmask.cli.evaluate import evaluate, harness
 from unmask.cli.generate import generate
 from unmask.cli.replay import replay
@@ -23,12 +24,28 @@ from unmask.settings.checking import familiar
 
 
 @click.group(
-    commands=[serve, generate, chat, replay, scorer, evaluate, harness, convert, check],
+    commands=[
+        serve,
+        generate,
+        chat,
+        rewrite,
+        proofread,
+        replay,
+        scorer,
+        evaluate,
+        harness,
+        convert,
+        check,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(unmask.__version__, prog_name="unmask")
 def commands() -> None:
-    """Run, see and compare masked-diffusion decoding."""
+    """Generate and edit text with masked-diffusion language models.
+
+    Start with `unmask serve` for the web page, or `unmask generate "Your prompt"`. Each command
+    has its own --help.
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

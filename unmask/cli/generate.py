@@ -1,14 +1,14 @@
 """`unmask generate`."""
 
 import json
-import sys
-from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from unmask.cli import terminal
+from unmask.cli.answering import answer, check_folder_of
+from unmask.cli.help import SectionedCommand
 from unmask.cli.llama_flags import LlamaFlags, llama_options
 from unmask.cli.options import (
     FILE,
@@ -18,36 +18,51 @@ from unmask.cli.options import (
     plugin_option,
     setting_options,
     settings_from,
+    text_or_input,
 )
 from unmask.errors import UnmaskError
 from unmask.settings.presets import for_sampling
-from unmask.text.messages import as_messages, with_system
+from unmask.text.messages import Messages, as_messages, with_system
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
     from unmask.engine.requests import Request
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("prompt", required=False)
 @click.option("--prompt", "-p", "prompt_flag", help="The same as PROMPT.")
 @click.option("--system", help="A system prompt.")
-@click.option("--messages", help="A chat as JSON, in place of PROMPT.")
-@click.option("--infill", help="Text whose [MASK] and [MASK*n] holes are filled.")
 @click.option(
-    "--input", "input_file", type=FILE, help="Prompts as JSON Lines, CSV, Parquet or text."
+    "--messages", help="A chat in place of PROMPT, as a JSON list of OpenAI-style messages."
 )
-@click.option("--output", type=FILE, help="Their answers, as JSON Lines. A stopped job goes on.")
+@click.option(
+    "--infill",
+    help="A text with holes to fill: [MASK] is one token, [MASK*4] is four, [MASK*0-6] is a range, "
+    "and [MASK*?] is 1 to 12. Write [\\MASK] for the word itself.",
+)
+@click.option(
+    "--input", "input_file", type=FILE, help="A file of prompts: JSON Lines, CSV, Parquet or text."
+)
+@click.option(
+    "--output",
+    type=FILE,
+    help="Where to write their answers, as JSON Lines. Run a stopped job again to resume it.",
+)
 @job_options
 @plugin_option
 @click.option(
     "--samples",
     "-n",
     type=click.IntRange(1, 1024),
-    help="Different answers to PROMPT, with consecutive seeds.",
+    help="Generate this many different answers, with consecutive seeds.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option("--trace", type=FILE, help="Save the run, for the page or `unmask replay`.")
+@click.option(
+    "--trace",
+    type=FILE,
+    help="Save every step, for the web page, `unmask replay` or `unmask branch`.",
+)
 @loading_options
 @setting_options
 @llama_options
@@ -67,7 +82,15 @@ def generate(
     trace: Path | None,
     **flags: Any,
 ) -> int:
-    """Answer PROMPT (- reads standard input), fill holes, or answer a file of prompts."""
+    """Answer a prompt or a file of prompts, or fill holes in a text.
+
+    If PROMPT is -, standard input is read.
+
+    \b
+      unmask generate "Tell me a story." --pin 0=Once --ban dragon
+      unmask generate --infill "It rained, so [MASK*?] at home."
+      unmask generate --input prompts.csv --output answers.jsonl
+    """
     loading, settings = Loading.taken_from(flags), settings_from(flags)
     llama = LlamaFlags.taken_from(flags)
     copies = samples or llama.typed.get("copies", 1)
@@ -97,17 +120,15 @@ def generate(
 
     chat = _chat(prompt, system, messages)
     if overwrite or workers:
-        raise click.UsageError("--overwrite and --workers go with --input and --output.")
+        raise click.UsageError("--overwrite and --workers need --input and --output.")
     if chat is None and infill is None:
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
-    if trace and not trace.parent.is_dir():
-        raise UnmaskError(f"The folder of {trace} does not exist.")
+    check_folder_of(trace)
     if trace and copies > 1:
-        raise click.UsageError("--trace saves one answer, so it does not go with several.")
+        raise click.UsageError("--trace saves one answer, so it cannot be used with several.")
     engine = loading.engine()
     request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
-    for notice in [*llama.notices(settings), *request.notices]:
-        click.echo(notice, err=True)
+    terminal.show_notices([*llama.notices(settings), *request.notices])
     if copies > 1:
         _answer_often(engine, request.copies(copies), batch_size, as_json)
     else:
@@ -115,9 +136,7 @@ def generate(
     return 0
 
 
-def _chat(
-    prompt: str | None, system: str | None, messages: str | None
-) -> list[dict[str, str]] | None:
+def _chat(prompt: str | None, system: str | None, messages: str | None) -> Messages | None:
     if prompt is not None and messages is not None:
         raise click.UsageError("Give PROMPT or --messages, not both.")
     if messages is not None:
@@ -125,9 +144,7 @@ def _chat(
             return with_system(system, as_messages(json.loads(messages)))
         except (json.JSONDecodeError, RecursionError) as error:
             raise UnmaskError(f"--messages is not valid JSON: {error}.") from None
-    if prompt == "-":
-        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    return None if prompt is None else with_system(system, as_messages(prompt))
+    return None if prompt is None else with_system(system, as_messages(text_or_input(prompt)))
 
 
 def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_json: bool) -> None:
@@ -136,30 +153,4 @@ def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_jso
             click.echo(json.dumps(result.to_dict()))
         else:
             terminal.show_result(result.to_dict(), result.settings["seed"])
-
-
-def answer(
-    engine: "Engine",
-    request: "Request",
-    chat: Any,
-    infill: str | None,
-    as_json: bool,
-    trace: Path | None,
-) -> str:
-    """Shows the run, and returns its text."""
-    from unmask.engine import serializing
-    from unmask.runs import traces
-
-    recorder = traces.Recorder(serializing.run_header(engine, request, chat, infill, label=""))
-    steps = map(recorder.add, serializing.plain_frames(engine, request))
-    if as_json:
-        deque(steps, maxlen=0)
-        click.echo(
-            json.dumps({**recorder.run["result"], "settings": request.settings.model_dump()})
-        )
-    else:
-        terminal.show_live(recorder.run["pieces"], steps)
-        terminal.show_result(recorder.run["result"], request.settings.seed)
-    if trace:
-        traces.write([recorder.run], trace)
-    return str(recorder.run["result"]["text"])
+        terminal.show_notices(one for one in result.notices if one not in requests[0].notices)

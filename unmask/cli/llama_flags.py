@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import click
 
+from unmask.cli.help import SectionedOption
 from unmask.cli.options import Command, with_options
 from unmask.errors import SettingsError
 from unmask.settings.schema import MOST_TOKENS
@@ -18,31 +20,35 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "temp": (
         "--temp",
         float,
-        "unlike --temperature, it samples with no guidance unless --preset is given",
+        "Like --temperature, but it samples without guidance unless --preset is given.",
     ),
-    "whole": ("-ub", click.IntRange(1), "the length of prompt and answer together"),
-    "steps": ("--diffusion-steps", int, "--steps"),
-    "block": ("--diffusion-block-length", int, "--block-length"),
-    "window": ("--diffusion-small-block", int, "--small-block"),
-    "threshold": ("--diffusion-confidence-threshold", float, "--commit threshold --threshold"),
+    "whole": ("-ub", click.IntRange(1), "The length of the prompt and the answer together."),
+    "steps": ("--diffusion-steps", int, "The same as --steps."),
+    "block": ("--diffusion-block-length", int, "The same as --block-length."),
+    "window": ("--diffusion-small-block", int, "The same as --small-block."),
+    "threshold": (
+        "--diffusion-confidence-threshold",
+        float,
+        "The same as --commit threshold --threshold.",
+    ),
     "algorithm": (
         "--diffusion-algorithm",
         click.IntRange(0, 4),
-        "--order: 0 or 3 random, 1 entropy, 2 margin, 4 confidence",
+        "Sets --order: 0 or 3 is random, 1 entropy, 2 margin and 4 confidence.",
     ),
-    "copies": ("--diffusion-n-seq", click.IntRange(1, 1024), "answers to the prompt, in a batch"),
+    "copies": ("--diffusion-n-seq", click.IntRange(1, 1024), "How many answers to generate."),
 }
 
 
 def llama_options(command: Command) -> Command:
+    section = "Flags of llama.cpp's llama-diffusion-cli"
+    option = partial(click.option, cls=SectionedOption, section=section)
     options: list[Callable[[Command], Command]] = [
-        click.option(flag, f"llama_{name}", type=kind, help=f"As in llama.cpp: {meaning}.")
+        option(flag, f"llama_{name}", type=kind, help=meaning)
         for name, (flag, kind, meaning) in _FLAGS.items()
     ]
-    visual = "As in llama.cpp. A terminal always gets the live canvas."
-    options.append(
-        click.option("--diffusion-visual", is_flag=True, expose_value=False, help=visual)
-    )
+    visual = "Accepted, but not needed: a terminal always shows the steps."
+    options.append(option("--diffusion-visual", is_flag=True, expose_value=False, help=visual))
     return with_options(command, options)
 
 

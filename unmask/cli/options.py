@@ -1,16 +1,19 @@
 """Flags that several commands share: what to load, and one flag for each setting."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from unmask.files.small import read_json
+from unmask.cli.help import SectionedOption
+from unmask.cli.setting_flags import flag_for, value_of
 from unmask.files.stamps import content_stamp
-from unmask.settings.described import Description, descriptions
+from unmask.settings.described import descriptions
 from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
 from unmask.settings.saved import read_settings
@@ -38,6 +41,7 @@ class Loading(NamedTuple):
     adapter: str | None
     quantize: str | None
     gpu_layers: int | None
+    compile: bool = False
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "Loading":
@@ -80,35 +84,54 @@ class _Whole(click.types.StringParamType):
 def loading_options(command: Command) -> Command:
     def option(*names: str, about: str, **more: Any) -> Callable[[Command], Command]:
         variable = f"UNMASK_{names[0].strip('-').replace('-', '_').upper()}"
-        more = {"default": "auto", **more}
+        more = {"default": "auto", "cls": SectionedOption, "section": "Model", **more}
         return click.option(*names, help=about, envvar=variable, show_envvar=True, **more)
 
     scorer = (
-        "Tables: a file, a folder, repo@revision, starter, original, expanded or none. May repeat."
+        "The n-gram tables that guide decoding: a file, a folder, repo@revision, starter, "
+        "original, expanded or none. Can be repeated."
     )
     return with_options(
         command,
         [
             option(
-                "--model", "-m", about="A Hub id, a folder or a .gguf file. By default, what fits."
+                "--model",
+                "-m",
+                about="A Hugging Face model id, a folder or a .gguf file. By default, a model that "
+                "suits this machine.",
             ),
             option("--scorer", about=scorer, multiple=True, default=["auto"], type=_Whole()),
             option("--device", about="auto, cpu, cuda, cuda:N or mps."),
             option("--dtype", about="auto, float32, bfloat16 or float16."),
             option("--adapter", about="A LoRA adapter's Hub id or folder.", default=None),
-            option("--quantize", about="4bit or 8bit weights, through bitsandbytes.", default=None),
+            option(
+                "--quantize",
+                about="4bit or 8bit. Quantizes the weights with bitsandbytes.",
+                default=None,
+            ),
             option(
                 "--gpu-layers",
                 "--n-gpu-layers",
                 "-ngl",
                 "gpu_layers",
-                about="Layers of a GGUF file that go to the GPU; -1 is all.",
+                about="How many layers of a GGUF model run on the GPU; -1 means all.",
                 default=None,
                 type=int,
             ),
-            option("--tokenizer", about="Another model, whose tokenizer is used.", default=None),
             option(
-                "--threads", "-t", about="By default, the usable cores.", default=None, type=int
+                "--compile",
+                about="Compile the cached step with torch.compile, with CUDA graphs on CUDA. The "
+                "first steps then take a minute or more.",
+                default=False,
+                is_flag=True,
+            ),
+            option("--tokenizer", about="Use the tokenizer of this other model.", default=None),
+            option(
+                "--threads",
+                "-t",
+                about="CPU threads. By default, one for each core.",
+                default=None,
+                type=int,
             ),
         ],
     )
@@ -126,12 +149,12 @@ plugin_option = click.option(
     multiple=True,
     expose_value=False,
     callback=_load_plugins,
-    help="A Python file that registers your own orders and commit rules. May repeat.",
+    help="A Python file that registers your own rules or logits processors. Can be repeated.",
 )
 
 
 def job_options(command: Command) -> Command:
-    shared = "Prompts that share a forward."
+    shared = "How many prompts are decoded together."
     return with_options(
         command,
         [
@@ -139,39 +162,25 @@ def job_options(command: Command) -> Command:
             click.option(
                 "--workers",
                 type=click.IntRange(1),
-                help="Models at once, through Ray: here, or where RAY_ADDRESS says.",
+                help="Run this many copies of the model with Ray, here or at RAY_ADDRESS.",
             ),
             click.option(
-                "--overwrite", is_flag=True, help="Drop the stored answers, and start anew."
+                "--overwrite", is_flag=True, help="Discard the stored answers and start again."
             ),
         ],
     )
 
 
-def _flag(described: Description) -> Callable[[Command], Command]:
-    flag = described.name.replace("_", "-")
-    if described.kind == "boolean":
-        return click.option(f"--{flag}/--no-{flag}", default=None, help=described.about)
-    if described.kind == "array":
-        return click.option(
-            f"--{flag}", metavar="TEXT", multiple=True, help=f"{described.about} May repeat."
-        )
-    if described.name in ("regex", "json_schema"):
-        metavar = "TEXT" if described.name == "regex" else "JSON|FILE"
-        return click.option(f"--{flag}", metavar=metavar, help=described.about)
-    kinds = {"integer": "N", "number": "X", "string": "NAME", "object": "'NAME=VALUE ...'"}
-    metavar = "|".join(map(str, described.options)) or kinds[described.kind]
-    return click.option(f"--{flag}", metavar=metavar, help=described.about)
-
-
 def setting_options(command: Command) -> Command:
-    saved = "A JSON or TOML file of settings, or a result saved with --json. Flags win over it."
+    option = partial(click.option, cls=SectionedOption, section="Common settings")
+    preset = f"A named set of settings, which other flags can change: {', '.join(PRESETS)}."
+    saved = "A JSON or TOML file of settings, or a result saved with --json. Flags override it."
     return with_options(
         command,
         [
-            click.option("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}."),
-            click.option("--settings", "settings_file", type=FILE, help=saved),
-            *map(_flag, descriptions()),
+            option("--preset", metavar="NAME", help=preset),
+            option("--settings", "settings_file", type=FILE, help=saved),
+            *map(flag_for, descriptions()),
         ],
     )
 
@@ -182,12 +191,14 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     if flags["preset"] is not None:
         settings["preset"] = flags["preset"]
     for described in descriptions():
-        typed = flags[described.name]
-        if isinstance(typed, tuple):  # each is a text, or a JSON list of them
-            typed = [text for one in typed for text in described.parse(one)] or None
-        elif described.name == "json_schema" and typed and not typed.lstrip().startswith("{"):
-            typed = read_json(Path(typed), typed)
-        if typed is not None:
-            settings[described.name] = described.parse(typed) if isinstance(typed, str) else typed
+        if (typed := flags[described.name]) not in (None, ()):
+            settings[described.name] = value_of(described, typed)
     split_preset(settings)
     return settings
+
+
+def text_or_input(argument: str) -> str:
+    """A dash stands for standard input."""
+    if argument != "-":
+        return argument
+    return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")

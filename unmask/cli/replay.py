@@ -15,11 +15,15 @@ from unmask.cli.options import FILE
 @click.command()
 @click.argument("trace", type=FILE)
 @click.option(
-    "--delay", type=click.FloatRange(0, 60), default=0.15, show_default=True, help="Seconds a step."
+    "--delay",
+    type=click.FloatRange(0, 60),
+    default=0.15,
+    show_default=True,
+    help="Seconds per step.",
 )
-@click.option("--out", type=FILE, help="Write it as a .gif, .svg or .html file instead.")
+@click.option("--out", type=FILE, help="Save it as a .gif, .svg or .html file instead.")
 def replay(trace: Path, delay: float, out: Path | None) -> None:
-    """Play a saved run again. It needs no model."""
+    """Play a saved run again, without loading a model."""
     from unmask.runs import traces
 
     if out:
@@ -39,5 +43,6 @@ def replay(trace: Path, delay: float, out: Path | None) -> None:
         terminal.show_live(run["pieces"], paced(run["steps"]))
         if run["result"]:
             terminal.show_result(run["result"], run["settings"]["seed"])
+            terminal.show_notices(run["result"]["notices"])
         else:
             click.echo(f"This run was stopped after {len(run['steps'])} steps.", err=True)

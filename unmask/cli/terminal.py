@@ -1,5 +1,6 @@
 """Drawing a run in a terminal. A model's text never acts as markup or as a control sequence."""
 
+import json
 import re
 import sys
 import time
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FINISHES = {
     "ending": "ended",
-    "length": "filled the canvas",
-    "stop": "met a stop string",
+    "length": "reached the length limit",
+    "stop": "reached a stop string",
     "time": "ran out of time",
 }
 
@@ -38,10 +39,12 @@ def show_live(pieces: list[str | None], steps: Iterable[Mapping[str, Any]]) -> N
         _canvas(pieces, len(pieces), set(), overruled, 0), transient=True, auto_refresh=False
     ) as live:
         for number, step in enumerate(steps, 1):
+            length = step.get("length") or len(pieces)
+            pieces = pieces[:length] + [None] * (length - len(pieces))
             for position, piece in step["changed"]:
                 pieces[position] = piece
             fresh = {*step["committed"], *step["edited"]}
-            overruled -= fresh
+            overruled -= {*fresh, *dict(step["changed"])}
             overruled |= fresh & {
                 one["position"] for one in step["predictions"] if one["overruled"]
             }
@@ -71,27 +74,58 @@ def show_result(result: Mapping[str, Any], seed: int | None) -> None:
     terminal = sys.stdout.isatty()
     if result["reasoning"]:
         click.echo(f"Reasoning: {printable(result['reasoning'])}", err=True)
-    click.echo(printable(result["text"]) if terminal else result["text"], color=True)
-    if not result["text"].strip():
+    calls = [json.dumps(call, ensure_ascii=False) for call in result.get("tool_calls", [])]
+    for line in [result["text"]] * bool(result["text"] or not calls) + calls:
+        click.echo(printable(line) if terminal else line, color=True)
+    is_infill = bool(result.get("holes"))
+    if not (result["text"].strip() or calls or is_infill):
         click.echo(
             "The answer is empty; try more --steps or --length, or a higher --ending-delay.",
             err=True,
         )
     if terminal:
+        _show_alternatives(result.get("holes", []))
         figures = "{tokens} tokens in {forwards} forwards and {seconds:.2f} s".format_map(result)
         click.secho(
             f"{figures}; {_FINISHES[result['finish_reason']]}; seed {seed}.", dim=True, err=True
         )
 
 
+def _show_alternatives(holes: list[dict[str, Any]]) -> None:
+    for number, hole in enumerate(holes, 1):
+        if others := ", ".join(repr(one["text"]) for one in hole["alternatives"]):
+            line = f"Hole {number} took {hole['length']} token(s). Other fills: {others}."
+            click.secho(printable(line), dim=True, err=True)
+
+
+def show_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        click.echo(printable(notice), err=True)
+
+
+def show_marked(text: str, start: int, stop: int) -> None:
+    """A terminal gets text[start:stop] in bold, and a pipe gets the text exactly as it is."""
+    if sys.stdout.isatty():
+        before, marked, after = map(printable, (text[:start], text[start:stop], text[stop:]))
+        text = before + click.style(marked, bold=True, underline=True) + after
+    click.echo(text, color=True)
+
+
 @contextmanager
-def progress_bar(unit: str) -> Iterator[Callable[[float, int], None]]:
+def progress_bar(unit: str, shown: bool = True) -> Iterator[Callable[[float, int], None]]:
     """Gives a function of the share done and the count so far. A log gets a line now and then."""
     from tqdm import tqdm
 
-    shape = "{percentage:3.0f}%|{bar:20}| {desc}, {elapsed} gone, {remaining} left"
+    shape = "{percentage:3.0f}%|{bar:20}| {desc}, {elapsed} elapsed, {remaining} left"
     interval = 0.2 if sys.stderr.isatty() else 10
-    with tqdm(total=1, bar_format=shape, desc=f"0 {unit}", mininterval=interval, miniters=0) as bar:
+    with tqdm(
+        total=1,
+        bar_format=shape,
+        desc=f"0 {unit}",
+        mininterval=interval,
+        miniters=0,
+        disable=not shown,
+    ) as bar:
         first: tuple[float, int] | None = None
 
         def report(share: float, count: int) -> None:

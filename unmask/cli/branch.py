@@ -1,0 +1,83 @@
+"""`unmask branch`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from unmask.cli import terminal
+from unmask.cli.answering import answer, check_folder_of
+from unmask.cli.help import SectionedCommand
+from unmask.cli.options import (
+    FILE,
+    Loading,
+    loading_options,
+    plugin_option,
+    setting_options,
+    settings_from,
+)
+from unmask.errors import UnmaskError
+
+
+@click.command(cls=SectionedCommand)
+@click.argument("source", metavar="TRACE", type=FILE)
+@click.option("--step", type=int, required=True, help="How many of the run's steps to keep.")
+@click.option(
+    "--reopen",
+    type=int,
+    multiple=True,
+    metavar="POSITION",
+    help="Turn the token at this position back into a mask. Can be repeated.",
+)
+@click.option(
+    "--run",
+    "number",
+    type=click.IntRange(1),
+    help="Which run, counted from 1, if the trace holds several.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--trace", type=FILE, help="Save the new run, with the steps that it kept.")
+@plugin_option
+@loading_options
+@setting_options
+def branch(
+    source: Path,
+    step: int,
+    reopen: tuple[int, ...],
+    number: int | None,
+    as_json: bool,
+    trace: Path | None,
+    **flags: Any,
+) -> None:
+    """Go on from a step of a saved run, with changes.
+
+    TRACE is a file that --trace or the page saved. Its model, tables and settings are used, unless
+    flags name others. Positions count tokens from the start of the answer, from 0.
+
+    \b
+      unmask branch run.json --step 3 --pin "5= bread" --reopen 2 --temperature 0.8
+    """
+    from unmask.runs import traces
+
+    loading, settings, runs = Loading.taken_from(flags), settings_from(flags), traces.read(source)
+    if (number or len(runs)) > (len(runs) if number else 1):
+        raise UnmaskError(f"{source} holds {len(runs)} run(s); give --run 1 to {len(runs)}.")
+    run = runs[(number or 1) - 1]
+    check_folder_of(trace)
+    engine = _as_recorded(loading, run).engine()
+    request = engine.prepare_branch(run, step, settings.pop("pins", {}), [*reopen], settings)
+    terminal.show_notices(request.notices)
+    answer(engine, request, run["messages"] or None, run["infill"], as_json, trace)
+
+
+def _as_recorded(loading: Loading, run: dict[str, Any]) -> Loading:
+    """For each flag that was not given. Another model does not get this one's parts."""
+    source_of = click.get_current_context().get_parameter_source
+    recorded = {name: run[name] for name in ("model", "tokenizer", "adapter", "quantize")}
+    if source_of("model") is not ParameterSource.DEFAULT:
+        recorded = {}
+    recorded["scorer"] = tuple(run["scorers"]) or ("none",)
+    return loading._replace(
+        **{k: v for k, v in recorded.items() if source_of(k) is ParameterSource.DEFAULT}
+    )
