@@ -12,7 +12,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from decoding.probe import Scores
-
 from unmask.editing.search import Question
 from unmask.editing.windows import Unit, Window
 from unmask.models.checkpoint import Checkpoint

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from decoding.probe import Scores
-
 from unmask.editing.search import Question
 from unmask.text.framing import Framing
 

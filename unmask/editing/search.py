@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-from decoding.probe import Probe, Scores
 
 from decoding.loop import Row
+from decoding.probe import Probe, Scores
 from decoding.steps import Step
 from unmask.runs.results import Result
 

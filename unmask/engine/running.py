@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from decoding.probe import Probe
-
 from decoding.batch import Batch
 from decoding.denoiser import Denoiser
 from decoding.loop import Row
+from decoding.probe import Probe
 from decoding.steps import Step
 from unmask.engine.requests import Request
 from unmask.errors import explained
