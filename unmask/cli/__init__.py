@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 import unmask
+from unmask.cli.branch import branch
 from unmask.cli.chat import chat
 from unmask.cli.check import check
 from unmask.cli.convert import convert
@@ -25,17 +26,8 @@ from unmask.settings.checking import familiar
 
 @click.group(
     commands=[
-        serve,
-        generate,
-        chat,
-        rewrite,
-        proofread,
-        replay,
-        scorer,
-        evaluate,
-        harness,
-        convert,
-        check,
+        *(serve, generate, chat, rewrite, proofread, branch, replay),
+        *(scorer, evaluate, harness, convert, check),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -39,7 +39,7 @@ def show_live(pieces: list[str | None], steps: Iterable[Mapping[str, Any]]) -> N
         _canvas(pieces, len(pieces), set(), overruled, 0), transient=True, auto_refresh=False
     ) as live:
         for number, step in enumerate(steps, 1):
-            length = step.get("length") or len(pieces)
+            length = len(pieces) if step.get("length") is None else step["length"]
             pieces = pieces[:length] + [None] * (length - len(pieces))
             for position, piece in step["changed"]:
                 pieces[position] = piece

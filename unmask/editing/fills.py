@@ -10,7 +10,7 @@ from decoding.loop import Row
 from decoding.progress import progress_of
 from decoding.steps import Prediction, Step
 from scorers.tables import Scorer
-from unmask.editing.lengths import Evidence, Lengths, Trial, trials
+from unmask.editing.lengths import Evidence, Lengths, Trial, by_length, trials
 from unmask.editing.search import Calls, Search, unchanged
 from unmask.runs.results import Result
 from unmask.settings.abilities import layout_of
@@ -83,7 +83,7 @@ class FillSearch(Search):
         self.shown = unchanged(self.request.framing.template or [])
         answers = iter((yield from self.ask((q for one in tried for q in one.questions), top_k)))
         by_hole = zip(*[trial.evidence(answers) for trial in tried], strict=True)
-        return [{one.length: one for one in reversed(hole)} for hole in by_hole]
+        return [*map(by_length, by_hole)]
 
     def begin(self, request: "Request", evidence: list[Evidence]) -> Fill:
         step = replace(unchanged(request.framing.template or []), done=not request.framing.holes)
@@ -130,7 +130,9 @@ class FillSearch(Search):
     def nothing_yet(self, seconds: float) -> Result:
         """For when time runs out among the probes."""
         request = fixed(
-            self.engine, self.request, [most for _, most in self.request.framing.ranges]
+            self.engine,
+            self.request,
+            tuple(stop - start for start, stop in self.request.framing.holes),
         )
         unknown = [Evidence(stop - start, 0.0, None) for start, stop in request.framing.holes]
         return self.result_of(self.begin(request, unknown), seconds, 0.0)

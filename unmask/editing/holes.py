@@ -33,12 +33,15 @@ def options_of(request: "Request") -> list[range]:
     """The lengths that each hole may take. An answer cannot be empty."""
     options = [range(least, most + 1) for least, most in request.framing.ranges]
     if not "".join(request.framing.given).strip() and not any(one[0] for one in options):
-        options[0] = options[0][1:]
+        widest = max(range(len(options)), key=lambda hole: options[hole][-1])
+        options[widest] = options[widest][1:]
     return options
 
 
 def check_ranges(engine: "Engine", request: "Request") -> None:
     """Refuses, without a forward, a request that no lengths can satisfy."""
+    if not all(options_of(request)):
+        raise UnmaskError("The text to infill is empty, and so are its holes.")
     if request.pattern and next(_possible(engine, request, _shortest_first(request)), None) is None:
         several = sum(len(one) > 1 for one in options_of(request)) > 1
         tried = f" (up to {_MOST_CHECKED} combinations of lengths were tried)" * several

@@ -19,7 +19,8 @@ Lengths = tuple[int, ...]  # one for each hole
 _TOKENS_BEFORE, _TOKENS_AFTER = 128, 64  # of the given text, which a probe reads around the holes
 # The weights in a score, beside a mean log-probability. Chosen on ModernBERT; see docs/editing.md.
 _NEIGHBOURS, _CONFIDENCE = 0.35, 2.0
-_EMPTY = -1.5  # in place of all that a hole's own tokens would add
+# An empty hole has no tokens to score. It gets this, and its lead in predicting the neighbours.
+_EMPTY, _LEAD = -1.0, 1.0
 
 
 class Evidence(NamedTuple):
@@ -28,17 +29,29 @@ class Evidence(NamedTuple):
     length: int
     neighbours: float  # the log-probability of the tokens on either side, hidden as well
     inside: Scores | None  # of the hole's positions; None if there are none
+    lead: float = 0.0  # in `neighbours`, of an empty hole over the best other length
 
     @property
     def fit(self) -> float:
         """The part of a score that does not depend on what is written."""
-        own = _CONFIDENCE * np.exp(self.inside.log_probs[:, 0]).mean() if self.inside else _EMPTY
+        if self.inside:
+            own = _CONFIDENCE * np.exp(self.inside.log_probs[:, 0]).mean()
+        else:
+            own = _EMPTY + _LEAD * self.lead
         return float(_NEIGHBOURS * self.neighbours + own)
 
     @property
     def promise(self) -> float:
         """An estimate of the score that a fill will get."""
         return self.fit + (float(self.inside.log_probs[:, 0].mean()) if self.inside else 0.0)
+
+
+def by_length(tried: Sequence[Evidence]) -> dict[int, Evidence]:
+    """Of one hole. Of a length that was tried twice, the first trial counts."""
+    found = {one.length: one for one in reversed(tried)}
+    if 0 in found and (others := [one.neighbours for one in found.values() if one.length]):
+        found[0] = found[0]._replace(lead=found[0].neighbours - max(others))
+    return found
 
 
 def trials(options: Sequence[Sequence[int]]) -> list[Lengths]:

@@ -10,7 +10,6 @@ from decoding.types import Bools
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.holes import Holes, holes_in_a_prompt, parse
-from unmask.text.holes import mistyped_holes as mistyped_holes
 from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
 from unmask.tools.declarations import toolset_of
 from unmask.tools.prompting import with_tools
@@ -134,8 +133,8 @@ def for_infill(
     else:
         around = for_answer(prompt, checkpoint, settings)
     framing = Framing(around.before, around.after, continues=True, given=given, notices=notices)
-    framing = with_lengths(framing, [most for _, most in ranges], checkpoint)
-    if any(least < most for least, most in ranges):
+    framing = with_lengths(framing, [max(most, 1) for _, most in ranges], checkpoint)
+    if any(least < most or not least for least, most in ranges):
         framing = replace(framing, ranges=ranges, typed=isinstance(text, str))
     if not checkpoint.family.traits.sees_ahead:
         _check_left_to_right(framing, checkpoint)

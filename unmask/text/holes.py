@@ -67,6 +67,8 @@ def _size(written: str | None) -> int | range:
     least, most = map(int, ends.groups())
     if least > most:
         raise UnmaskError(f"The range in {hole} is reversed; write [MASK*{most}-{least}].")
-    if not 1 <= most <= LONGEST_IN_A_RANGE:
-        raise UnmaskError(f"The range in {hole} must end at 1 to {LONGEST_IN_A_RANGE} tokens.")
+    if most > LONGEST_IN_A_RANGE:
+        raise UnmaskError(
+            f"The range in {hole} is too large: it may end at {LONGEST_IN_A_RANGE} tokens at most."
+        )
     return range(least, most + 1)
