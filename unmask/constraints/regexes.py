@@ -101,6 +101,8 @@ def _parsed(written: str, budget: Budget) -> tuple[Items, int, dict[int, Ranges]
     """The one use of Python's parser, whose interface is private."""
     budget.spend(3 * len(written))
     names: list[str] = []
+    if re.search(r"(&&|\w--)\[[^\[\]]*\]\]", written):  # Python would read it as single characters
+        raise RegexError("has a set operation in a class, which is not supported")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = _parser.parse(in_pythons_syntax(written, names))
