@@ -23,11 +23,12 @@ from decoding import DecodingError
 from decoding.canvas import Canvas
 from decoding.choosing.choice import IndependentChoice, LatticeChoice
 from decoding.choosing.constraint.automaton import Automaton
-from decoding.choosing.constraint.block import Constraint
 from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
+from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance
+from decoding.sampler.distribution import sample
 from decoding.types import Tick, Vocabulary
 from unmask.constraints import fitting
 from unmask.constraints.patterns import pattern_of
@@ -91,7 +92,9 @@ class Small:
         choose = ValidOnALattice(LatticeChoice(Guidance(self.scorer, temperature), k), constraint)
         if self.order == 1:
             choose = ValidIndependently(IndependentChoice(temperature, k), constraint)
-        proposal = choose(torch.tensor(self.logits[self.open]), canvas, Tick(span, span, 4, 1, 0))
+        tick = Tick(span, span, 4, 1, 0)
+        query = choose.choice.bare_query(torch.tensor(self.logits[self.open]), canvas, tick)
+        proposal = choose(sample([query])[0], canvas, tick)
         canvas.commit(proposal, np.arange(len(self.open)))
         offers = np.where(np.isfinite(proposal.candidates.log_probs), proposal.candidates.ids, -1)
         offered = [

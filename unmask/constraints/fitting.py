@@ -2,7 +2,6 @@
 
 import json
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,7 @@ class Fitter:
         return automaton
 
 
-def check(text: str, pattern: Pattern, schema: Any = None) -> None:
+def check(text: str, pattern: Pattern) -> None:
     """A safety net. It reads the text itself, which a lossy tokenizer may have changed."""
     own, name = compiled(pattern), pattern["name"]
     if not own.accepts(text.encode()):

@@ -167,15 +167,15 @@ def reachable(starts: Iterable[State], following: Callable[[State], Iterable[Sta
 class Nfa:
     """A jump reads nothing. It may carry an action, which only a guard performs."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
+    def __init__(self, budget: Budget, most_nodes: int = 2 * MOST_STATES) -> None:
+        self.budget, self._most_nodes = budget, most_nodes
         self.edges: list[list[Edge]] = []
         self.jumps: list[list[int]] = []
         self.actions: dict[int, Any] = {}  # performed on arriving at that node
 
     def node(self, *edges: Edge) -> int:
         self.budget.spend(4 + len(edges))
-        if len(self.edges) > 2 * MOST_STATES:
+        if len(self.edges) > self._most_nodes:
             raise TooLargeError
         self.edges.append([*edges])
         self.jumps.append([])

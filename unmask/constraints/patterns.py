@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from unmask.constraints.sharing import SharedCache
 from unmask.errors import SettingsError
 from unmask.files.stamps import digest
-from unmask.settings.schema import SHAPES
+from unmask.settings.schema import CONSTRAINTS
 from unmask.tools.declarations import toolset_of
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _compiled: "SharedCache[Compiled]" = SharedCache(16)
 
 def pattern_of(settings: Mapping[str, Any]) -> Pattern | None:
     """Refuses what cannot be enforced."""
-    asked = {name: settings[name] for name in SHAPES if settings.get(name) is not None}
+    asked = {name: settings[name] for name in CONSTRAINTS if settings.get(name) is not None}
     names, toolset = [*asked], toolset_of(settings)
     if not names and not toolset:
         return None

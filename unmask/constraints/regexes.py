@@ -118,7 +118,7 @@ class _Builder:
         self, classes: dict[int, Ranges], budget: Budget, searches: bool, generous: bool
     ) -> None:
         self._classes, self._searches, self._generous = classes, searches, generous
-        self._nfa = Nfa(budget)
+        self._nfa = Nfa(budget, 6 * MOST_STATES)
         # Jumps that can be taken only before the first character, and only after the last.
         self._at_start, self._at_end = defaultdict[int, list[int]](list), dict[int, int]()
 

@@ -10,7 +10,6 @@ from decoding.choosing.constraint import kernels
 from decoding.choosing.constraint.automaton import ENDING
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.lattice import ConstrainedLattice, pick
-from decoding.choosing.constraint.room import cap_of
 from decoding.choosing.constraint.shortlist import Shortlist, shortlist
 from decoding.choosing.lattice.chain import Lattice, usable_temperature
 from decoding.choosing.lattice.guidance import NO_TOKEN, Offers
@@ -19,7 +18,7 @@ from decoding.types import Bools, Floats, Ints
 
 _MOST_ARCS = 8_000_000
 _BORROWED_ENDING = np.log(0.05)  # about a far mask's best guess, so that neither way is free
-_LEAST_LOG_PROB = -1e4  # of a witness's token, which must stay possible
+_IMPROBABLE = "The model gives no probability to any valid answer."
 _RANKED = 200  # tokens that a repair may try at a position
 
 
@@ -61,7 +60,7 @@ class Block:
         kinds = path[self._open]
         self._best = found.class_ids[rows, kinds]
         self._include(self._best, found.class_log_probs[rows, kinds])
-        forced = self._forced(scores[: cap_of(canvas) - span.start], path)
+        forced = self._forced(scores[: canvas.cap - span.start], path)
         constraint.note_forced(self._positions, forced[self._open])
 
     def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
@@ -94,19 +93,24 @@ class Block:
                 "The lattice is too large for this structured output; lower top_k or block_length."
             )
         parts = lattice.log_probs, lattice.pairs, lattice.triples, lattice.penalties
-        return ConstrainedLattice(*parts, nodes=nodes.copy(), arcs=arcs.copy())
+        return ConstrainedLattice(
+            *parts, lattice.triple_penalty, nodes=nodes.copy(), arcs=arcs.copy()
+        )
 
     def repaired(self, picks: Ints) -> Ints | None:
         """The columns of another path, if the automaton's guard does not let this one stand."""
         search, found = self._outlook.search, self._found
         if search is None:
             return None
-        witnessed = found.asked_log_probs.clip(_LEAST_LOG_PROB)
         ids = np.column_stack([self.ids, found.class_ids, self._witnessed])
-        log_probs = np.column_stack([self.log_probs, found.class_log_probs, witnessed])
-        log_probs[self._positions >= len(search.witness.tokens), -1] = -np.inf
+        log_probs = np.column_stack([self.log_probs, found.class_log_probs, found.asked_log_probs])
+        is_witnessed = self._positions < len(search.witness.tokens)
+        log_probs[~is_witnessed, -1] = -np.inf
         rows = {position: row for row, position in enumerate(self._positions.tolist())}
-        offers = {at: ids[row][log_probs[row] > -np.inf] for at, row in rows.items()}
+        search.offers = {at: ids[row][log_probs[row] > -np.inf] for at, row in rows.items()}
+        is_struck = (log_probs[is_witnessed, -1] == -np.inf).any()  # by a ban or a processor
+        if is_struck and not search.renew(self._start):
+            raise DecodingError(_IMPROBABLE)
 
         def ranked(position: int, state: int) -> Iterator[int]:
             if (row := rows.get(position)) is None:
@@ -118,7 +122,7 @@ class Block:
             return iter(dict.fromkeys(ids[row, best].tolist()))
 
         proposed = self._path_of(picks).tolist()
-        path = search.repaired(self._start, proposed, offers, ranked)
+        path = search.repaired(self._start, proposed, ranked)
         self._constraint.keep(search.witness)
         if path == proposed:
             return None
@@ -144,7 +148,7 @@ class Block:
     def _shortlist(self, distribution: Distribution, usable: Bools, k: int) -> Shortlist:
         borrowed, may_end = self._constraint.borrowed, usable[:, ENDING].copy()
         usable[:, ENDING] &= borrowed is None
-        found = shortlist(distribution._log_probs, self._automaton, usable, self._witnessed, k)
+        found = shortlist(distribution.log_probs, self._automaton, usable, self._witnessed, k)
         if borrowed is None:
             return found
         found.class_ids[:, ENDING] = borrowed
@@ -176,7 +180,7 @@ class Block:
     def _checked_values(self, scores: Floats, summed: bool) -> Floats:
         values = self._automaton.values(scores, self._live, summed)
         if values[0, self._entry] == -np.inf:
-            raise DecodingError("The model gives no probability to any valid answer.")
+            raise DecodingError(_IMPROBABLE)
         return values
 
     def _drawn(self, scores: Floats, rng: np.random.Generator) -> Ints:

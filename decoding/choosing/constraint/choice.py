@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from decoding.canvas import Canvas
 from decoding.choosing.choice import LEADING, IndependentChoice, LatticeChoice, unguided
@@ -14,7 +13,7 @@ from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.guidance import Guidance
-from decoding.sampler.distribution import Distribution
+from decoding.sampler.distribution import Distribution, sample
 from decoding.types import Proposal, Tick, Vocabulary
 
 SAMPLED_AMONG = 100  # tokens a position, where top_k sets no limit
@@ -25,12 +24,9 @@ class ValidIndependently:
     choice: IndependentChoice
     constraint: Constraint
 
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
         choice, positions = self.choice, canvas.open_positions(tick.block)
-        distribution, temperature = (
-            choice.distribution(logits, canvas, tick),
-            choice.temperature_at(tick),
-        )
+        temperature = choice.temperature_at(tick)
         k = (choice.top_k or SAMPLED_AMONG) if temperature else LEADING
         block = Block(self.constraint, canvas, tick.block, distribution, k)
         picks = block.alone(temperature, choice.top_p, canvas.rng)
@@ -51,8 +47,7 @@ class ValidOnALattice:
     choice: LatticeChoice
     constraint: Constraint
 
-    def __call__(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Proposal:
-        distribution = self.choice.distribution(logits, canvas, tick)
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
         block = Block(self.constraint, canvas, tick.block, distribution, self.choice.top_k)
         among = block.ids, block.log_probs, distribution, canvas, tick, block.restricted
         proposal = self.choice.among(*among)
@@ -78,5 +73,6 @@ def compile_kernels() -> None:
     anything, spellings = np.zeros((1, 256), np.int32), Spellings.of({0: b"a"})
     automaton = Automaton.of(anything, np.ones(1, bool), spellings, 2, (), padded=False)
     canvas, span = Canvas(Vocabulary(mask_id=1), [], [1], seed=0), slice(0, 1)
-    choice = ValidOnALattice(LatticeChoice(Guidance(), 1), Constraint(automaton, canvas))
-    choice(torch.zeros(1, 2, device="cpu"), canvas, Tick(span, span, holes=1, steps=1, index=0))
+    choice, tick = LatticeChoice(Guidance(), 1), Tick(span, span, holes=1, steps=1, index=0)
+    (distribution,) = sample([choice.bare_query(torch.zeros(1, 2, device="cpu"), canvas, tick)])
+    ValidOnALattice(choice, Constraint(automaton, canvas))(distribution, canvas, tick)

@@ -6,7 +6,7 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import ENDING, Automaton
-from decoding.choosing.constraint.room import Lookahead, Slots, cap_of
+from decoding.choosing.constraint.room import Lookahead, Slots
 from decoding.choosing.constraint.witness import Search, Walker, Witness
 from decoding.types import Bools, Ints
 
@@ -61,7 +61,7 @@ class Constraint:
         return Outlook(
             np.array([slot.classes for slot in slots[block]]),
             ahead[block.stop if search else 0],
-            self._unhurried.over(slots[block.stop : cap_of(canvas)])[0],
+            self._unhurried.over(slots[block.stop : canvas.cap])[0],
             search,
         )
 
@@ -77,12 +77,12 @@ class Constraint:
         """Whether the cap, and not the model, closed the finished answer."""
         automaton, size = (
             self.automaton,
-            int(np.append(canvas.open[: cap_of(canvas)], True).argmax()),
+            int(np.append(canvas.open[: canvas.cap], True).argmax()),
         )
         endings = np.flatnonzero(automaton.classes[canvas.answer[:size]] == ENDING)
         if min(self._forced, default=size) <= endings.min(initial=size - 1):
             return True
-        if len(endings) or size < cap_of(canvas) or canvas.given[size - 1]:
+        if len(endings) or size < canvas.cap or canvas.given[size - 1]:
             return False
         # A text such as a number is valid wherever it stops, so nothing had to be forced.
         on, to = automaton.leaving(automaton.after(canvas.answer[:size]))

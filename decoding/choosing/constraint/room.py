@@ -67,12 +67,11 @@ class Slots:
         self._banned: dict[int, tuple[Ints, Slot]] = {}  # holding the array keeps its id unique
 
     def of(self, canvas: Canvas) -> list[Slot]:
-        slots, bans, slot = [], None, self._plain
-        for here in map(canvas.bans.get, range(cap_of(canvas))):
-            if here is not bans:
-                bans, slot = here, self._without(here)
-            slots.append(slot)
-        slots += [self._surplus] * (len(canvas.answer) - cap_of(canvas))
+        slots = [self._plain] * canvas.cap
+        for position, bans in canvas.bans.items():
+            if position < canvas.cap:
+                slots[position] = self._without(bans)
+        slots += [self._surplus] * (len(canvas.answer) - canvas.cap)
         filled = np.flatnonzero(~canvas.open)
         for position, token in zip(filled.tolist(), canvas.answer[filled].tolist(), strict=True):
             if token not in self._filled:
@@ -80,9 +79,7 @@ class Slots:
             slots[position] = self._filled[token]
         return slots
 
-    def _without(self, bans: Ints | None) -> Slot:
-        if bans is None or not len(bans):
-            return self._plain
+    def _without(self, bans: Ints) -> Slot:
         if id(bans) not in self._banned:
             free = np.array(self._plain.free)
             free[bans[bans < len(free)]] = False
@@ -113,7 +110,3 @@ class Lookahead:
                     states.append(states[i] if np.array_equal(found, states[i]) else found)
             self._slots = slots
         return states[len(slots) :: -1]
-
-
-def cap_of(canvas: Canvas) -> int:
-    return getattr(canvas, "cap", canvas.length)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from decoding.choosing.constraint import kernels
 from decoding.choosing.constraint.automaton import Automaton
+from decoding.sampler.operations import top_ids
+from decoding.sampler.transfers import download, upload
 from decoding.types import Bools, Floats, Ints
 
 _uploaded: WeakKeyDictionary[Automaton, dict[torch.device, Tensor]] = WeakKeyDictionary()
@@ -42,19 +44,20 @@ def on_the_device(
     if device not in known:
         known[device] = torch.from_numpy(automaton.classes.astype(np.int64)).to(device)
     classes = known[device].expand(rows, -1)
-    sent = torch.from_numpy(np.column_stack([usable, asked]).astype(np.int32)).to(device)
+    sent = upload({"usable": usable, "asked": asked}, device)
 
-    valid = log_probs.masked_fill((sent[:, :-1] == 0).gather(1, classes), -torch.inf)
-    ids = valid.topk(min(k, size)).indices
+    valid = log_probs.masked_fill(
+        (sent["usable"].view(rows, -1) == 0).gather(1, classes), -torch.inf
+    )
+    ids = top_ids(valid, k)
     bests = log_probs.new_full(usable.shape, -torch.inf)
     bests.scatter_reduce_(1, classes, log_probs, "amax")
     every_id = torch.arange(size, device=device, dtype=log_probs.dtype)
     claims = torch.where(log_probs == bests.gather(1, classes), every_id, size - 1)
     best_ids = torch.full_like(bests, size - 1).scatter_reduce_(1, classes, claims, "amin")
 
-    own = log_probs.gather(1, sent[:, -1:].long())
-    parts = ids.float(), valid.gather(1, ids), best_ids, bests, own
-    together = torch.cat(parts, 1).cpu().numpy().astype(np.float64)
-    found = np.split(together, np.cumsum([part.shape[1] for part in parts[:-1]]), axis=1)
-    top_ids, class_ids = (found[i].astype(np.int64) for i in (0, 2))
-    return Shortlist(top_ids, found[1].copy(), class_ids, found[3].copy(), found[4][:, 0])
+    own = log_probs.gather(1, sent["asked"][:, None])[:, 0]
+    parts = ids, valid.gather(1, ids), best_ids, bests, own
+    found = download(dict(zip(Shortlist._fields, parts, strict=True)))
+    whole = {name: found[name].astype(np.int64) for name in ("ids", "class_ids")}
+    return Shortlist(**(found | whole))  # type: ignore[arg-type]

@@ -63,7 +63,7 @@ class Search:
 
     def __init__(self, walker: Walker, slots: list[Slot], ahead: list[Bools]) -> None:
         self._walker, self._slots, self._ahead = walker, slots, ahead
-        self._offers: Mapping[int, Ints] = {}
+        self.offers: Mapping[int, Ints] = {}  # all that a block's open positions may take
         self._options: dict[Hashable, list[tuple[int, float]]] = {}
         self._tries_left = _A_STEP
         self.witness = Witness([], [walker.start])
@@ -82,24 +82,30 @@ class Search:
             agrees = size <= len(self._slots) and all(map(Slot.takes, self._slots, witness.tokens))
             if is_whole and agrees:
                 return True
-        self._tries_left = _FIRST_SEARCH
-        found = self._completion(0, self._walker.start, _FIRST_SEARCH, may_rejoin=False)
-        self.witness, self._tries_left = found or self.witness, _A_STEP
-        return found is not None
+        return self.renew(0)
+
+    def renew(self, start: int) -> bool:
+        """Looks for a witness that owes nothing to the old one from this position on."""
+        old, self._tries_left, self._options = self.witness, _FIRST_SEARCH, {}
+        rest = self._completion(start, old.places[start], _FIRST_SEARCH, may_rejoin=False)
+        if rest:
+            self.witness = Witness(
+                old.tokens[:start] + rest.tokens, old.places[:start] + rest.places
+            )
+        self._tries_left, self._options = _A_STEP, {}
+        return rest is not None
 
     def repaired(
         self,
         start: int,
         proposed: list[int],
-        offers: Mapping[int, Ints],
         ranked: Callable[[int, int], Iterable[int]],
     ) -> list[int]:
         """The proposal for the block at `start`, or a path near it that begins a witness.
 
-        `offers` are the tokens that the block's open positions may take, and `ranked` gives those
-        for a position and a state, the best first.
+        `ranked` gives the offers that can follow a state at a position, the best first.
         """
-        self._offers, stop, path = offers, start + len(proposed), list[int]()
+        stop, path = start + len(proposed), list[int]()
         while (position := start + len(path)) < stop:
             if self._tries_left > 0:
                 wanted = [*self._greedy(position, proposed[len(path) :], ranked)]
@@ -203,11 +209,11 @@ class Search:
     def _options_at(self, position: int, state: int) -> list[tuple[int, float]]:
         """Tokens to try and their distances from an end, the nearest first."""
         slot, ahead, old = self._slots[position], self._ahead[position + 1], self.witness.tokens
-        is_special = position in self._offers or position < self._horizon
+        is_special = position in self.offers or position < self._horizon
         key = position if is_special else (slot, id(ahead)), state
         if key not in self._options:
             automaton = self._walker.automaton
-            offered = self._offers.get(position)
+            offered = self.offers.get(position)
             tokens = slot.samples if offered is None else offered
             targets = automaton.targets(state, tokens)
             kept = (targets >= 0) & ahead[targets]
