@@ -124,7 +124,7 @@ class TraceRun(_Part):
     steps: list[TraceStep]
     result: TraceResult | None  # None if the run was stopped
     branch: TraceBranch | None = None
-    parent: Annotated[int, Field(ge=0, lt=MOST_RUNS)] | None = None  # among the trace's runs
+    parent: Index | None = None  # among the trace's runs
     form: dict[str, JsonValue] | None = None  # how the page's controls stood
 
     @field_validator("messages")
@@ -157,6 +157,12 @@ class TraceRun(_Part):
 
 class Trace(_Part):
     runs: list[TraceRun] = Field(min_length=1, max_length=MOST_RUNS)
+
+    @model_validator(mode="after")
+    def _parents_come_first(self) -> Self:
+        if any(run.parent is not None and run.parent >= i for i, run in enumerate(self.runs)):
+            raise ValueError("a run's parent must come before it")
+        return self
 
 
 class Recorder:
