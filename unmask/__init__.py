@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from decoding.rules.step_view import StepView
     from decoding.steps import Step
     from unmask.batch.report import Report
+    from unmask.editing.doubts import Suggestion
     from unmask.pipeline import Pipeline, decode_ids, evaluate, load
     from unmask.runs.results import Frame, Result
     from unmask.runs.run import Run
@@ -28,6 +29,7 @@ __all__ = [
     "SettingsError",
     "Step",
     "StepView",
+    "Suggestion",
     "ToolCall",
     "UnmaskError",
     "commit_rule",

@@ -14,6 +14,9 @@ from decoding.batch import Batch
 from decoding.denoiser import FunctionDenoiser
 from decoding.steps import Step
 from decoding.types import Vocabulary
+from unmask.editing.doubts import Suggestion
+from unmask.editing.proofreading import Proofread, prepare_proofread
+from unmask.editing.rewriting import Rewritten, prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
 from unmask.engine.loading import load_engine
@@ -125,6 +128,32 @@ class Pipeline:
         _check_count("batch_size", batch_size)
         request = self._request(prompt, for_sampling(settings), infill)
         return [*self._engine.in_batches(request.copies(n), batch_size)]
+
+    def rewrite(
+        self,
+        text: str,
+        start: int,
+        end: int,
+        n: int = 4,
+        *,
+        prompt: str | None = None,
+        **settings: Any,
+    ) -> list[Result]:
+        """Up to `n` versions of the text with other words for `text[start:end]`, the best first.
+
+        With a chat model, `prompt` is an instruction such as "more formal".
+        """
+        request = prepare_rewrite(self._engine, text, start, end, n, prompt, settings)
+        (result,) = self._engine.finish([request])
+        assert isinstance(result, Rewritten)
+        _warn(result.notices, depth=1)
+        return result.versions
+
+    def proofread(self, text: str, *, threshold: float | None = None) -> list[Suggestion]:
+        """The doubtful words of a text, the most doubtful first. A lower `threshold` gives more."""
+        (result,) = self._engine.finish([prepare_proofread(self._engine, text, threshold)])
+        assert isinstance(result, Proofread)
+        return result.suggestions
 
     def log_likelihood(
         self, prompt: Prompt, answer: str, *, samples: int = 128, seed: int = 0

@@ -221,7 +221,7 @@ def test_a_bad_template_is_named(plain, text):
 def test_the_public_api():
     public = {"load", "decode_ids", "Pipeline", "Result", "Frame", "Step"}
     public |= {"evaluate", "order", "commit_rule", "Report", "Run", "StepView"}
-    public |= {"logits_processor", "pair_score", "reopen_rule", "ToolCall"}
+    public |= {"logits_processor", "pair_score", "reopen_rule", "ToolCall", "Suggestion"}
     assert set(unmask.__all__) == public | {"UnmaskError", "SettingsError"}
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
@@ -234,6 +234,8 @@ def test_the_public_api():
         "serve",
         "sample",
         "branch",
+        "rewrite",
+        "proofread",
         "log_likelihood",
     } | {
         "model_name",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from decoding.canvas import Canvas
+from unmask.editing.holes import as_shown
 from unmask.engine import pinning
 from unmask.engine.requests import Request
 from unmask.engine.resuming import Resumption
@@ -37,8 +38,12 @@ def prepare_branch(
     pieces = traces.pieces_after(run["pieces"], kept)
     request = _with_settings(engine, run, settings, changes, len(pieces))
     last = kept[-1]["progress"] if kept else None
+    if request.framing.ranges:
+        if not kept and not pins and not reopen:
+            return request  # the holes find their lengths again
+        request = as_shown(engine, request, last)
     resumption = Resumption(
-        lengths=sorted({one["length"] for one in kept if one["length"]}),
+        lengths=sorted({one["length"] for one in kept if one["length"] and not run["infill"]}),
         written=_written(kept, engine.checkpoint.vocabulary.mask_id),
         progress=last,
         keeps_its_window=True,

@@ -17,6 +17,8 @@ from scorers.tables import Tables
 from unmask.constraints.fitting import Fitter
 from unmask.constraints.patterns import pattern_of
 from unmask.constraints.prompting import with_schema
+from unmask.editing import search_for
+from unmask.editing.holes import check_ranges
 from unmask.engine import pinning
 from unmask.engine.banning import PhraseFinder
 from unmask.engine.branching import prepare_branch
@@ -87,7 +89,9 @@ class Engine:
     def prepare(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
         """Refuses whatever can be refused without a forward, and draws the seed."""
         request = self.prepare_from(prompt, settings, infill)
-        if request.pattern or request.pins:
+        if request.framing.ranges:
+            check_ranges(self, request)
+        elif request.pattern or request.pins:
             canvas = self.canvas(request)
             layout = layout_of(request.settings, self.abilities, canvas.start)
             pinned = np.array([position for position, _ in request.pins])
@@ -204,7 +208,8 @@ class Engine:
 
     def job(self, request: Request, deadline: float = math.inf, watched: bool = True) -> Job:
         """It takes no forward that would end past `deadline`."""
-        return Job(request, self.row(request, watched), deadline)
+        work = search_for(self, request, watched) or self.row(request, watched)
+        return Job(request, work, deadline)
 
     def batch(self, *jobs: Job, turn: Any = None) -> RunningBatch:
         batch = RunningBatch(self.model.denoiser, self.checkpoint, turn)

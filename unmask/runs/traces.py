@@ -56,6 +56,7 @@ class TraceProgress(_Part):
     tentative: bool
     memory: dict[str, list[Index]]
     rng: Annotated[str, Field(pattern=r"^[0-9a-f]{1,32} [01] [0-9a-f]{1,8}$")]
+    hole_lengths: list[Index] = []  # where holes find their own length
 
 
 class TraceStep(_Part):
