@@ -210,7 +210,8 @@ def test_each_published_rows_command_runs_with_its_settings(run_local, monkeypat
     )
     finish = Engine.finish
     monkeypatch.setattr(Engine, "finish", lambda *a, **k: seen.extend(r := finish(*a, **k)) or r)
-    rows = re.findall(r"# .*: length (\d+), block (\d+), (\w+).*\nunmask harness (.*)", text)
+    row = r"# .*: length (\d+), block (\d+), (\w+).*\nunmask harness (.*)"
+    rows = re.findall(row, text.replace("\\\n", ""))
     assert len(rows) == 9
     for length, block, suppressed, command in rows:
         task = re.search(r"--tasks (\w+)", command)[1]

@@ -29,7 +29,7 @@ class Judge:
 
     @torch.no_grad()
     def loss(self, before: str, text: str) -> float | None:
-        """Nats a token of `text`, following `before`. None if there is nothing to score."""
+        """Nats per token of `text`, following `before`. None if there is nothing to score."""
         start = self._tokenizer.bos_token_id
         scored = self._encode(text)[: self._context - 1]
         lead = [*[start] * (start is not None), *self._encode(before)]

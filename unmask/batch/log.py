@@ -1,4 +1,4 @@
-"""A job's answers as JSON Lines, from which a stopped job goes on."""
+"""A job's answers as JSON Lines, from which an interrupted job resumes."""
 
 import errno
 import json
