@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import logging
 import re
 import shlex
 import shutil
 from functools import partialmethod
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -95,7 +97,9 @@ def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(
     assert cut == [whole[:2]] != [whole]
 
 
-def test_repeats_are_different_samples_that_replay(harness, caplog):
+def test_repeats_are_different_samples_that_replay(harness, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)  # a command turns it off
+
     def repeats(**options):
         model = harness(length=32)
         context = model.apply_chat_template([{"role": "user", "content": PROMPTS[1]}])
@@ -128,7 +132,11 @@ def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
 
 @pytest.fixture
 def run_local(harness, cli, tmp_path, monkeypatch):
-    """Runs `unmask harness` where two local tasks exist. Gives its table, results and samples."""
+    """Runs `unmask harness` where two local tasks exist. Gives its output, results and samples."""
+    from lm_eval.tasks import TaskManager
+
+    without_public_tasks = partialmethod(TaskManager.__init__, include_defaults=False)
+    monkeypatch.setattr(TaskManager, "__init__", without_public_tasks)  # they are slow to index
     monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
     rows = [
         {"q": question, "a": a, "choices": ["The owl", a], "gold": 1}
@@ -162,9 +170,9 @@ def run_local(harness, cli, tmp_path, monkeypatch):
     def run(*flags):
         shutil.rmtree(out := tmp_path / "out", ignore_errors=True)
         more = "--include_path", tmp_path, "--output_path", out, "--log_samples"
-        table = cli("harness", *flags, *more).out
+        printed = cli("harness", *flags, *more)
         results = json.loads(next(out.rglob("results*.json")).read_text())["results"]
-        return table, results, read_lines(next(out.rglob("samples_counting*.jsonl")))
+        return printed, results, read_lines(next(out.rglob("samples_counting*.jsonl")))
 
     return run
 
@@ -173,7 +181,7 @@ FAST = "--apply_chat_template", "--model_args", f"model={LLADA},scorer={TABLES},
 
 
 def test_local_tasks_are_scored_with_their_costs(run_local, guided):
-    table, scores, samples = run_local("--tasks", "counting,choosing", "--limit", 2, *FAST)
+    printed, scores, samples = run_local("--tasks", "counting,choosing", "--limit", 2, *FAST)
     counting, choosing = scores["counting"], scores["choosing"]
     assert counting["exact_match,none"] == 0.5
     liked = [guided.log_likelihood(PROMPTS[0], one) for one in ("The owl", "wrong")]
@@ -187,27 +195,25 @@ def test_local_tasks_are_scored_with_their_costs(run_local, guided):
     assert counting["tokens_per_forward,none"] == pytest.approx(sum(tokens) / sum(forwards))
     assert counting["seconds,none"] == pytest.approx(np.mean([one["seconds"] for one in samples]))
     assert min(counting["seconds,none"], choosing["seconds,none"]) > 0
-    assert re.search(rf"forwards *\|↓ *\| *{np.mean(forwards):.4f}", table)
+    assert re.search(rf"forwards *\|↓ *\| *{np.mean(forwards):.4f}", printed.out)
 
 
-def test_costs_follow_chosen_samples_and_leave_out_cached_ones(run_local, tmp_path, caplog):
+def test_costs_follow_chosen_samples_and_leave_out_cached_ones(run_local, tmp_path):
     flags = "--tasks", "counting", "--use_cache", tmp_path / "cache", *FAST
     _, _, (first,) = run_local(*flags, "--samples", '{"counting": [2]}')
     assert (first["doc_id"], first["forwards"] > 0) == (2, True)
-    _, _, samples = run_local(*flags)
+    printed, _, samples = run_local(*flags)
     assert ["forwards" in one for one in samples] == [True, True, False]
-    assert "leave out 1 samples" in caplog.text
+    assert "leave out 1 samples" in printed.err
 
 
 def test_each_published_rows_command_runs_with_its_settings(run_local, monkeypatch, tmp_path):
-    from lm_eval.tasks import TaskManager
+    import lm_eval.tasks
 
     model = shutil.copytree(LLADA, tmp_path / "model")
     edit_json(model / "config.json", max_sequence_length=1024)
-    text, public, seen = (ROOT / "docs/evaluation.md").read_text(), TaskManager().all_tasks, []
-    monkeypatch.setattr(  # the index of public tasks is slow to build, and is not needed again
-        TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False)
-    )
+    text, seen = (ROOT / "docs/evaluation.md").read_text(), []
+    public = {path.stem for path in Path(lm_eval.tasks.__file__).parent.glob("*/*.yaml")}
     finish = Engine.finish
     monkeypatch.setattr(Engine, "finish", lambda *a, **k: seen.extend(r := finish(*a, **k)) or r)
     row = r"# .*: length (\d+), block (\d+), (\w+).*\nunmask harness (.*)"
