@@ -170,3 +170,32 @@ def test_entries_with_pipelines_of_their_own_are_paired_and_resumed(plain, pangu
     assert len(read_lines(tmp_path / "answers.jsonl")) == 6
     with pytest.raises(unmask.UnmaskError, match="other: pipeline must be"):
         study("a name")
+
+
+PARTS = {
+    "processors": (unmask.logits_processor, lambda n: lambda logits, step: logits * n),
+    "reopen_rule": (unmask.reopen_rule, lambda n: lambda step: step.confidence < n / 10),
+    "pair_score": (unmask.pair_score, lambda n: lambda first, second: -n * (first == second)),
+}
+
+
+@pytest.mark.parametrize("setting", PARTS)
+def test_editing_any_kind_of_part_makes_its_answers_again(guided, tmp_path, setting):
+    register, make = PARTS[setting]
+    chosen = {setting: ["mine"] if setting == "processors" else "mine"}
+    lines = []
+    for value in 1, 1, 2:
+        register("mine")(make(value))
+        unmask.evaluate(guided, PROMPTS[:1], {"a": chosen}, length=8, out=tmp_path)
+        lines.append(len(read_lines(tmp_path / "answers.jsonl")))
+    assert lines == [1, 1, 2]
+
+
+def test_holes_that_chose_their_length_are_measured_as_they_came_out(plain):
+    checkpoint, whole = plain._engine.checkpoint, "The old fox sees the moon."
+    entry = Entry("", 1, "", {"infill": "The [MASK*0-3] fox [MASK*1-4].", "answer": whole})
+    ids, holes = checkpoint.tokenizer.encode("The fox sees the moon."), [{"length": 0}]
+    length, missing = (len(checkpoint.tokenizer.encode(t)) for t in (" sees the moon", " old"))
+    result = {"token_ids": ids, "holes": [*holes, {"length": length}], "text": ""}
+    found = measure(entry, result | {"forwards": 1, "seconds": 1}, checkpoint, None)
+    assert (found["length"], found["token_accuracy"]) == (length, length / (length + missing))

@@ -112,6 +112,14 @@ def test_repeats_are_different_samples_that_replay(harness, caplog, monkeypatch)
     assert caplog.text.count("No effect: the task's num_beams=4") == 1
 
 
+def test_a_tasks_length_does_not_grow(harness, monkeypatch):
+    model, seen = harness(), []
+    finish = model._engine.finish
+    monkeypatch.setattr(model._engine, "finish", lambda batch: seen.extend(batch) or finish(batch))
+    model.generate_until(asked(("The old", {"max_gen_toks": 8, "max_length": 64})))
+    assert seen[0].settings.cap == 8
+
+
 def test_real_smollm_equals_the_harnesss_own_model(harness, smollm):
     ours = harness(smollm.model_name, None)
     from lm_eval.models.huggingface import HFLM

@@ -30,6 +30,19 @@ def deadly(step):
         (here / "alive").unlink(missing_ok=True)
         os.kill(os.getpid(), signal.SIGKILL)
     return step.confidence
+
+@unmask.logits_processor("no_dots")
+def no_dots(logits, step):
+    logits[:, 13] = -1e9
+    return logits
+
+@unmask.reopen_rule("doubts")
+def doubts(step):
+    return step.confidence < 0.3
+
+@unmask.pair_score("near")
+def near(first, second):
+    return -0.01 * abs(first - second)
 """
 # It runs its arguments only if loopback is the one interface that is up or has an address.
 # The host gets a name that /etc/hosts lacks, so that looking it up would show as a DNS query.
@@ -69,6 +82,7 @@ def test_two_workers_equal_a_plain_run_outlive_a_kill_and_stay_on_loopback(cli, 
     (tmp_path / "prompts.csv").write_text("\n".join(["prompt,settings", *rows]))
     asked = "generate", *MODEL, "--input", tmp_path / "prompts.csv", "--batch-size", 2
     asked += "--plugin", tmp_path / "plugin.py", "--order", "deadly"
+    asked += "--processors", "no_dots", "--reopen-rule", "doubts", "--pair-score", "near"
     asked += "--temperature", 1, "--seed", 3
     cli(*asked, "--output", tmp_path / "plain.jsonl")
     (tmp_path / f"seen-{os.getpid()}").unlink()

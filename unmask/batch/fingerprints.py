@@ -17,7 +17,7 @@ import scorers.tables
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.files.stamps import digest
-from unmask.settings import parts, plan, samplers
+from unmask.settings import calling, parts, plan, samplers
 
 _SAMPLES = 4096  # of each of a table's arrays
 # What went into the fingerprints of unmask 0.2: the digest of its decoder, and a framing's fields.
@@ -63,7 +63,7 @@ class Fingerprints:
 @cache
 def _our_code() -> str:
     """People edit the decoder too."""
-    named = (Path(inspect.getfile(module)) for module in (scorers.tables, plan, samplers))
+    named = (Path(inspect.getfile(one)) for one in (scorers.tables, calling, plan, samplers))
     files = [*sorted(Path(inspect.getfile(decoding)).parent.rglob("*.py")), *named]
     return digest([file.read_text(encoding="utf-8") for file in files])
 

@@ -18,12 +18,11 @@ from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 from unmask.settings.presets import split_preset
-from unmask.settings.resolution import sampled_as_asked
-from unmask.settings.schema import SHAPES, Settings
+from unmask.settings.schema import CONSTRAINTS, Settings
 from unmask.text.messages import Raw
 from unmask.text.stops import first_stop
 
-# A task's arguments that we have no setting for, at the values that ask for nothing.
+# A task's arguments at the values that ask for nothing, so they need no warning.
 _NEUTRAL = {
     **dict.fromkeys(
         ("num_beams", "num_return_sequences", "repetition_penalty", "length_penalty"), 1
@@ -94,17 +93,18 @@ class HarnessModel(LM):  # type: ignore[misc]
         elif sampled:
             task.setdefault("temperature", 1)
         task["length"] = next(filter(None, lengths), None)
-        foreign = {name: task.pop(name) for name in task.keys() - Settings.model_fields.keys()}
-        if not self._settings.keys() & {*SHAPES}:  # structured output is cut afterwards
+        if task["length"] and (cap := self._settings.get("max_length")):
+            task["length"] = min(task["length"], cap)
+        # A task's max_length counts the prompt too, whereas ours would let the answer grow.
+        ours = Settings.model_fields.keys() - {"max_length"}
+        foreign = {name: task.pop(name) for name in task.keys() - ours}
+        if not self._settings.keys() & {*CONSTRAINTS}:  # structured output is cut afterwards
             task["stop"] = _stops(options)
         # A task's repeats are equal requests, so each is told apart by how many came before.
         key = digest([context, options])
         self._asked[key] += 1
         seed = int(digest([self._seed, key, self._asked[key]]), 16) % 2**31
-        settings = sampled_as_asked(
-            {**task, **self._settings, "seed": seed}, self._engine.abilities
-        )
-        request = self._engine.prepare(_prompt(context), settings)
+        request = self._engine.prepare(_prompt(context), {**task, **self._settings, "seed": seed})
         unused = (f"No effect: the task's {k}={v!r:.40}." for k, v in foreign.items())
         for notice in {*request.notices, *unused} - self._said:
             self._said.add(notice)

@@ -12,7 +12,7 @@ from unmask.batch.judge import Judge
 from unmask.batch.prompts import Entry
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import Framing, for_infill
+from unmask.text.framing import Framing, for_infill, with_lengths
 
 TITLES = {
     "judge_loss": "Judge's loss",
@@ -35,10 +35,10 @@ def measure(
     ids = result["token_ids"][: checkpoint.vocabulary.first_ending(result["token_ids"])]
     infill = entry.fields.get("infill")
     spans, accuracy = [ids], None
-    before = "\n\n".join(message["content"] for message in entry.messages or [])
+    before = "\n\n".join(message.get("content") or "" for message in entry.messages or [])
     if infill:
         framing = for_infill(infill, entry.messages, checkpoint)
-        spans = [ids[start:stop] for start, stop in framing.holes]
+        spans = _fills(ids, framing, result, checkpoint)
         accuracies = [_token_accuracy(spans, framing, one, checkpoint) for one in accepted(entry)]
         accuracy = max(accuracies, default=None)
     before = before.rstrip(" ") + "\n\n" * bool(before and (checkpoint.chats or infill))
@@ -53,6 +53,17 @@ def measure(
         "forwards": result["forwards"],
         "seconds": result["seconds"],
     }
+
+
+def _fills(
+    ids: list[int], framing: Framing, result: Mapping[str, Any], checkpoint: Checkpoint
+) -> list[list[int]]:
+    """Each hole's tokens. A hole that chose its own length may have none."""
+    if not framing.ranges:
+        return [ids[start:stop] for start, stop in framing.holes]
+    lengths = [hole["length"] for hole in result["holes"]]
+    places = iter(with_lengths(framing, lengths, checkpoint).holes)
+    return [ids[slice(*next(places))] if length else [] for length in lengths]
 
 
 def accepted(entry: Entry) -> list[str]:
@@ -104,8 +115,9 @@ def _token_accuracy(
     fills.append(rest)
     if first + "".join(map(str.__add__, fills, framing.given[1:])) != whole:
         raise UnmaskError("The answer must be the whole text, with its holes filled.")
-    right = 0
-    for span, fill, (start, _) in zip(spans, fills, framing.holes, strict=True):
+    right = positions = 0
+    for span, fill, (start, stop) in zip(spans, fills, framing.holes, strict=True):
         truth = checkpoint.tokenizer.encode(" " * (start in framing.word_starts) + fill)
         right += sum(a == b for a, b in zip(span, truth, strict=False))
-    return right / sum(stop - start for start, stop in framing.holes)
+        positions += max(len(span), len(truth)) if framing.ranges else stop - start
+    return right / positions if positions else 1.0

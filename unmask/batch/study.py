@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from unmask.files.stamps import digest
 from unmask.runs.results import Result
 from unmask.settings.described import parse_assignments
 from unmask.settings.presets import split_preset
+from unmask.tools.calls import ToolCall
 
 Metric = Callable[..., Any]
 _WRITTEN = re.compile(r"\s*([\w.+ -]*[\w.+-])\s*(?:@([^:]*))?(?::(.*))?", re.DOTALL)
@@ -117,6 +118,7 @@ class Study:
 
     def _measured(self, task: Task, answer: Answer) -> Answer:
         result = Result(**{f.name: answer[f.name] for f in fields(Result) if f.name in answer})
+        result = replace(result, tool_calls=[ToolCall(**c) for c in answer.get("tool_calls", [])])
         theirs = {name: _score(name, one, result, task.entry) for name, one in self.metrics.items()}
         measures = answer["measures"] | text_measures(task.entry, result.text) | theirs
         return answer | {"measures": measures}

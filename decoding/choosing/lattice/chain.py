@@ -14,7 +14,7 @@ from decoding.choosing.lattice.kernels import (
     trace_back,
 )
 from decoding.choosing.lattice.phrases import Cells
-from decoding.sampler.distribution import TEMPERATURES
+from decoding.sampler.query import TEMPERATURES
 from decoding.types import Floats, Ints
 
 _COLDEST = 1e-6
