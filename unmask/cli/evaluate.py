@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from unmask.cli.help import SectionedCommand
 from unmask.cli.options import (
     Loading,
     job_options,
@@ -21,7 +22,9 @@ from unmask.errors import UnmaskError
 _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
 
 
-@click.command("eval", epilog=f"Built-in prompts: {', '.join(sorted(_SHIPPED))}.")
+@click.command(
+    "eval", cls=SectionedCommand, epilog=f"Built-in prompts: {', '.join(sorted(_SHIPPED))}."
+)
 @click.argument("prompts", required=False, default="continuations")
 @click.option(
     "--out",
