@@ -20,8 +20,10 @@ import torch
 from safetensors.torch import save_file
 
 import unmask
+from unmask.models.backends.transformers_layers import empty_model
 from unmask.models.families.catalogue import FAMILIES, Family
 from unmask.models.families.dimensions import Dimensions
+from unmask.models.loading.folder import FolderLoader
 
 _STAND_IN = Path(__file__).resolve().parents[1] / "tests/reference/tiny-llada"
 _LAYERS = 2
@@ -38,8 +40,9 @@ def build_narrow(folder: Path, out: Path) -> Path:
     """Writes a model with FOLDER's vocabulary, template and tensor names, at a width of 16."""
     config = json.loads((folder / "config.json").read_text())
     config["model_type"] = config["model_type"].removesuffix("_veomni")  # a training framework's
-    if not (family := FAMILIES.get(config["model_type"])):
-        raise unmask.UnmaskError(f"{folder} is of none of the types {', '.join(FAMILIES)}.")
+    family = FAMILIES.get(config["model_type"])
+    if not family or family.backend == "gemma":
+        raise unmask.UnmaskError(f"A model of type {config['model_type']} cannot be narrowed.")
     theirs = {ours: its for its, ours in family.config_names.items()}
     config |= {theirs.get(key, key): value for key, value in _NARROW.items()}
     out.mkdir(parents=True, exist_ok=True)
@@ -86,14 +89,8 @@ def _native_sizes(folder: Path, config: dict[str, Any], family: Family) -> dict[
 
 def _module_sizes(out: Path) -> dict[str, Any]:
     """For a family that runs on transformers' layers, under transformers' names."""
-    from unmask.models.backends.pretrained import on_meta
-    from unmask.models.backends.transformers_layers import _class_of
-    from unmask.models.loading.folder import FolderLoader
-
-    config = FolderLoader(str(out)).dimensions.config
-    return {
-        name: one.shape for name, one in on_meta(_class_of(config), config).state_dict().items()
-    }
+    empty = empty_model(FolderLoader(str(out)).dimensions.config)
+    return {name: one.shape for name, one in empty.state_dict().items()}
 
 
 def try_out(model: Path) -> None:

@@ -31,8 +31,20 @@ def read_the_packs_back(callback=None):
             offset += padded
 
 
-# A real worker sees these of its card, and transformers' experts ask for them.
-vars(patching.CUDA_DEVICE_PROPERTIES).update(memory_clock_rate=3_201_000, memory_bus_width=6016)
+def as_on_a_gpu(mode, function, types, arguments=(), options=None):
+    """The emulation shares memory between host and device, which would hide a write into either."""
+    on_device = [one in patching.cuda_aliases for one in arguments[:1] if torch.is_tensor(one)]
+    if function in (torch.Tensor.numpy, torch.Tensor.__array__) and any(on_device):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+    result = emulated(mode, function, types, arguments, options)
+    moves = function in (torch.Tensor.to, torch.as_tensor, torch.asarray)
+    if moves and (result in patching.cuda_aliases) != any(on_device):
+        return emulated(mode, torch.Tensor.clone, types, (result,))
+    return result
+
+
+emulated = patching.ZeroGPUFunctionMode.__torch_function__
+patching.ZeroGPUFunctionMode.__torch_function__ = as_on_a_gpu
 spaces.zero.torch.init = lambda uuid: None
 spaces.zero.torch.move = read_the_packs_back
 
@@ -45,6 +57,11 @@ if __name__ == "__main__":
             return pipe.generate_batch(["Name a city.", "Hi"], **settings)[0].token_ids
         except RuntimeError as error:
             return str(error)
+
+    uploaded = (host := torch.zeros(1)).to("cuda")
+    host += 1
+    uploaded.cpu().numpy()[0] = 2
+    assert uploaded.item() == 0, "a transfer must copy"
 
     found = []
     for model, scorer, modes in json.load(sys.stdin):

@@ -40,6 +40,8 @@ def load(*arguments, **options):
         ("Dream", {"use_dora": True, "bias": "all"}),
         ("Dream", {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {r"1\.self_attn.q_proj": 3}}),
         ("Dream", {"target_modules": ["embed_tokens", "lm_head"], "modules_to_save": ["norm"]}),
+        ("Dream", {"layers_to_transform": 1, "target_modules": ["q_proj", "absent"]}),
+        ("Dream", {"target_modules": ".*_proj", "exclude_modules": ["k_proj"]}),
         ("a2d-qwen3", {"modules_to_save": ["lm_head"]}),  # which was tied
     ],
 )
@@ -154,6 +156,13 @@ def _pickle(folder):
         ),
         (lambda folder: (folder / "adapter_model.safetensors").unlink(), "no adapter_model"),
         (_pickle, "more than tensors"),
+        (_config(r=8), "contradicts .* is 4, not 8"),
+        (_config(rank_pattern={"v_proj": 2}), "v_proj is 4, not 2"),
+        (_config(use_dora=True), "lacks magnitudes"),
+        (_config(target_modules=["q_proj", "k_proj", "v_proj"]), "k_proj, for which no factors"),
+        (_config(target_modules=r".*[qv]_proj|.*attn_out"), "attn_out, for which no factors"),
+        (_config(target_modules=["q_proj"]), "v_proj, which it does not target"),
+        (_config(layers_to_transform=0), r"1\.q_proj, which it does not target"),
     ],
 )
 def test_an_adapter_that_cannot_be_applied_is_named(lora, damage, cause):
@@ -203,6 +212,15 @@ def test_byod_equals_its_sampler_over_peft(tmp_path, base, sizes, every):
         assert frame.token_ids == ids.masked_fill(is_open, 512)[len(prompt) :].tolist()
         assert frame.forwards == forwards
     assert frame.done
+
+
+@pytest.mark.parametrize("kept_as", ["lad_run_config.json", "../resolved_config.json"])
+def test_byods_other_layouts_and_its_licence(tmp_path, kept_as):
+    twins.byod(folder := tmp_path / "best", "qwen2")
+    (folder / "resolved_config.json").rename(folder / kept_as)
+    loader = FolderLoader(str(folder))
+    assert (loader.family.mask_text, loader.family.kind) == ("a", "bidirectional")
+    assert "Apache License 2.0" in loader.family.licence_notice
 
 
 def test_byod_may_write_its_mask_and_takes_its_norms(tmp_path):
@@ -312,7 +330,7 @@ def test_quantized_models_still_answer(bits, smollm, tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("free", "installed", "bits"),
-    [(7.4e9, True, "4bit"), (15e9, True, "8bit"), (15e9, False, None), (5e9, True, None)],
+    [(7.4e9, True, "4bit"), (15e9, True, "4bit"), (15e9, False, None), (5e9, True, None)],
 )
 def test_auto_quantizes_llada_for_a_small_card(monkeypatch, free, installed, bits):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)

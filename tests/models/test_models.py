@@ -25,7 +25,7 @@ def full_logits(model, ids):
 
 @pytest.mark.parametrize(("model_type", "shift"), [("Dream", 1), ("a2d-qwen3", 0)])
 @torch.no_grad()
-def test_a_diffusion_layout_equals_its_parent_under_a_full_mask(tmp_path, model_type, shift):
+def test_a_diffusion_layout_equals_transformers_under_a_full_mask(tmp_path, model_type, shift):
     parent = twin(tmp_path, model_type)
     pipe = unmask.load(tmp_path, scorer=None, device="cpu")
     prompt = pipe._engine.prepare("Name a city.", {}).framing.before

@@ -8,14 +8,24 @@ import torch
 from torch import Tensor
 
 from decoding.denoiser import Attention, Pass
-from unmask.models.backends.pretrained import ModuleDimensions, placed, pretrained
+from unmask.models.backends.pretrained import ModuleDimensions, on_meta, placed, pretrained
+from unmask.models.backends.transformers_layers import config_of
+from unmask.models.families.catalogue import Family
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.hardware import Placement
 
 
-def without_vision(model: Any) -> Any:
+def _without_vision(model: Any) -> Any:
     del model.model.encoder.vision_tower, model.model.encoder.embed_vision
     return model
+
+
+def gemma_dimensions(files: ModelFiles, stated: dict[str, Any], family: Family) -> ModuleDimensions:
+    from transformers import DiffusionGemmaForBlockDiffusion
+
+    config = config_of(files, stated, family)
+    empty = _without_vision(on_meta(DiffusionGemmaForBlockDiffusion, config))
+    return ModuleDimensions.of(empty, config.get_text_config().per_layer_config[0])
 
 
 def read_gemma(
@@ -30,7 +40,7 @@ def read_gemma(
         config=dimensions.config,
         exact=True,
     )
-    return GemmaDenoiser(placed(without_vision(model), placement))
+    return GemmaDenoiser(placed(_without_vision(model), placement))
 
 
 class GemmaDenoiser:

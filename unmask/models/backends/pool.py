@@ -15,6 +15,7 @@ from torch import Tensor
 from decoding.denoiser import Pass, Store
 
 _SMALLEST_SHELF = 256  # positions
+_MOST_SPARE = 2048  # positions in a shelf's unused slots, which save copying it at every change
 _allocations = count()
 
 
@@ -60,7 +61,8 @@ class Shelf:
         """Gives these stores slots, closes the gaps that others left, and frees spare memory."""
         places = [*self._places]
         used = len(places) + len(newcomers)
-        self._resize(max(rounded(used, 4), self.layers[-1].shape[0]))
+        slots = rounded(used, min(4, max(1, _MOST_SPARE // self.positions)))
+        self._resize(max(slots, self.layers[-1].shape[0]))
         free = sorted({*range(used)} - {place.slot for place in places})
         for store in newcomers:
             store.kept = self._filled(free.pop(0), store.kept)
@@ -68,7 +70,7 @@ class Shelf:
         for place in places:
             if place.slot >= used:
                 place.slot = self._filled(free.pop(0), place).slot
-        self._resize(rounded(used, 4))
+        self._resize(slots)
 
     def _filled(self, slot: int, old: Place | None) -> Place:
         for number, layer in enumerate(self.layers):

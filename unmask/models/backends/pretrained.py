@@ -56,21 +56,33 @@ class ModuleDimensions:
     parameters: int
     quantizable: int
     has_experts: bool
-    cache_sizes: tuple[int, int, int] = 0, 0, 0
+    cache_sizes: tuple[int, int, int]
 
     store = property(lambda self: self.cache_sizes)  # TODO: remove this old name
 
     @classmethod
-    def of(cls, empty: Any) -> Self:
-        """From a model on the meta device."""
+    def of(cls, empty: Any, layer: Any = None) -> Self:
+        """From a model on the meta device and, if it keeps a cache, the config of a layer."""
+        cache_sizes = 0, 0, 0
+        if layer is not None:
+            size = (
+                getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+            )
+            layers = empty.config.get_text_config().num_hidden_layers
+            cache_sizes = layers, 2 * layer.num_key_value_heads, size
         return cls(
             empty.config,
             empty.config.get_text_config().vocab_size,
             context_of(empty, 512),
             empty.num_parameters(),
             sum(layer.weight.numel() for layer in _inner_linears(empty).values()),
-            any(".experts." in name for name, _ in empty.named_parameters()),
+            _has_experts(empty),
+            cache_sizes,
         )
+
+
+def _has_experts(model: Any) -> bool:
+    return any(".experts." in name for name, _ in model.named_parameters())
 
 
 def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
@@ -85,9 +97,8 @@ def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
 def encoder_dimensions(files: ModelFiles) -> ModuleDimensions:
     from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
-    with reading(f"the config.json of {files.name}"):
-        config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-        return ModuleDimensions.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
+    config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+    return ModuleDimensions.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
 
 
 def on_meta(kind: Any, config: Any) -> Any:
@@ -134,16 +145,23 @@ def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **opt
 def merge_into(model: Any, adapter: Adapter) -> None:
     """Of two tied tensors, only the one that the adapter names is changed."""
     named = dict(model.named_parameters(remove_duplicate=False))
-    changed = {name: tensor for name, tensor in named.items() if adapter.changes(name)}
-    for name, tensor in adapter.merged(changed).items():
-        owner, _, own = name.rpartition(".")
-        setattr(model.get_submodule(owner), own, torch.nn.Parameter(tensor, requires_grad=False))
+    for name, tensor in adapter.merged(named).items():
+        if tensor is not named[name]:
+            owner, _, own = name.rpartition(".")
+            setattr(
+                model.get_submodule(owner), own, torch.nn.Parameter(tensor, requires_grad=False)
+            )
 
 
 def placed(model: Any, placement: Placement) -> Any:
     for name in [*_inner_linears(model)] if placement.quantize else []:
         layer = model.get_submodule(name)
         model.set_submodule(name, quantized(layer.weight.data, layer.bias, placement))
+    if placement.device.type == "cuda" and _has_experts(model):
+        # transformers picks their kernel by the memory clock, which torch 2.8 and 2.9 lack.
+        card = torch.cuda.get_device_properties(placement.device)
+        if not hasattr(card, "memory_clock_rate"):
+            model.set_experts_implementation("grouped_mm")
     model = model.to(placement.device)
     return with_our_products(model) if placement.device.type == "cpu" else model
 

@@ -15,7 +15,6 @@ from torch.nn import functional
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError
 from unmask.models.backends.attention import Attending
-from unmask.models.backends.gemma import without_vision
 from unmask.models.backends.packing import pack
 from unmask.models.backends.pool import Pool
 from unmask.models.backends.pretrained import (
@@ -24,7 +23,6 @@ from unmask.models.backends.pretrained import (
     merge_into,
     on_meta,
     placed,
-    reading,
 )
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.adapter import Adapter
@@ -46,9 +44,8 @@ _FOREIGN = "model_type", "auto_map", "architectures", "quantization_config"
 _MOST_LAYERS = 1024
 
 
-def decoder_dimensions(
-    files: ModelFiles, stated: dict[str, Any], family: Family
-) -> ModuleDimensions:
+def config_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> Any:
+    """The checkpoint's config, as one of the type whose layers run it."""
     import transformers
 
     source, model_type = f"config.json of {files.name}", family.transformers_type or ""
@@ -58,32 +55,30 @@ def decoder_dimensions(
             raise UnmaskError(f"The {source} lacks {key}.")
     own = {family.config_names.get(k, k): v for k, v in stated.items() if k not in _FOREIGN}
     own = {key: value for key, value in own.items() if value is not None or key == "sliding_window"}
-    with reading(f"the {source}"):
-        if (own.get("text_config") or own).get("num_hidden_layers", 0) > _MOST_LAYERS:
-            raise ValueError(f"it has more than {_MOST_LAYERS} layers")
-        config = transformers.AutoConfig.for_model(
-            model_type, **_DEFAULTS.get(model_type, {}) | own
-        )
-        empty = on_meta(_class_of(config), config)
-        dimensions = ModuleDimensions.of(
-            without_vision(empty) if family.traits.random_noise else empty
-        )
-        text = config.get_text_config()
-        layer = text.per_layer_config[0] if family.traits.random_noise else text
-        head_size = getattr(layer, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        cache_sizes = text.num_hidden_layers, 2 * layer.num_key_value_heads, head_size
+    if (own.get("text_config") or own).get("num_hidden_layers", 0) > _MOST_LAYERS:
+        raise ValueError(f"it has more than {_MOST_LAYERS} layers")
+    return transformers.AutoConfig.for_model(model_type, **_DEFAULTS.get(model_type, {}) | own)
+
+
+def decoder_dimensions(
+    files: ModelFiles, stated: dict[str, Any], family: Family
+) -> ModuleDimensions:
+    config = config_of(files, stated, family)
+    dimensions = ModuleDimensions.of(empty_model(config), config)
     context = dimensions.max_position_embeddings
     if family.mask_text:  # our attention has no sliding window, and within one it needs none
         context = min(context, getattr(config, "sliding_window", None) or context)
-    return replace(dimensions, cache_sizes=cache_sizes, max_position_embeddings=context)
+    return replace(dimensions, max_position_embeddings=context)
+
+
+def empty_model(config: Any) -> Any:
+    return on_meta(_class_of(config), config)
 
 
 def _class_of(config: Any) -> Any:
-    import transformers
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
-    if config.model_type == "diffusion_gemma":
-        return transformers.DiffusionGemmaForBlockDiffusion
-    return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    return MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
 
 
 def _attention(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from decoding.denoiser import Attention, Traits
 from unmask.errors import UnmaskError
@@ -46,9 +46,7 @@ _LLADA_TENSORS = {
 class Family:
     traits: Traits
     gguf_name: str = ""  # its architecture in a GGUF file
-    encoder: bool = (
-        False  # BERT-like: its text is closed by a separator, and it was not trained to write
-    )
+    backend: Literal["native", "encoder", "decoder", "gemma", "byod"] = "native"  # how it is loaded
     tensors: Mapping[str, str] = field(default_factory=lambda: _LLAMA_TENSORS)
     config_names: Mapping[str, str] = field(default_factory=dict)  # its name -> Llama's
     # Config values that the transformer takes for granted. An absent or null one passes.
@@ -75,13 +73,20 @@ class Family:
     preset_values: Mapping[str, Any] = field(default_factory=dict)  # from the checkpoint's files
 
     @property
+    def encoder(self) -> bool:
+        """BERT-like: its text is closed by a separator, and it was not trained to write."""
+        return self.backend == "encoder"
+
+    @property
     def has_mask_token(self) -> bool:
         return self.traits.knows_masks and not self.traits.random_noise and not self.mask_text
 
     def check(self, config: Mapping[str, Any], source: str) -> None:
         for key, assumed in self.assumes.items():
             if config.get(key) not in (None, assumed):
-                raise UnmaskError(f"{source} sets {key} to {config[key]!r:.40}, which is not run.")
+                raise UnmaskError(
+                    f"{source} sets {key} to {config[key]!r:.40}, which unmask does not support."
+                )
 
     @property
     def kind(self) -> str:
@@ -97,7 +102,7 @@ _THINK = "<think>", "</think>"
 
 ALL_ENDINGS = *Family.ending_tokens, "<|endoftext|>"  # with which Qwen's kin pad an answer
 
-ENCODER = Family(Traits(), encoder=True, ending_tokens=())
+ENCODER = Family(Traits(), backend="encoder", ending_tokens=())
 
 FAMILIES: dict[str, Family] = {
     "llada": Family(
@@ -167,6 +172,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "llada2_moe": Family(
         Traits(Attention.CAUSAL, block=32, grid=True),
+        backend="decoder",
         transformers_type="glm4_moe",
         config_names={"num_experts": "n_routed_experts", "num_shared_experts": "n_shared_experts"},
         assumes={
@@ -194,6 +200,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "nemotron_labs_diffusion": Family(
         Traits(Attention.CAUSAL, lead=True, block=32),
+        backend="decoder",
         transformers_type="ministral3",
         assumes={"hidden_act": "silu", "sliding_window": None, "dlm_paradigm": "bidirectional"},
         renames={"encoder.": "model.", "diffusion_head": "lm_head"},
@@ -208,6 +215,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "diffusion_gemma": Family(
         Traits(Attention.CAUSAL, block=256, random_noise=True),
+        backend="gemma",
         transformers_type="diffusion_gemma",
         assumes={},
         ending_tokens=("<turn|>", "<|tool_response>"),
@@ -226,11 +234,17 @@ FAMILIES: dict[str, Family] = {
 # An adapter that makes an ordinary model fill masks. It runs as its base's type.
 BYOD = Family(
     Traits(causal_base=True),
+    backend="byod",
     assumes={},
     ending_tokens=("<|eot_id|>", "<end_of_turn>"),
     default_system="You are a helpful assistant.",
     template_omits=r"Cutting Knowledge Date: .*\nToday Date: .*\n\n",
     presets=("byod",),
-    licence_notice="No licence is known for the BYOD adapters, and their base model's terms apply.",
 )
-BYOD_BASES = "llama", "qwen2", "gemma2", "mistral", "ministral"
+# The types of its bases, each with the licence of the published adapter.
+BYOD_BASES = {
+    "llama": "the Llama 3.1 Community License",
+    "qwen2": "the Apache License 2.0",
+    "gemma2": "the Gemma Terms of Use",
+    **dict.fromkeys(("mistral", "ministral"), "the Mistral Research License (research use only)"),
+}

@@ -14,6 +14,7 @@ from unmask.models.loading.files import ModelFiles
 Config = dict[str, Any]
 Recognised = tuple[Family, list[str]]  # and notices
 
+_BYOD_RUN_FILES = "resolved_config.json", "lad_run_config.json"
 _OF_LLADA_2_2 = "expert_capacity", "delete_token_id", "split_token_id"
 _GEMMAS_SAMPLER = {
     "max_denoising_steps": "steps_a_block",
@@ -26,10 +27,11 @@ _GEMMAS_SAMPLER = {
 
 
 def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Recognised:
-    if not (adapter and _is_byod(adapter)):
+    run = _byod_run(adapter.files) if adapter else None
+    if not adapter or (run is None and not _named(r"(?:^|/|--)(BYOD)-", adapter.files, {})):
         return _by_type(files, config)
     if (base := str(config.get("model_type"))) in BYOD_BASES:
-        return _byod(adapter, base)
+        return _byod(adapter.name, run, base)
     family, notices = _by_type(files, config)
     return family, [
         *notices,
@@ -54,19 +56,32 @@ def _by_type(files: ModelFiles, config: Config) -> Recognised:
     )
 
 
-def _is_byod(adapter: Adapter) -> bool:
-    return bool(
-        _named(r"(?:^|/|--)(BYOD)-", adapter.files, {})
-        or adapter.files.find("resolved_config.json")
-    )
+def _byod_run(files: ModelFiles) -> Config | None:
+    """What BYOD's training saved beside an adapter, or above a run's `best` folder."""
+    for name in _BYOD_RUN_FILES:
+        if files.find(name):
+            return files.json(name)
+    folder = files.folder.resolve()
+    if folder.name == "best" and (folder.parent / _BYOD_RUN_FILES[0]).is_file():
+        return ModelFiles(str(folder.parent)).json(_BYOD_RUN_FILES[0])
+    return None
 
 
-def _byod(adapter: Adapter, base: str) -> Recognised:
-    mask = adapter.files.json("resolved_config.json").get("mask_token") or "MASK"
+def _byod(name: str, run: Config | None, base: str) -> Recognised:
+    if run is None:
+        raise UnmaskError(
+            f"{name} is named like a BYOD adapter, but has no {' or '.join(_BYOD_RUN_FILES)} "
+            "to give its mask token."
+        )
+    mask = run.get("mask_token") or "MASK"
     family = replace(
-        BYOD, transformers_type=base, mask_text=str(mask), no_system_turn=base == "gemma2"
+        BYOD,
+        transformers_type=base,
+        mask_text=str(mask),
+        no_system_turn=base == "gemma2",
+        licence_notice=f"The published BYOD adapter for {base} is under {BYOD_BASES[base]}.",
     )
-    return family, [f"{adapter.name} is read as a BYOD adapter, whose mask is {mask!r:.40}."]
+    return family, [f"{name} is read as a BYOD adapter, whose mask is {mask!r:.40}."]
 
 
 def _sdar(family: Family, files: ModelFiles, config: Config) -> Recognised:

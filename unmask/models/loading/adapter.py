@@ -25,22 +25,62 @@ _NOT_APPLIED = re.compile(
 )
 
 
+_Modules = list[str] | re.Pattern[str] | None
+
+
 class _Config(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     peft_type: Literal["LORA"]
     # The other ways to begin also change the base's weights.
     init_lora_weights: bool | Literal["gaussian", "eva", "orthogonal"] = True
+    r: int | None = None
+    rank_pattern: dict[re.Pattern[str], int] | None = None
     lora_alpha: float
     alpha_pattern: dict[re.Pattern[str], float] | None = None
     use_rslora: bool = False
+    use_dora: bool = False
+    target_modules: _Modules = None
+    exclude_modules: _Modules = None
+    modules_to_save: list[str] | None = None
+    layers_to_transform: list[int] | int | None = None
     base_model_name_or_path: str | None = None
     revision: str | None = None
+
+    def targets(self, module: str) -> bool | None:
+        """Whether PEFT would adapt this module. None if the config does not say."""
+        if not self.target_modules or self.target_modules == re.compile("all-linear"):
+            return None
+        saved_whole = any(f".{name}." in f".{module}." for name in self.modules_to_save or [])
+        if saved_whole or _among(module, self.exclude_modules):
+            return False
+        layers, named = self.layers_to_transform, self.target_modules
+        if layers not in (None, []) and isinstance(named, list) and module not in named:
+            own = next((int(part) for part in module.split(".") if part.isdecimal()), None)
+            if own not in (layers if isinstance(layers, list) else [layers]):
+                return False
+        return _among(module, named)
+
+
+def _tails(module: str) -> list[str]:
+    return [module.split(".", n)[-1] for n in range(module.count(".") + 1)]
+
+
+def _among(module: str, named: _Modules) -> bool:
+    if isinstance(named, re.Pattern):
+        return bool(named.fullmatch(module))
+    return not set(named or []).isdisjoint(_tails(module))
+
+
+def _for_module(module: str, patterns: dict[re.Pattern[str], Any] | None, otherwise: Any) -> Any:
+    found = (v for key, v in (patterns or {}).items() if any(map(key.fullmatch, _tails(module))))
+    return next(found, otherwise)
 
 
 class Adapter:
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.name, self.stated = files, files.name, files.json(ADAPTER_CONFIG)
+        self._beside: set[str] = set()  # the tensors whose factors are not merged
         faults = [
             key for key, value in self.stated.items() if value and _NOT_APPLIED.fullmatch(key)
         ]
@@ -94,6 +134,10 @@ class Adapter:
     def claim(self, name: str) -> Callable[[Tensor], Tensor]:
         """A function from the base's tensor to the adapted one."""
         parts = self._unused.pop(name, None)
+        module = name.removesuffix(".weight")
+        lacks_factors = not (parts or {}).keys() - {"whole"} and name not in self._beside
+        if module != name and lacks_factors and self._config.targets(module):
+            raise self._contradiction(f"it targets {module}, for which no factors are stored")
         return partial(self._merge, name, parts) if parts else lambda tensor: tensor
 
     def merged(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -112,6 +156,7 @@ class Adapter:
             )
         factors = self._scaled(name, parts, shape)
         del parts["a"], parts["b"]
+        self._beside.add(name)
         return factors
 
     def refuse_unused(self) -> None:
@@ -145,11 +190,20 @@ class Adapter:
         a, b = (a, b) if "a" in parts else (a.T, b.T)
         self._require((len(b), a.shape[1]) == shape and b.shape[1] == len(a) > 0, name)
         config, module = self._config, name.removesuffix(".weight")
-        tails = [module.split(".", n)[-1] for n in range(module.count(".") + 1)]
-        patterns = (config.alpha_pattern or {}).items()
-        matching = (alpha for key, alpha in patterns if any(map(key.fullmatch, tails)))
-        scale = next(matching, config.lora_alpha) / len(a) ** (0.5 if config.use_rslora else 1)
-        return a.float(), b.float() * scale
+        if (rank := _for_module(module, config.rank_pattern, config.r)) not in (None, len(a)):
+            raise self._contradiction(f"the rank of {module} is {len(a)}, not {rank}")
+        if config.use_dora != ("lengths" in parts):
+            stored = "lacks" if config.use_dora else "has"
+            raise self._contradiction(
+                f"use_dora is {config.use_dora}, but {module} {stored} magnitudes"
+            )
+        if config.targets(module) is False:
+            raise self._contradiction(f"factors are stored for {module}, which it does not target")
+        alpha = _for_module(module, config.alpha_pattern, config.lora_alpha)
+        return a.float(), b.float() * (alpha / len(a) ** (0.5 if config.use_rslora else 1))
+
+    def _contradiction(self, what: str) -> UnmaskError:
+        return UnmaskError(f"The adapter {self.name} contradicts its {ADAPTER_CONFIG}: {what}.")
 
     def _require(self, fits: bool, name: str) -> None:
         if not fits:

@@ -43,10 +43,10 @@ def picks(options: hardware.LoadOptions) -> Iterator[Pick]:
         # A Space that fell back would serve the wrong model for days; one that fails is restarted.
         yield Pick(LLADA, "because the GPU has room for it", optional=not hardware.on_zerogpu())
         why = f"{LLADA} could not be loaded"
-    elif shrinks and (bits := next(filter(fits, quantizing.BYTES_A_WEIGHT), None)):
+    elif shrinks and fits("4bit"):  # never 8 bits, whose products wait for the GPU in every layer
         why = f"{LLADA} fits this GPU only if quantized ({quantizing.INSTALL})"
         if quantizing.is_installed():
-            yield Pick(LLADA, "because that is how it fits the GPU", optional=True, quantize=bits)
+            yield Pick(LLADA, "because that is how it fits the GPU", optional=True, quantize="4bit")
             why = f"{LLADA} could not be loaded"
     yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
     yield Pick(MODERNBERT, f"because {why} and the small chat model is unavailable")

@@ -6,10 +6,15 @@ from typing import Any
 from decoding.denoiser import Denoiser
 from unmask.errors import UnmaskError
 from unmask.files.stamps import content_stamp, digest
-from unmask.models.backends import transformers_layers
-from unmask.models.backends.gemma import read_gemma
+from unmask.models.backends.gemma import gemma_dimensions, read_gemma
 from unmask.models.backends.native.weights import read_transformer
-from unmask.models.backends.pretrained import ModuleDimensions, encoder_dimensions, read_encoder
+from unmask.models.backends.pretrained import (
+    ModuleDimensions,
+    encoder_dimensions,
+    read_encoder,
+    reading,
+)
+from unmask.models.backends.transformers_layers import decoder_dimensions, read_byod, read_decoder
 from unmask.models.families.dimensions import Dimensions
 from unmask.models.families.recognising import recognise
 from unmask.models.loading import hardware, quantizing
@@ -34,23 +39,24 @@ class FolderLoader:
             self._notices.append(
                 f"The LoRA adapter in {name} is applied to the weights of {files.name}."
             )
-        if self.adapter and family.traits.random_noise:
+        if self.adapter and family.backend == "gemma":
             raise UnmaskError(
                 "An adapter cannot be applied to DiffusionGemma; merge it with PEFT first."
             )
         self.shadows = not family.encoder
         self.caches = () if family.encoder else ("prefix", "dual")
         self.dimensions = self._dimensions()
-        self.compiles = isinstance(self.dimensions, Dimensions)
+        self.compiles = family.backend == "native"
 
     def _dimensions(self) -> Dimensions | ModuleDimensions:
-        if self.family.encoder:
-            return encoder_dimensions(self.files)
-        if self.family.transformers_type:
-            return transformers_layers.decoder_dimensions(self.files, self.config, self.family)
-        return Dimensions.from_config(
-            self.config, self.family, f"The config.json of {self.files.name}"
-        )
+        files, family, source = self.files, self.family, f"config.json of {self.files.name}"
+        if family.backend == "native":
+            return Dimensions.from_config(self.config, family, f"The {source}")
+        with reading(f"the {source}"):
+            if family.backend == "encoder":
+                return encoder_dimensions(files)
+            read = gemma_dimensions if family.backend == "gemma" else decoder_dimensions
+            return read(files, self.config, family)
 
     @property
     def notices(self) -> list[str]:
@@ -87,7 +93,7 @@ class FolderLoader:
         needed = hardware.weight_bytes(
             dimensions.parameters, dimensions.quantizable, dtype, options.quantize
         )
-        if self.adapter and self.family.mask_text:  # it is held beside the base
+        if self.adapter and self.family.backend == "byod":  # it is held beside the base
             needed += self.adapter.parameters * dtype.itemsize
         smaller = "" if has_experts or options.quantize == "4bit" else "quantize=4bit, "
         smaller += f"a quantized GGUF file, {SMALL_CHAT}, {MODERNBERT} or a larger device"
@@ -100,19 +106,17 @@ class FolderLoader:
         files, family, dimensions, adapter = self.files, self.family, self.dimensions, self.adapter
         if isinstance(dimensions, Dimensions):
             return read_transformer(Shards(files, adapter), family, dimensions, placement)
-        if family.encoder:
+        if family.backend == "encoder":
             return read_encoder(files, adapter, dimensions, placement)
-        if family.traits.random_noise:
+        if family.backend == "gemma":
             return read_gemma(files, dimensions, placement)
-        if family.mask_text and adapter:
-            return transformers_layers.read_byod(
-                files, adapter, self._mask_id(family.mask_text), dimensions, placement
-            )
-        return transformers_layers.read_decoder(
-            Shards(files, adapter), family, dimensions, placement
-        )
+        if family.backend == "byod":
+            assert adapter
+            return read_byod(files, adapter, self._mask_id(), dimensions, placement)
+        return read_decoder(Shards(files, adapter), family, dimensions, placement)
 
-    def _mask_id(self, text: str) -> int:
+    def _mask_id(self) -> int:
+        text = self.family.mask_text or ""
         (ids,) = self._codec.encode([text])
         if len(ids) != 1:
             raise UnmaskError(
