@@ -47,7 +47,6 @@ class Traits:
 class Store:
     """Keys and values for one sequence. It grows with what passes reach, and frees when dropped."""
 
-    capacity: int = 0  # TODO: remove; nothing reads it
     kept: Any = None  # the back end's
 
 

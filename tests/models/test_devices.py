@@ -13,7 +13,7 @@ from support import LLADA, PROMPTS, ROOT
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
-from decoding.sampler.distribution import _top_ids
+from decoding.sampler.operations import top_ids
 from unmask.models.loading import choosing, hardware
 
 CUDA = torch.device("cuda")
@@ -27,7 +27,7 @@ def test_top_k_equals_a_plain_sort(seed, size, k, levels):
     values = -rng.integers(levels, size=(3, size)).astype(np.float32) / 7
     values[rng.random(values.shape) < rng.choice([0, 0.5, 0.999])] = -np.inf
     expected = np.argsort(-values, kind="stable")[:, :k]
-    assert _top_ids(torch.from_numpy(values), k).tolist() == expected.tolist()
+    assert top_ids(torch.from_numpy(values), k).tolist() == expected.tolist()
 
 
 class WhatMpsLacks(TorchDispatchMode):
@@ -135,7 +135,7 @@ import runpy, sys
 sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "duckdb", "pyarrow", "cloudpickle"])
 sys.modules["charset_normalizer"] = None
 sys.path.insert(0, "scripts/benchmarks")
-sys.argv = ["bench_gpu.py", "--device", "cpu", "--small"]
+sys.argv = ["bench_gpu.py", "--device", "cpu", "--small", "--no-compile"]
 runpy.run_path("scripts/benchmarks/bench_gpu.py", run_name="__main__")
 """
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
@@ -143,4 +143,4 @@ runpy.run_path("scripts/benchmarks/bench_gpu.py", run_name="__main__")
         [sys.executable, "-c", script], cwd=ROOT, env=offline, text=True
     )
     assert "differ from the CPU: none" in printed
-    assert "times the floor" in printed
+    assert "dual, 16 at once" in printed

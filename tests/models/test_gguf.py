@@ -89,6 +89,16 @@ def test_unequal_sequences_in_a_batch(blocks, preset):
     assert [row.token_ids for row in rows] == [row.token_ids for row in expected]
 
 
+def test_a_store_grows_and_keeps_what_it_holds(blocks, pangu):
+    def logits(pipe):
+        store, spans = Store(), [(0, 200), (200, 260), (260, 270), (270, 900)]
+        passes = [Pass(ids[a:b], np.arange(3), a, store, b) for a, b in spans]
+        return torch.cat([pipe._engine.model.denoiser([one]) for one in passes])
+
+    ids = np.random.default_rng(0).integers(20, 400, 900)
+    torch.testing.assert_close(logits(blocks), logits(pangu), atol=5e-3, rtol=0)
+
+
 def test_long_prompts_and_blocks(blocks, llada, pangu, plain):
     settings = {"preset": "llada", "length": 600, "block_length": 600, "steps": 1}
     for ours, theirs in ((blocks, pangu), (llada, plain)):
@@ -145,7 +155,7 @@ def test_calls_that_would_abort_or_mislead_are_refused(llada_file, pangu_file, l
             context.logits(*arguments)
     assert cached.logits(ids[:20], np.array([3, 19]), causal=True).shape == (2, 544)
     with pytest.raises(unmask.UnmaskError, match="no dual cache"):
-        llada._engine.model.denoiser([Pass(ids[:4], first, 2, Store(10), reach=10)])
+        llada._engine.model.denoiser([Pass(ids[:4], first, 2, Store(), reach=10)])
     with pytest.raises(unmask.UnmaskError, match="prompt is too long"):
         llada.generate("z" * 5000)
 

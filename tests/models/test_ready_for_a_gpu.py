@@ -53,12 +53,18 @@ def test_a_cached_steps_shape_depends_only_on_its_rows_and_their_reach(tmp_path)
 
 
 @pytest.mark.parametrize("preset", ["guided", "fluent", "fast", "llada"])
-def test_a_step_makes_one_upload_and_one_wait(guided, preset):
+def test_a_step_makes_one_wait_and_at_most_two_uploads(guided, preset):
     frames = guided.stream(PROMPTS[1], preset=preset, early_stop=False)
     next(frames)  # it places what is kept on the device
     with bench_host.counting() as counts:
         steps = len([*frames])
-    assert (counts["uploads"], counts["waits"]) == (steps, steps)
+    assert counts["waits"] == steps <= counts["uploads"] <= 2 * steps
+
+
+def test_sixteen_mixed_rows_cost_the_host_little_more_than_one(narrow):
+    one, sixteen = (bench_host.counts_of_a_step(narrow, bench_host.mixed(n)) for n in (1, 16))
+    assert (sixteen["waits"], sixteen["uploads"]) == (1, 2)
+    assert sixteen["operations"] <= 1.3 * one["operations"]
 
 
 def test_keys_and_values_stay_where_they_are_during_a_run(guided, seen):
@@ -80,14 +86,12 @@ def test_a_compiled_model_answers_alike_and_compiles_nothing_more(plain):
 
 
 def test_compile_is_refused_where_it_cannot_work(monkeypatch, tmp_path):
-    from unmask.engine.loading import load_engine
-
     twins.nemotron(tmp_path)
     with pytest.raises(unmask.UnmaskError, match=r"compile cannot be used with .* dense"):
-        load_engine(tmp_path, None, "cpu", "auto", compile=True)
+        unmask.load(tmp_path, None, "cpu", compile=True)
     monkeypatch.setenv("SPACES_ZERO_GPU", "true")
     with pytest.raises(unmask.UnmaskError, match="compile cannot be used on ZeroGPU"):
-        load_engine(LLADA, None, "auto", "auto", compile=True)
+        unmask.load(LLADA, None, compile=True)
 
 
 class Recording(torch.utils._python_dispatch.TorchDispatchMode):

@@ -20,22 +20,65 @@ _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 @click.command()
 @loading_options
 def check(**flags: Any) -> int:
-    """Ask questions with known answers under each preset and cache. Paste it into a bug report."""
+    """Test a model on this machine, and print a report to paste into a bug report.
+
+    It asks questions with known answers under each preset and cache. It then tries a growing
+    answer, a hole, JSON and a batch, and compares a step's time with the memory bandwidth.
+    """
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")
+    click.echo(f"System: {platform.platform()}")
     engine = Loading.taken_from(flags).engine()
     click.echo(f"Hardware: {_hardware(engine)}")
     click.echo(f"Model: {engine.model} (revision {engine.checkpoint.revision or 'unknown'})")
-    click.echo(f"Read as: {engine.checkpoint.family.kind}, ending at {_endings(engine)}")
+    click.echo(f"Kind: {engine.checkpoint.family.kind}; answers end at {_endings(engine)}")
     click.echo(f"Tables: {engine.tables_summary}")
     for notice in engine.notices:
-        click.echo(f"Notice: {notice}")
+        click.echo(f"Notice: {printable(notice)}")
+
+    click.echo("\nQuestions with known answers. A mode passes with 2 of 3 right.")
     modes = _modes(engine)
     passed = sum(_passes(engine, mode) for mode in modes)
-    click.echo(f"{passed} of {len(modes)} modes pass. A mode passes with 2 of 3 answers right.")
+    click.echo(f"{passed} of {len(modes)} modes pass.")
     if passed < len(modes) and engine.abilities.traits.sees_ahead:
         click.echo(_weak_or_broken(engine))
-    return int(passed < len(modes))
+
+    click.echo("\nFeatures. One passes if it works, however good its text is.")
+    features_work = _try_features(engine)
+    click.echo(f"\nSpeed: {_speed(engine)}")
+    return int(passed < len(modes) or not features_work)
+
+
+def _try_features(engine: "Engine") -> bool:
+    from unmask.engine.self_test import FEATURES, Trial
+
+    outcomes = []
+    for name, attempt in FEATURES.items():
+        try:
+            trial = attempt(engine)
+        except UnmaskError as error:
+            trial = Trial(False, f"error: {error}")
+        outcomes.append({True: "PASS", False: "FAIL", None: "SKIP"}[trial.passed])
+        click.echo(f"{outcomes[-1]}  {name:8} {printable(trial.detail)}")
+    return "FAIL" not in outcomes
+
+
+def _speed(engine: "Engine") -> str:
+    from unmask.engine.self_test import seconds_a_step
+    from unmask.models.loading.hardware import bytes_a_second
+
+    placement = engine.model.placement
+    try:
+        step = seconds_a_step(engine)
+    except UnmaskError as error:
+        return f"not measured. {error}"
+    bandwidth = bytes_a_second(placement.device)
+    floor = placement.weight_bytes / bandwidth
+    return (
+        f"one step of one request takes {1000 * step:.1f} ms. That is {step / floor:.1f} times the "
+        f"{1000 * floor:.3g} ms in which {placement.device} can read the weights once "
+        f"({placement.weight_bytes / 1e9:.3g} GB at {bandwidth / 1e9:.0f} GB/s)."
+    )
 
 
 def _endings(engine: "Engine") -> str:
@@ -60,8 +103,10 @@ def _weak_or_broken(engine: "Engine") -> str:
     from unmask.engine.self_test import copies_a_word
 
     if copies_a_word(engine):
-        return "The model can copy a masked word, so it seems loaded rightly, but writes poorly."
-    return "The model cannot copy a masked word, so it may be loaded wrongly."
+        return (
+            "The model can copy a masked word, so it seems correctly loaded, but it writes poorly."
+        )
+    return "The model cannot copy a masked word, so it may not be loaded correctly."
 
 
 def _passes(engine: "Engine", mode: dict[str, str]) -> bool:
@@ -88,6 +133,9 @@ def _hardware(engine: "Engine") -> str:
     import torch
 
     device = engine.model.placement.device
-    gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    used = device.type
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        used = f"{card.name} with {card.total_memory / 1e9:.0f} GB, CUDA {torch.version.cuda}"
     memory = psutil.virtual_memory().total / 1e9
-    return f"{platform.platform()}, {torch.get_num_threads()} threads, {memory:.0f} GB, {gpu}"
+    return f"{used}; {torch.get_num_threads()} CPU threads, {memory:.0f} GB of memory"

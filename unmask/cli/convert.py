@@ -16,6 +16,7 @@ from unmask.cli.terminal import progress_bar
     type=click.Choice(["f32", "f16", "q8_0", "q4_k_m"], case_sensitive=False),
     default="q4_k_m",
     show_default=True,
+    help="The number format of the weights.",
 )
 def convert(model: str, out: Path, quant: str) -> None:
     """Write MODEL, a Hub id or a folder, as a GGUF file."""

@@ -132,9 +132,7 @@ def _load(
     more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
     if options.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):
-        notices.append(
-            "No effect on a model that is no GGUF file: gpu_layers. Its device holds all layers."
-        )
+        notices.append("gpu_layers has no effect, because this model is not a GGUF file.")
     for notice in notices:
         log.warning("%s", notice)
     return Engine(model, tables, [*map(str, listed(scorer))], notices)

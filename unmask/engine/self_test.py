@@ -1,9 +1,13 @@
-"""Questions with known answers, which tell a model that is loaded wrongly."""
+"""Trials that show whether a model was loaded correctly, and whether each feature runs on it."""
 
-from collections.abc import Iterator, Mapping
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from statistics import median
 from typing import Any, NamedTuple
 
 from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
 from unmask.runs.results import Result
 
@@ -13,6 +17,12 @@ QUESTIONS = [
     ("Which day comes after Monday?", "Saturday, Sunday, Monday,", "tuesday"),
     ("Count from 2 to 7.", "Count to ten: 1, 2, 3, 4,", "5"),
 ]
+_SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Paris", "Oslo"]}, "capital": {"type": "boolean"}},
+    "required": ["city", "capital"],
+    "additionalProperties": False,
+}
 
 
 class Attempt(NamedTuple):
@@ -21,18 +31,31 @@ class Attempt(NamedTuple):
     right: bool
 
 
-def attempts(engine: Engine, settings: Mapping[str, Any]) -> Iterator[Attempt]:
+class Trial(NamedTuple):
+    passed: bool | None  # None if the model does not have the feature
+    detail: str
+
+
+def _question(engine: Engine, number: int, settings: Mapping[str, Any]) -> Request:
     checkpoint = engine.checkpoint
     length = 256 if checkpoint.family.reasoning_tokens else 64 if checkpoint.chats else 8
-    for question, opening, expected in QUESTIONS:
-        prompt = question if checkpoint.chats else opening
+    prompt = QUESTIONS[number][0 if checkpoint.chats else 1]
+    return engine.prepare(prompt, {"length": length, "seed": 0, **settings})
+
+
+def _is_right(result: Result, number: int) -> bool:
+    return QUESTIONS[number][2] in (result.reasoning + result.text).lower()
+
+
+def attempts(engine: Engine, settings: Mapping[str, Any]) -> Iterator[Attempt]:
+    for number, (question, opening, _) in enumerate(QUESTIONS):
+        prompt = question if engine.checkpoint.chats else opening
         try:
-            request = engine.prepare(prompt, {"length": length, "seed": 0, **settings})
-            (result,) = engine.finish([request])
+            (result,) = engine.finish([_question(engine, number, settings)])
         except UnmaskError as error:
             yield Attempt(prompt, error, False)
         else:
-            yield Attempt(prompt, result, expected in (result.reasoning + result.text).lower())
+            yield Attempt(prompt, result, _is_right(result, number))
 
 
 def self_test(engine: Engine) -> None:
@@ -53,3 +76,68 @@ def copies_a_word(engine: Engine) -> bool:
     (frame,) = engine.frames(engine.prepare(None, {"preset": "llada"}, infill=text))
     word = engine.checkpoint.tokenizer.encode(" over")[0]
     return word in [one.token_id for one in frame.predictions[0].candidates]
+
+
+def _try_growth(engine: Engine) -> Trial:
+    """The answer may not end within its first length, so it has to grow."""
+    if not engine.checkpoint.vocabulary.ending_ids:
+        return Trial(None, "this model has no ending token")
+    first = max(8, engine.abilities.traits.block or 0)
+    settings = {"length": first, "max_length": first + 64, "min_tokens": first + 1}
+    (result,) = engine.finish([_question(engine, 2, settings)])
+    tokens = len(result.token_ids)
+    return Trial(tokens > first, f"from {first} to {tokens} tokens: {result.text!r:.60}")
+
+
+def _try_a_hole(engine: Engine) -> Trial:
+    if not engine.abilities.traits.sees_ahead:
+        return Trial(None, "this model cannot see the text after a hole")
+    before, after = "The capital of France is ", ", a large city."
+    (result,) = engine.finish(
+        [engine.prepare(None, {"seed": 0}, infill=f"{before}[MASK*1-3]{after}")]
+    )
+    kept = result.text.startswith(before) and result.text.endswith(after)
+    return Trial(kept and result.text != before + after, f"{result.text!r:.80}")
+
+
+def _try_json(engine: Engine) -> Trial:
+    (result,) = engine.finish([_question(engine, 0, {"json_schema": _SCHEMA, "length": 64})])
+    try:
+        valid = sorted(json.loads(result.text)) == ["capital", "city"]
+    except (ValueError, TypeError):
+        valid = False
+    return Trial(valid, f"{result.text!r:.80}")
+
+
+def _try_a_batch(engine: Engine) -> Trial:
+    """Rounding may change an answer in a batch, but should not make a right one wrong."""
+    requests = [_question(engine, number, {}) for number in range(len(QUESTIONS))]
+    alone = [result for request in requests for result in engine.finish([request])]
+    pairs = [*zip(alone, engine.finish(requests), strict=True)]
+    same = sum(one.token_ids == other.token_ids for one, other in pairs)
+    spoiled = any(
+        _is_right(one, i) and not _is_right(other, i) for i, (one, other) in enumerate(pairs)
+    )
+    return Trial(not spoiled, f"{same} of {len(pairs)} answers are the same as when run alone")
+
+
+FEATURES: dict[str, Callable[[Engine], Trial]] = {
+    "growth": _try_growth,
+    "a hole": _try_a_hole,
+    "JSON": _try_json,
+    "a batch": _try_a_batch,
+}
+
+
+def seconds_a_step(engine: Engine) -> float:
+    """The median, with the best cache that the model has."""
+    length = max(32, engine.abilities.traits.block or 0)
+    cache = {"cache": engine.abilities.caches[-1]} if engine.abilities.caches else {}
+    request = _question(engine, 0, {"length": length, "early_stop": False, **cache})
+    batch, times = engine.batch(job := engine.job(request)), []
+    while batch and len(times) < 16:
+        started = time.perf_counter()
+        batch.step()
+        times.append(time.perf_counter() - started)
+    job.check()
+    return median(times)

@@ -126,7 +126,9 @@ class ModuleLoader:
             raise UnmaskError("A module is run as it is; quantize it when you load it.")
         if options.device_named or options.dtype:
             self._module.to(options.device if options.device_named else None, options.dtype)
-        return self._placement()
+        return replace(
+            self._placement(), weight_bytes=sum(p.nbytes for p in self._module.parameters())
+        )
 
     def _placement(self) -> Placement:
         first = next(chain(self._module.parameters(), self._module.buffers()), torch.empty(0))

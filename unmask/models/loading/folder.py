@@ -100,7 +100,7 @@ class FolderLoader:
         hardware.require_room(name, needed, device, smaller)
         if has_experts and self.family.renames:  # they are stacked on the host first
             hardware.require_room(name, needed, hardware.HOST, "a machine with more memory")
-        return Placement(device, dtype, notice, quantize=options.quantize)
+        return Placement(device, dtype, notice, quantize=options.quantize, weight_bytes=needed)
 
     def read_weights(self, placement: Placement) -> Denoiser:
         files, family, dimensions, adapter = self.files, self.family, self.dimensions, self.adapter

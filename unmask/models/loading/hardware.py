@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ class Placement:
     threads: int | None = None
     quantize: str | None = None
     gpu_layers: int = 0
+    weight_bytes: int = 0
 
     def __str__(self) -> str:
         bits = f" with {self.quantize[0]}-bit weights" if self.quantize else ""
@@ -175,6 +177,13 @@ def free_bytes(device: torch.device) -> float:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+
+
+def bytes_a_second(device: torch.device) -> float:
+    """How fast the device reads its memory, which is what a step does with the weights."""
+    size = min(2**28 if device.type == "cpu" else 2**31, free_bytes(device) / 4)
+    data = torch.ones(int(size) // 4, device=device)
+    return data.nbytes / min(timeit.repeat(lambda: data.sum().item(), number=1, repeat=5))
 
 
 def weight_bytes(

@@ -63,8 +63,8 @@ def convert(
         or not loader.family.gguf_name
     ):
         raise UnmaskError(
-            f"{checkpoint.name} cannot be converted: it is GGUF already, a BERT-like encoder, "
-            "or a family that is not run through llama.cpp."
+            f"{checkpoint.name} cannot be converted: it is a GGUF file already, or of a family "
+            "that unmask does not run through llama.cpp."
         )
     shards = Shards(loader.files, loader.adapter)
     entries = [*_entries(shards, checkpoint.family, dimensions)]

@@ -16,6 +16,7 @@ from unmask.errors import UnmaskError
 from unmask.files.cache import cache_folder
 from unmask.models.backends.gguf.header import ARCHITECTURE, Header
 from unmask.models.backends.gguf.library import Context, Weights
+from unmask.models.backends.pool import positions_held, rounded
 from unmask.models.loading.hardware import Placement, usable_cores
 
 # llama.cpp keeps no keys and values for these, but does for the same tensors under another name.
@@ -47,20 +48,23 @@ class GgufDenoiser:
             return self._shared.logits(one.ids, one.wanted, causal=causal)
         if one.reach != one.start + size:
             raise UnmaskError(
-                "llama.cpp cannot keep what follows a block, so it has no dual cache."
+                "llama.cpp cannot cache the text after a block, so it has no dual cache."
             )
-        if one.store.kept is None:
-            self._get_a_cache()
-            capacity = one.store.capacity
-            after_prompt = max(capacity - size, _CAUSAL_TOKENS_AT_ONCE)
-            widest = min(capacity, after_prompt) if causal else capacity
-            one.store.kept = self._context(capacity, widest)
-        return one.store.kept.logits(one.ids, one.wanted, one.start, causal)
+        kept: Context | None = one.store.kept
+        if not kept or kept.positions < one.reach or (kept.widest < size and not causal):
+            self._switch_to_the_cached_copy()
+            positions = max(positions_held(one.reach), kept.positions if kept else 0)
+            widest = max(_CAUSAL_TOKENS_AT_ONCE, 0 if causal else rounded(size, 256))
+            larger = self._context(positions, min(positions, widest))
+            if kept and one.start:
+                larger.copy_cache_of(kept)
+            one.store.kept = kept = larger
+        return kept.logits(one.ids, one.wanted, one.start, causal)
 
     def _context(self, positions: int, widest: int) -> Context:
         return Context(self._weights, positions, widest, self._threads, self._exact)
 
-    def _get_a_cache(self) -> None:
+    def _switch_to_the_cached_copy(self) -> None:
         """From here on the relabelled copy serves every pass, so the weights are held once."""
         if not self._relabel_as:
             return

@@ -1,6 +1,7 @@
 """A GGUF file's metadata, and a copy of the file under another architecture's name.
 
-The `gguf` package's reader makes arrays for each token and trusts the counts that it finds.
+The `gguf` package's reader is not used: it is slow on a large vocabulary, since it makes arrays
+for each token, and it trusts the counts in a damaged file.
 """
 
 import mmap

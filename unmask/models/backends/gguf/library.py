@@ -98,6 +98,14 @@ class Context:
         self.positions = min(positions, c.llama_n_ctx(self.pointer))
         self.widest = min(c.llama_n_batch(self.pointer), c.llama_n_ubatch(self.pointer))
 
+    def copy_cache_of(self, other: "Context") -> None:
+        size = c.llama_state_seq_get_size(other.pointer, 0)
+        state = (ctypes.c_uint8 * size)()
+        _errors.clear()
+        size = c.llama_state_seq_get_data(other.pointer, state, size, 0)
+        if not size or not c.llama_state_seq_set_data(self.pointer, state, size, 0):
+            raise _failure("move its cache to a larger context")
+
     def logits(
         self, ids: NDArray[Any], wanted: NDArray[Any], start: int = 0, causal: bool = False
     ) -> NDArray[np.float32]:

@@ -66,17 +66,17 @@ class GgufLoader:
         """The dtype is that of the keys and values; the weights stay as the file has them."""
         path = self._header.path
         if options.quantize:
-            raise UnmaskError("A GGUF file is run as it is quantized, so it takes no quantize.")
+            raise UnmaskError(
+                "quantize cannot be used with a GGUF file, whose weights stay as they are."
+            )
         if options.device_named and options.device.type != "cpu":
             raise UnmaskError(
                 f"A GGUF file runs on the CPU, not on {options.device}; use gpu_layers (-ngl)."
             )
         layers, notice = options.gpu_layers or 0, None
         if layers and not library.can_offload():
-            layers, notice = (
-                0,
-                "No layer is offloaded: llama-cpp-python has no GPU back end, or finds no GPU.",
-            )
+            notice = "No layer is offloaded: llama-cpp-python has no GPU back end, or finds no GPU."
+            layers = 0
         device = torch.device("cpu")
         if not layers:
             hardware.require_room(str(path), path.stat().st_size, device, "a smaller quantization")
@@ -85,7 +85,15 @@ class GgufLoader:
         dtype = options.dtype or (torch.float32 if labels.get(stored) == "F32" else torch.float16)
         label = f"{labels.get(stored, 'GGUF')} through llama.cpp"
         label += f", with gpu_layers={layers}" * bool(layers)
-        return Placement(device, dtype, notice, label, options.threads, gpu_layers=layers)
+        return Placement(
+            device,
+            dtype,
+            notice,
+            label,
+            options.threads,
+            gpu_layers=layers,
+            weight_bytes=path.stat().st_size,
+        )
 
     def read_weights(self, placement: Placement) -> Denoiser:
         return GgufDenoiser(self._header, placement)

@@ -33,7 +33,8 @@ def compile_model(model: Denoiser) -> None:
     except RuntimeError as error:
         needs = "Triton" if model.embedding.is_cuda else "a C++ compiler"
         raise UnmaskError(
-            f"The model could not be compiled, which needs {needs}: {first_line(error)}."
+            f"torch.compile failed ({first_line(error)}); check that {needs} is installed, or "
+            "load the model without compile."
         ) from error
     if model.embedding.is_cuda:
         record_graphs(model)

@@ -38,7 +38,9 @@ class Linear:
     bias: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.shape[0] >= _ONEDNN_ROWS and x.is_cpu and x.dtype == torch.float32:
+        on_cpu = x.is_cpu and x.dtype == torch.float32
+        # torch.compile takes oneDNN's product only with weights that are constants of its graph.
+        if on_cpu and not torch.compiler.is_compiling() and x.shape[0] >= _ONEDNN_ROWS:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return functional.linear(x, self.weight, self.bias)
 
