@@ -64,9 +64,6 @@ class Canvas:
     def done(self) -> bool:
         return self.stopped or (self.is_full and not self.may_grow)
 
-    def bans_at(self, position: int) -> Ints | None:
-        return self.bans.get(position)
-
     def open_positions(self, span: slice) -> Ints:
         return self.open[span].nonzero()[0] + span.start
 

@@ -18,6 +18,7 @@ _FOLLOWING = {
     "steps": "the length",
     "block_length": "the length",
     "top_k": "16 on a lattice, else 0",
+    "max_length": "see above",
     "ngram_order": "as the tables allow",
     "tables": "the first loaded",
 }
@@ -25,23 +26,57 @@ _OPENING = """# Settings
 
 <!-- Written by scripts/write_settings_doc.py. Do not edit. -->
 
-The Python API, the web API and settings files use these names as written; the command line uses
-them with hyphens. A setting that you leave out comes from your `preset`, else from the model's
-default preset: [its authors' sampler](models.md#models-with-a-sampler-of-their-own), `fluent` for
+The Python API, the web API and settings files use these names as they are written here. On the
+command line they have hyphens, as in `--max-length`.
+
+## The eight that most people need
+
+| Setting | Use it to |
+|---|---|
+| [`preset`](#presets) | Choose a whole way of decoding by name, such as `fast` or `fluent` |
+| `max_length` | Limit how long the answer may get. The model ends it earlier when it is done |
+| `length` | Fix the number of tokens, or with `max_length` set the starting canvas |
+| `steps` | Trade quality for speed. Fewer steps commit more tokens at once |
+| `temperature` | Get varied answers. At 0 the answer is always the same |
+| `seed` | Repeat a sampled answer |
+| `json_schema` | Get [JSON that satisfies a schema](structured-output.md) |
+| `stop` | End the answer before a given text |
+
+## Where a value comes from
+
+Each setting takes its value from the first of these that has one:
+
+1. **Limits.** `top_k` is cut to the vocabulary, a block to the answer, `max_length` to the context.
+2. **What you give.** On the command line, flags win over a `--settings` file.
+3. **Adapted defaults,** which follow from what you gave and from what is loaded. See below.
+4. **Your `preset`,** or the model's default preset as its generation_config.json changes it.
+5. **The base values** in the tables below.
+
+The default preset is [the authors' own sampler](models.md) where there is one, `fluent` for
 ModernBERT, `pangu` for openPangu, `autoregressive` for an ordinary model, and otherwise `guided`.
-Each preset starts from the base values below. A setting that has no effect in the chosen mode is
-accepted, and you are told. A temperature above 0 with no `choice` and no `preset` turns `viterbi`
-into `sample`.
 
-Defaults give way where they would cause a refusal. A block is cut to the answer, steps rise to the
-number of windows, the blocks of `guided` and `fluent` widen to fit fewer steps, a preset's `tables`
-are replaced by those that are loaded, and without tables `choice` is `independent`. A model that
-was trained on blocks of one size keeps that size under any preset, and its steps count whole
-blocks: 48 each under `gemma`.
+Adapted defaults follow these rules:
 
-`--settings FILE` reads JSON or TOML with these names and an optional `"version"` of 1 or 2, or a
-result saved with `--json`. Complete settings that lack `join_endings` are of version 1, and replay
-without it.
+- A `temperature` above 0 that you give samples, unless you also give `choice=viterbi`. If you also
+  give a `top_p` below 1, `choice` becomes `independent`, and a notice says that guidance is off.
+- If you give neither `length` nor `steps`, the answer may
+  [grow to 1,024 tokens](decoding.md#answers-that-find-their-own-length), except under `llada` and
+  `space`. A default `length` shrinks to fit a smaller `max_length`.
+- Steps rise to the number of windows. The blocks of `guided` and `fluent` widen to fit fewer steps.
+- A preset's `tables` are replaced by those that are loaded. With none, `choice` is `independent`.
+- A model that was trained on blocks of one size keeps that size under any preset. Its steps count
+  whole blocks, which get 48 each under `gemma`.
+
+A setting that can have no effect with your other settings is accepted, and a notice says so.
+
+## Saved settings
+
+`result.settings` is complete, and replays the run. `--settings FILE` reads JSON or TOML with these
+names, or a result that was saved with `--json`. The file may have a `"version"` from 1 to 3.
+
+Settings from earlier releases run as they did then. Complete settings that lack `join_endings`,
+`phrase_penalty` or `schema_in_prompt` have them turned off. So do the last two in any file of
+version 1 or 2.
 """
 
 
@@ -53,7 +88,7 @@ def _values(described: Description) -> str:
     if described.options:
         return ", ".join(f"`{option}`" for option in described.options)
     if described.least is None:
-        return described.kind
+        return {"array": "list", "string": "text"}.get(described.kind, described.kind)
     bounded = described.most is not None and described.most < 1000
     return _plain(described.least) + (f" to {_plain(described.most)}" if bounded else " or more")
 
@@ -72,10 +107,14 @@ def _assignments(values: Mapping[str, Any]) -> str:
 def page() -> str:
     text = _OPENING
     for group, members in groupby(descriptions(), lambda described: described.group):
-        text += f"\n## {group}\n\n| Setting | Values | Base | Meaning | Acts with |\n"
+        text += (
+            f"\n## {group}\n\n| Setting | Values | Base value | Meaning | Has an effect with |\n"
+        )
         text += "|---|---|---|---|---|\n" + "".join(map(_row, members))
     text += "\n## Presets\n\n"
-    text += "| Preset | On the page | What it is | Beyond the base |\n|---|---|---|---|\n"
+    text += (
+        "| Preset | On the page | What it is | Changes to the base values |\n|---|---|---|---|\n"
+    )
     for name, preset in PRESETS.items():
         text += f"| `{name}` | {preset.title} | {preset.about} | {_assignments(preset.values)} |\n"
     shorter = _assignments(SHORT_CANVAS)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance, Offers
-from decoding.sampler.distribution import Distribution, sample
+from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Draw, Query
 from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
 
@@ -30,7 +29,7 @@ Choice = Callable[[Distribution, Canvas, Tick], Proposal | Search]
 
 def _query(logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
     positions = canvas.open_positions(tick.block).tolist() if canvas.bans else []
-    return Query(logits, canvas.vocabulary, bans=[*map(canvas.bans_at, positions)])
+    return Query(logits, canvas.vocabulary, bans=[*map(canvas.bans.get, positions)])
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,6 @@ class IndependentChoice:
             uniforms = canvas.rng.random(logits.shape[0])
             query.draw = Draw(uniforms, self.temperature_at(tick), self.top_k, self.top_p)
         return query
-
-    def distribution(self, x: Any, canvas: Canvas, tick: Tick) -> Distribution:
-        return x if isinstance(x, Distribution) else sample([self.bare_query(x, canvas, tick)])[0]
 
     def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
         positions = canvas.open_positions(tick.block)
@@ -109,9 +105,6 @@ class LatticeChoice:
         query = self.bare_query(logits, canvas, tick)
         query.k = max(self.top_k, 2)  # a margin needs two
         return query
-
-    def distribution(self, x: Any, canvas: Canvas, tick: Tick) -> Distribution:
-        return x if isinstance(x, Distribution) else sample([self.bare_query(x, canvas, tick)])[0]
 
     def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal | Search:
         search = partial(self.among, *distribution.top(self.top_k), distribution, canvas, tick)

@@ -114,7 +114,7 @@ class ViewReader:
         """The block's rows come first and the tail's last. They may overlap."""
         if not len(tick.tail):
             return Reading(logits, {})
-        bans = [*map(canvas.bans_at, tick.tail.tolist())]
+        bans = [*map(canvas.bans.get, tick.tail.tolist())]
         tail = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
         return Reading(logits[: len(canvas.open_positions(tick.block))], {"tail": tail})
 

@@ -31,13 +31,6 @@ class Distribution:
         """[n, V] on the model's device, with -inf for what may not be chosen."""
         return self._answer.log_probs[self._answer.rows]
 
-    @property
-    def _log_probs(self) -> Tensor:
-        return self.log_probs
-
-    def on_host(self) -> Any:
-        return self.log_probs.cpu().numpy()
-
     def top(self, k: int) -> tuple[Ints, Floats]:
         """The k most probable ids that may be chosen and their log-probabilities, [n, k]."""
         if k > self._query.k:

@@ -242,7 +242,7 @@ def test_only_the_flag_loads_a_plugin(cli, plugin, tmp_path):
     )
     result = json.loads(cli(*asked, "--options", "level=0", "--plugin", plugin).out)
     assert (result["forwards"], result["settings"]["options"]) == (1, {"level": 0})
-    for content, cause in (("x = 1", "uses neither"), ("\n1 / 0", "at mine.py, line 2")):
+    for content, cause in (("x = 1", "registers nothing"), ("\n1 / 0", "at mine.py, line 2")):
         plugin.write_text(content)
         assert cause in cli(*asked, "--plugin", plugin, status=1).err
 

@@ -36,7 +36,7 @@ PRESETS = {
     ),
     "fluent": Preset(
         "Fluent",
-        "Guidance that also objects to unseen pairs and doubled tokens. Tuned on ModernBERT.",
+        "Guidance that also penalises unseen pairs and repetition. Tuned on ModernBERT.",
         {
             "steps": 32,
             "block_length": 32,
@@ -62,18 +62,18 @@ PRESETS = {
     ),
     "llada": Preset(
         "Careful",
-        "LLaDA's official sampler: one token a step, the most confident first.",
+        "LLaDA's official sampler: one token per step, the most confident first.",
         {"block_length": 32},
         grows=False,
     ),
     "entropy": Preset(
         "Entropy bound",
-        "EB-Sampler: as many tokens a step as hardly depend on each other.",
+        "EB-Sampler: commits tokens together when they hardly depend on each other.",
         {"block_length": 32, "order": "entropy", "commit": "entropy"},
     ),
     "profile": Preset(
         "Confidence profile",
-        "Fast-dLLM++: as many tokens a step as are likely to be right together.",
+        "Fast-dLLM++: commits as many tokens as are likely to be right together.",
         {"block_length": 32, "commit": "profile", "cache": "dual"},
     ),
     "leap": Preset(
@@ -169,7 +169,7 @@ PRESETS = {
     ),
     "byod": Preset(
         "BYOD",
-        "The BYOD demo's sampler: drawn among three tokens, with endings last.",
+        "The BYOD demo's sampler: samples among the best three tokens, and commits endings last.",
         {
             "length": 64,
             "block_length": 64,

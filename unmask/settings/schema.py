@@ -90,13 +90,15 @@ class Settings(BaseModel):
     drafts: int = _setting(
         0,
         "Canvas",
-        "Canvases read in one model call, to save calls on a GPU. The answer is the same.",
+        "Speculative decoding: how many canvases one model call reads. The answer is the same.",
         ge=0,
         le=32,
     )
 
     choice: Literal["independent", "viterbi", "sample"] = _setting(
-        "independent", "Choice", "Each position alone, the best joint path, or a sampled path."
+        "independent",
+        "Choice",
+        "Choose each token alone, take the lattice's best path, or sample a path.",
     )
     temperature: float = _setting(
         0.0,
@@ -134,10 +136,18 @@ class Settings(BaseModel):
         {}, "Logits", "Numbers to add to the logits, by token id.", max_length=1024
     )
     presence_penalty: float = _setting(
-        0.0, "Logits", "Subtracted from the logit of each token that is committed.", ge=-2, le=2
+        0.0,
+        "Logits",
+        "Subtracted from the logit of each token that the answer already holds.",
+        ge=-2,
+        le=2,
     )
     frequency_penalty: float = _setting(
-        0.0, "Logits", "The same, once for each time that the token is committed.", ge=-2, le=2
+        0.0,
+        "Logits",
+        "Subtracted from a token's logit once for each time that the answer holds it.",
+        ge=-2,
+        le=2,
     )
     processors: list[str] = _setting(
         [], "Logits", "Logits processors of your own, by name, applied in turn.", max_length=16
@@ -155,7 +165,7 @@ class Settings(BaseModel):
     check_every: Count = _setting(
         4,
         "Commitment",
-        "Steps between causal checks, each of which costs a forward.",
+        "Steps between checks by the causal base model. Each check costs a forward.",
         {"order": reading("order", "check_every")},
     )
     commit: str = _setting(
@@ -183,23 +193,33 @@ class Settings(BaseModel):
     entropy_bound: float = _setting(
         0.1,
         "Commitment",
-        "The most entropy, in nats, beside the largest that a step commits.",
+        "The most that the entropies of a step's commits may sum to, in nats, without the largest.",
         {"commit": reading("commit", "entropy_bound")},
         ge=0,
     )
     profile_margin: float = _setting(
         0.25,
         "Commitment",
-        "How far a step's commits must be from any rival's chance.",
+        "By how much a step's commits together must be likelier than any alternative.",
         {"commit": ("profile",)},
         ge=0,
         le=1,
     )
     leap_threshold: float = _setting(
-        0.75, "Commitment", "The confidence that is enough near a sure position.", _LEAP, ge=0, le=1
+        0.75,
+        "Commitment",
+        "The confidence that is enough near a position that passes threshold.",
+        _LEAP,
+        ge=0,
+        le=1,
     )
     leap_radius: int = _setting(
-        4, "Commitment", "How near, in positions.", _LEAP, ge=0, le=MOST_TOKENS
+        4,
+        "Commitment",
+        "How many positions away still counts as near.",
+        _LEAP,
+        ge=0,
+        le=MOST_TOKENS,
     )
     verify_threshold: float = _setting(
         0.9,
@@ -212,7 +232,7 @@ class Settings(BaseModel):
     edit_threshold: float = _setting(
         0.5,
         "Commitment",
-        "A written token gives way to one that is more confident than this.",
+        "A written token is replaced by another whose confidence is above this.",
         _EDIT,
         ge=0,
         le=1,
@@ -220,7 +240,7 @@ class Settings(BaseModel):
     edit_steps: int = _setting(
         16,
         "Commitment",
-        "The most steps, beyond `steps`, that edit a full block.",
+        "The most extra steps that may edit a block once it is full.",
         _EDIT,
         ge=1,
         le=64,
@@ -236,14 +256,14 @@ class Settings(BaseModel):
     stable_entropy: float = _setting(
         0.005,
         "Commitment",
-        "The mean entropy, in nats, below which it may end early.",
+        "A block may end early only if its mean entropy, in nats, is below this.",
         _RENOISE,
         ge=0,
     )
     remask: int = _setting(
         0,
         "Commitment",
-        "Least confident commitments reopened before each later step.",
+        "How many of the least confident tokens are masked again before each step.",
         _SCHEDULE,
         ge=0,
     )
@@ -255,7 +275,9 @@ class Settings(BaseModel):
         {}, "Commitment", "Arguments for the orders, rules, processors and scores of your own."
     )
 
-    tables: str | None = _setting(None, "Guidance", "Which of the loaded tables.", _LATTICE)
+    tables: str | None = _setting(
+        None, "Guidance", "Which of the loaded n-gram tables to use.", _LATTICE
+    )
     ngram_order: Literal[2, 3] = _setting(2, "Guidance", "2 for pairs, 3 for triples.", _LATTICE)
     ngram_weight: float = _setting(
         1.0, "Guidance", "How much the tables count beside the model.", _LATTICE, ge=0, le=5
@@ -263,19 +285,29 @@ class Settings(BaseModel):
     pair_score: str = _setting(
         "pmi",
         "Guidance",
-        "PMI; log P(second | first); a PMI that objects to unseen pairs; or its dependence alone.",
+        "How two neighbouring tokens are scored. smoothed also penalises unseen pairs.",
         _LATTICE,
     )
     pmi_min_count: Count = _setting(
-        1, "Guidance", "Rarer pairs score 0.", {**_LATTICE, "pair_score": ("pmi",)}
+        1,
+        "Guidance",
+        "Pairs that were seen fewer times than this score 0.",
+        {**_LATTICE, "pair_score": ("pmi",)},
     )
     pmi_clip: Clip = _setting(
-        2.0, "Guidance", "The largest size of a pair's PMI.", {**_LATTICE, "pair_score": ("pmi",)}
+        2.0,
+        "Guidance",
+        "Limits a pair's score to plus or minus this.",
+        {**_LATTICE, "pair_score": ("pmi",)},
     )
-    trigram_weight: Clip = _setting(0.5, "Guidance", "Triples' weight beside pairs'.", _TRIGRAMS)
-    trigram_min_count: Count = _setting(2, "Guidance", "Rarer triples score 0.", _TRIGRAMS)
+    trigram_weight: Clip = _setting(
+        0.5, "Guidance", "The weight of triples, relative to that of pairs.", _TRIGRAMS
+    )
+    trigram_min_count: Count = _setting(
+        2, "Guidance", "Triples that were seen fewer times than this score 0.", _TRIGRAMS
+    )
     trigram_clip: Clip = _setting(
-        2.0, "Guidance", "The largest size of a triple's score.", _TRIGRAMS
+        2.0, "Guidance", "Limits a triple's score to plus or minus this.", _TRIGRAMS
     )
 
     repetition: Literal["off", "expected", "candidates", "risk", "doubled"] = _setting(
@@ -285,11 +317,16 @@ class Settings(BaseModel):
         _LATTICE,
     )
     repetition_strength: float = _setting(
-        1.0, "Repetition", "The penalty's weight.", _PENALTY, ge=0, le=10
+        1.0, "Repetition", "The weight of the repetition penalty.", _PENALTY, ge=0, le=10
     )
-    repetition_fade: bool = _setting(True, "Repetition", "Fade it out over the steps.", _PENALTY)
+    repetition_fade: bool = _setting(
+        True, "Repetition", "Fade the repetition penalty out over the first steps.", _PENALTY
+    )
     fade_steps: Count = _setting(
-        6, "Repetition", "The step at which it is gone.", {**_PENALTY, "repetition_fade": (True,)}
+        6,
+        "Repetition",
+        "The step at which the repetition penalty reaches 0.",
+        {**_PENALTY, "repetition_fade": (True,)},
     )
     phrase_penalty: Clip = _setting(
         0.0,
@@ -306,7 +343,7 @@ class Settings(BaseModel):
         None, "Output", "A JSON schema that the answer satisfies."
     )
     one_of: list[str] | None = _setting(
-        None, "Output", "Texts, of which the answer is one.", min_length=1
+        None, "Output", "A list of texts. The answer is exactly one of them.", min_length=1
     )
     schema_in_prompt: bool = _setting(
         True, "Output", "Show json_schema to a chat model, so that it can read the descriptions."
@@ -321,7 +358,7 @@ class Settings(BaseModel):
         [], "Output", "Words or phrases that may not appear, in any letter case.", max_length=256
     )
     stop: list[Text] = _setting(
-        [], "Output", "Texts before the first of which the answer ends.", max_length=64
+        [], "Output", "The answer ends just before the first of these texts.", max_length=64
     )
 
     tools: list[dict[str, JsonValue]] = _setting(
@@ -339,14 +376,19 @@ class Settings(BaseModel):
         0, "Stopping", "No ending before this many tokens.", ge=0, le=MOST_TOKENS
     )
     ending_delay: float = _setting(
-        0.0, "Stopping", "Holds back endings, for longer answers. 0 is off, else 1 or more.", ge=0
+        0.0,
+        "Stopping",
+        "Holds back endings, for longer answers. Use 0 for off, or a value of 1 or more.",
+        ge=0,
     )
     suppress_ending: Literal["off", "logits", "confidence"] = _setting(
         "off",
         "Stopping",
         "As in LLaDA's evaluation: forbid end-of-text, or give every ending a confidence of 0.",
     )
-    early_stop: bool = _setting(True, "Stopping", "Stop once all before an ending is committed.")
+    early_stop: bool = _setting(
+        True, "Stopping", "Stop once an ending and every token before it are committed."
+    )
     join_endings: bool = _setting(
         True,
         "Stopping",
