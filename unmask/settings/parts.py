@@ -40,6 +40,7 @@ class Part:
     ours: bool = False
 
     requires: Requirement | None = None
+    uses: tuple[str, ...] = ()  # settings that it reads, beyond its function's parameters
     needs_lattice: bool = False
     is_probability: bool = False  # an order whose scores left_bias can discount
     reopens: bool = False  # it may turn a token back into a mask
@@ -207,9 +208,14 @@ def those_that(setting: str, declare: str) -> tuple[str, ...]:
     return tuple(name for name, part in REGISTRY[setting].items() if getattr(part, declare, False))
 
 
-def reading(setting: str, parameter: str) -> tuple[str, ...]:
-    """The names of our parts whose function takes this setting."""
-    known = REGISTRY[setting].items()
-    return tuple(
-        name for name, part in known if part and part.ours and parameter in part.parameters
-    )
+def only_with(name: str) -> dict[str, tuple[str, ...]]:
+    """The setting that names those of our parts which read the setting `name`, and their names."""
+    readers = {
+        setting: tuple(
+            title
+            for title, part in known.items()
+            if part and part.ours and name in (*part.parameters, *part.uses)
+        )
+        for setting, known in REGISTRY.items()
+    }
+    return {setting: titles for setting, titles in readers.items() if titles}

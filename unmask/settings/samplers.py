@@ -123,6 +123,7 @@ def _verified(ruled: Ruled, settings: Settings) -> Commitment:
         "needs a bidirectional model with unshifted logits, run by our own transformer; choose "
         "another commit rule.",
     ),
+    uses=("verify_threshold",),
     reopens=True,
     extra_passes=1,
     level=_its_threshold,
@@ -154,6 +155,7 @@ _WITHOUT_A_LEAD = Requirement(
 )
 commit_rule(
     "edit",
+    uses=("edit_threshold", "edit_steps"),
     requires=_WITHOUT_A_LEAD,
     replaces=True,
     under_a_constraint="threshold",
@@ -161,9 +163,13 @@ commit_rule(
     level=_its_threshold,
     commitment=_editing,
 )(_threshold)
-commit_rule("renoise", requires=_WITHOUT_A_LEAD, replaces=True, commitment=_renoising)(
-    _entropy_bounded
-)
+commit_rule(
+    "renoise",
+    uses=("stable_steps", "stable_entropy"),
+    requires=_WITHOUT_A_LEAD,
+    replaces=True,
+    commitment=_renoising,
+)(_entropy_bounded)
 
 
 def _prefix(step: StepView, passing: Bools) -> Bools:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from unmask.settings.parts import REGISTRY, Option, Part, chosen, reading, those_that
+from unmask.settings.parts import REGISTRY, Option, Part, chosen, only_with, those_that
 
 MOST_TOKENS = 1_000_000
 MOST_STEPS = 2**31
@@ -14,9 +14,6 @@ Needs = Mapping[str, tuple[object, ...]]  # setting -> the values that it must h
 _LATTICE: Needs = {"choice": ("viterbi", "sample")}
 _TRIGRAMS: Needs = {**_LATTICE, "ngram_order": (3,)}
 _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", "doubled")}
-_LEAP: Needs = {"commit": ("leap",)}
-_EDIT: Needs = {"commit": ("edit",)}
-_RENOISE: Needs = {"commit": ("renoise",)}
 _ALONE: Needs = {"choice": ("independent",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
@@ -166,7 +163,7 @@ class Settings(BaseModel):
         4,
         "Commitment",
         "Steps between checks by the causal base model. Each check costs a forward.",
-        {"order": reading("order", "check_every")},
+        only_with("check_every"),
     )
     commit: str = _setting(
         "schedule",
@@ -183,25 +180,25 @@ class Settings(BaseModel):
         0.9,
         "Commitment",
         "Commit every position at least this confident.",
-        {"commit": reading("commit", "threshold")},
+        only_with("threshold"),
         ge=0,
         le=1,
     )
     apd_aggressiveness: float = _setting(
-        0.0, "Commitment", "Lowers APD's threshold.", {"commit": ("apd",)}, ge=0, le=1
+        0.0, "Commitment", "Lowers APD's threshold.", only_with("apd_aggressiveness"), ge=0, le=1
     )
     entropy_bound: float = _setting(
         0.1,
         "Commitment",
         "The most that the entropies of a step's commits may sum to, in nats, without the largest.",
-        {"commit": reading("commit", "entropy_bound")},
+        only_with("entropy_bound"),
         ge=0,
     )
     profile_margin: float = _setting(
         0.25,
         "Commitment",
         "By how much a step's commits together must be likelier than any alternative.",
-        {"commit": ("profile",)},
+        only_with("profile_margin"),
         ge=0,
         le=1,
     )
@@ -209,7 +206,7 @@ class Settings(BaseModel):
         0.75,
         "Commitment",
         "The confidence that is enough near a position that passes threshold.",
-        _LEAP,
+        only_with("leap_threshold"),
         ge=0,
         le=1,
     )
@@ -217,7 +214,7 @@ class Settings(BaseModel):
         4,
         "Commitment",
         "How many positions away still counts as near.",
-        _LEAP,
+        only_with("leap_radius"),
         ge=0,
         le=MOST_TOKENS,
     )
@@ -225,7 +222,7 @@ class Settings(BaseModel):
         0.9,
         "Commitment",
         "A token that is less probable when rechecked may be reopened.",
-        {"commit": ("verify",)},
+        only_with("verify_threshold"),
         ge=0,
         le=1,
     )
@@ -233,7 +230,7 @@ class Settings(BaseModel):
         0.5,
         "Commitment",
         "A written token is replaced by another whose confidence is above this.",
-        _EDIT,
+        only_with("edit_threshold"),
         ge=0,
         le=1,
     )
@@ -241,7 +238,7 @@ class Settings(BaseModel):
         16,
         "Commitment",
         "The most extra steps that may edit a block once it is full.",
-        _EDIT,
+        only_with("edit_steps"),
         ge=1,
         le=64,
     )
@@ -249,7 +246,7 @@ class Settings(BaseModel):
         1,
         "Commitment",
         "A block ends early once it has not changed for this many steps.",
-        _RENOISE,
+        only_with("stable_steps"),
         ge=0,
         le=1024,
     )
@@ -257,7 +254,7 @@ class Settings(BaseModel):
         0.005,
         "Commitment",
         "A block may end early only if its mean entropy, in nats, is below this.",
-        _RENOISE,
+        only_with("stable_entropy"),
         ge=0,
     )
     remask: int = _setting(

@@ -40,7 +40,7 @@ def notices_for(
         )
     preset = PRESETS[given.get("preset") or abilities.default_preset]
     unguided = "choice" in preset.values and "choice" not in given and not settings.uses_lattice
-    if unguided and abilities.table_orders and settings.top_p < 1 and settings.temperature:
+    if unguided and abilities.table_orders and _asks_for_a_nucleus(given):
         notices.append(
             "top_p needs each token to be sampled alone, so choice is independent and the n-gram "
             "tables are not used. Leave top_p out to sample with guidance."
@@ -51,6 +51,10 @@ def notices_for(
             "chosen alone; unmask.load gives a model tables, even one in memory."
         )
     return notices
+
+
+def _asks_for_a_nucleus(given: Mapping[str, Any]) -> bool:
+    return bool(given.get("temperature")) and (given.get("top_p") or 1) < 1
 
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
