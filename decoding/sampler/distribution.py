@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from decoding import DecodingError
-from decoding.sampler.query import TEMPERATURES, Query  # noqa: F401
+from decoding.sampler.query import Query
 from decoding.sampler.stage import Answer, answer
 from decoding.types import NONE, Floats, Ints
 

@@ -229,7 +229,7 @@ def test_a_run_prints_in_a_few_lines_and_saves_a_trace(guided, cli, tmp_path, pl
     assert all(len(repr(one)) < 600 for one in (run, run.result, run.frames[0]))
     assert run.result.text[:20] in repr(run)
     run.save(tmp_path / "run.json")
-    del parts.PARTS["order"]["edge"]  # a trace opens without its plugin
+    del parts.REGISTRY["order"]["edge"]  # a trace opens without its plugin
     assert cli("replay", tmp_path / "run.json").out == run.result.text + "\n"
 
 

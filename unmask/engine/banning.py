@@ -23,26 +23,32 @@ class PhraseFinder:
         self, phrases: Sequence[str], tokenizer: Tokenizer, vocabulary: Vocabulary
     ) -> None:
         self._tokenizer, self._gaps = tokenizer, {vocabulary.mask_id, *vocabulary.ending_ids}
-        self._pattern = re.compile("|".join(map(_pattern, phrases)), re.IGNORECASE)
+        patterns = [*map(_pattern, phrases)]
+        self._any = re.compile("|".join(patterns), re.IGNORECASE)
+        # Looking ahead finds matches that overlap, of which only one may be given text.
+        self._each = [re.compile(f"(?=({pattern}))", re.IGNORECASE) for pattern in patterns]
         self._spelling = cache(self._spelled)
         self.word_edges = cache(self._word_edges)
 
     def __call__(self, ids: Ints) -> list[Match]:
         spellings = [*map(self._spelling, ids.tolist())]
         text, ends = _text(b"".join(spellings)), [*accumulate(map(len, spellings))]
+        if not self._any.search(text):
+            return []
 
         def offset(characters: int) -> int:
             return len(text[:characters].encode(errors="surrogateescape"))
 
         return [
             Match(
-                found[0],
+                found[1],
                 range(
-                    bisect_right(ends, offset(found.start())),
-                    bisect_left(ends, offset(found.end())) + 1,
+                    bisect_right(ends, offset(found.start(1))),
+                    bisect_left(ends, offset(found.end(1))) + 1,
                 ),
             )
-            for found in self._pattern.finditer(text)
+            for pattern in self._each
+            for found in pattern.finditer(text)
         ]
 
     def _spelled(self, token: int) -> bytes:

@@ -18,7 +18,7 @@ from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 from unmask.settings import plan
 from unmask.settings.abilities import Abilities, layout_of
-from unmask.settings.schema import Settings
+from unmask.settings.schema import Settings, is_constrained
 from unmask.text.answers import answer_and_reasoning, filled_holes
 from unmask.text.framing import Framing
 from unmask.text.stops import first_stop
@@ -107,14 +107,18 @@ class Request:
         if step.done and stops and holds_a_stop(step.settled):
             kept = bisect_left(range(step.settled), True, key=holds_a_stop)
             text, ending, reason = self.text(ids[: step.settled], checkpoint), kept - 1, "stop"
-        if self.pattern and step.done and reason != "stop":
+        if self.pattern and step.done:
             check(text, self.pattern)
-        if row.was_cut and step.done and reason != "stop":
-            reason = "length" if row.was_cut(row.canvas) else "ending"
-            notices += [self._closed_early(row.canvas.cap)] * (reason == "length")
         text, calls = text[: first_stop(text, stops)], []
-        if toolset_of(vars(self.settings)):
+        if toolset := toolset_of(vars(self.settings)):
             text, calls = text_and_calls(text)
+        if row.was_cut and step.done:
+            reason = "length" if row.was_cut(row.canvas) else "ending"
+            # A model that has tools may answer in free text, which the length merely cuts off.
+            is_free = (
+                toolset and not calls and not is_constrained(vars(self.settings) | {"tools": []})
+            )
+            notices += [self._closed_early(row.canvas.cap)] * (reason == "length" and not is_free)
         if not step.done:
             risk = f" and may break {self.pattern['name']}" if self.pattern else ""
             notices.append(f"Time ran out, so the answer is incomplete{risk}.")
