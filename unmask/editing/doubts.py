@@ -20,11 +20,18 @@ from unmask.text.framing import closing_ids
 CANDIDATES = 20  # for each hidden position
 _MOST_REPLACEMENTS, _MOST_PIECES = 3, 4
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
-# Chosen on ModernBERT; see docs/editing.md. All are in natural logarithms of odds.
-_PER_LETTER = 1.5  # against a replacement, for each letter that it changes
-_DOUBT = 1.0  # against it, for each unit of its own negative log-probability
-_OTHER_PIECES = 4.0  # against one token in place of several, whose probabilities compare badly
-_INSERTION = 9.0  # against a word that is missing
+# A score is the log of how much likelier the model finds a change than what is written, less
+# these. They were chosen on ModernBERT, so that 0 is a good threshold; see docs/editing.md.
+_FIRST_LETTER, _FURTHER_LETTER = 1.5, 3.0  # for each letter that a replacement changes
+_FEWER_TOKENS = 3.0  # the probability of one token compares badly with that of several
+_INSERTION, _DELETION = 10.5, 2.0
+_UNSURE_REPLACEMENT, _UNSURE_INSERTION = 0.3, 1.0  # times the new word's negative log-probability
+_RUNNER_UP = 4.0  # replacements that score this much below the best are left out
+# In English these differ only in number, so they are as close as words that differ in one letter.
+_FORMS = [
+    {*one.split()}
+    for one in ("am is are", "was were", "has have", "do does", "this these", "that those")
+]
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class Doubts:
             unit, pieces = self._units[index], read[_Hide.PIECES, index]
             previous = self._units[index - 1] if index and unit.space else None
             if previous and previous.text.lower() == unit.text.lower():
-                yield Suggestion(previous.end, unit.end, unit.text, [""], -pieces.own)
+                yield Suggestion(previous.end, unit.end, unit.text, [""], -pieces.own - _DELETION)
                 continue
             doubts = (
                 _wrong(unit, pieces, read.get((_Hide.WHOLE, index))),
@@ -113,20 +120,28 @@ class Doubts:
 
 
 def _wrong(unit: Unit, pieces: _Reading, whole: _Reading | None) -> Suggestion | None:
-    """A slip of the hand changes few letters. A word that changes many is a matter of taste."""
-    values: dict[str, float] = {}
-    for reading, cost in ((pieces, 0.0), (whole, _OTHER_PIECES)):
+    """A slip changes few letters. A replacement that changes many is a matter of taste."""
+    written, values = _plain(unit.text), dict[str, float]()
+    # Every rare word of several tokens is improbable, so it is doubted only as a misspelling.
+    most = 1 + len(written) // 6 if len(unit.ids) > 1 else math.inf
+    for reading, cost in ((pieces, 0.0), (whole, _FEWER_TOKENS)):
         for word, log_prob in _words_in(reading, unit).items():
-            if letters := edit_distance(_plain(word), _plain(unit.text)):
-                value = log_prob - pieces.own - cost - _PER_LETTER * letters + _DOUBT * log_prob
+            letters = _distance(written, _plain(word))
+            if 0 < letters <= most:
+                change = cost + _FIRST_LETTER + _FURTHER_LETTER * (letters - 1)
+                value = (1 + _UNSURE_REPLACEMENT) * log_prob - pieces.own - change
                 values[word] = max(value, values.get(word, value))
     return _suggestion(unit, values, lambda word: word)
+
+
+def _distance(a: str, b: str) -> int:
+    return 1 if a != b and any({a, b} <= forms for forms in _FORMS) else edit_distance(a, b)
 
 
 def _missing(unit: Unit, before: _Reading | None) -> Suggestion | None:
     """If nothing is missing, the model half expects the next word itself at the mask."""
     values = {
-        word: log_prob - before.own - _INSERTION + _DOUBT * log_prob
+        word: (1 + _UNSURE_INSERTION) * log_prob - before.own - _INSERTION
         for word, log_prob in _words_in(before, unit).items()
         if before and _plain(word) != _plain(unit.text)
     }
@@ -147,7 +162,7 @@ def _suggestion(
     if not best:
         return None
     score = values[best[0]]
-    close = [written(word) for word in best if values[word] > score - 4]
+    close = [written(word) for word in best if values[word] > score - _RUNNER_UP]
     return Suggestion(unit.start, unit.end, unit.text, close, score)
 
 

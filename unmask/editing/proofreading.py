@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from unmask.engine.engine import Engine
     from unmask.engine.requests import Request
 
-THRESHOLD = 1.0  # chosen on ModernBERT; see docs/editing.md
+THRESHOLD = 0.0
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,93 @@
+"""Test cases for editing, cut from human-written prose in a folder of HTML pages."""
+
+import html
+import random
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+_PARAGRAPH = re.compile(r'<p>(.*?)</p>|<div class="para">(.*?)</div>', re.DOTALL)
+_PROSE = re.compile(r"[A-Z][a-z']*(,? [A-Za-z][a-z']*){7,17}\.")  # 8 to 18 words, and no code
+_CONFUSED = [
+    *("is are", "was were", "has have", "does do", "a an", "this these", "then than"),
+    *("their there", "its it's", "your you're", "to too", "of off"),
+]
+_SLIPS = {a: b for pair in _CONFUSED for a, b in (pair.split(), pair.split()[::-1])}
+_OFTEN_DROPPED = {"the", "a", "an", "to", "of", "is", "are", "be", "in"}
+
+
+class Cut(NamedTuple):
+    before: str
+    words: str
+    after: str
+
+
+class Mistake(NamedTuple):
+    text: str
+    start: int  # where the mistake is
+    original: str
+
+
+def sentences(folder: Path) -> list[str]:
+    """In an order that is random, and the same every time."""
+    found = set()
+    for page in folder.glob("*.html"):
+        for match in _PARAGRAPH.finditer(page.read_text(encoding="utf-8")):
+            paragraph = " ".join(html.unescape(re.sub("<[^>]*>", "", match[0])).split())
+            found |= {*filter(_PROSE.fullmatch, re.split(r"(?<=[.?!]) (?=[A-Z])", paragraph))}
+    return random.Random(0).sample(sorted(found), len(found))
+
+
+def cut(sentence: str) -> Cut:
+    """One to five words, after the first."""
+    rng, words = random.Random(sentence), [*re.finditer(r"[\w']+", sentence)]
+    count = rng.randint(1, 5)
+    first = rng.randint(1, len(words) - count)
+    start, end = words[first].start(), words[first + count - 1].end()
+    return Cut(sentence[:start], sentence[start:end], sentence[end:])
+
+
+def slips(sentences: list[str], count: int) -> list[Mistake]:
+    """A common word in place of one that it is confused with, each in a sentence of its own.
+
+    The confusions take turns, so that the most frequent words do not decide the result.
+    """
+    unused, found = [*sentences], list[Mistake]()
+    for right in [*_SLIPS] * count:
+        matches = (re.search(rf"(?<= ){right}(?=[ ,.])", sentence) for sentence in unused)
+        if len(found) < count and (word := next(filter(None, matches), None)):
+            unused.remove(sentence := word.string)
+            text = sentence[: word.start()] + _SLIPS[right] + sentence[word.end() :]
+            found.append(Mistake(text, word.start(), sentence))
+    return found
+
+
+def with_word_missing(sentence: str) -> Mistake | None:
+    words = [word for word in re.finditer(r"[\w']+ ", sentence) if word[0][:-1] in _OFTEN_DROPPED]
+    if not words:
+        return None
+    start, end = random.Random(sentence).choice(words).span()
+    return Mistake(sentence[:start] + sentence[end:], start, sentence)
+
+
+def with_word_doubled(sentence: str) -> Mistake:
+    word = random.Random(sentence).choice([*re.finditer(r"[\w']+ ", sentence)])
+    return Mistake(sentence[: word.end()] + sentence[word.start() :], word.end(), sentence)
+
+
+def with_letters_swapped(sentence: str) -> Mistake | None:
+    rng, words = random.Random(sentence), [*re.finditer(r"(?<= )[a-z]{5,}(?=[ ,.])", sentence)]
+    if not words:
+        return None
+    word = rng.choice(words)
+    at = rng.randrange(word.start() + 1, word.end() - 1)
+    text = sentence[:at] + sentence[at + 1] + sentence[at] + sentence[at + 2 :]
+    return Mistake(text, word.start(), sentence) if text != sentence else None
+
+
+OTHER_MISTAKES: dict[str, Callable[[str], Mistake | None]] = {
+    "missing": with_word_missing,
+    "doubled": with_word_doubled,
+    "misspelt": with_letters_swapped,
+}

@@ -1,0 +1,143 @@
+"""Measures holes that find their own length, or proofreading, on human-written prose.
+
+apt-get download debian-handbook && dpkg -x debian-handbook_*.deb handbook
+python scripts/measure_editing.py holes handbook/usr/share/doc/debian-handbook/html/en-US
+python scripts/measure_editing.py proofread handbook/usr/share/doc/debian-handbook/html/en-US
+"""
+
+import argparse
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import editing_cases as cases
+import numpy as np
+from tqdm import tqdm
+
+import unmask
+from unmask.editing.proofreading import THRESHOLD
+
+FIXED_LENGTHS = range(1, 6)
+Record = dict[str, Any]
+
+
+def word_f1(found: str, true: str) -> float:
+    a, b = (Counter(re.findall(r"[\w']+", text.lower())) for text in (found, true))
+    return 2 * (a & b).total() / (a.total() + b.total())
+
+
+def fill_hole(pipe: unmask.Pipeline, before: str, words: str, after: str) -> Record:
+    true_length = len(pipe.tokenizer.encode(f" {words}"))
+    sizes, engine = ["?", *map(str, {*FIXED_LENGTHS, true_length})], pipe._engine
+    requests = [engine.prepare(None, {"seed": 0}, f"{before}[MASK*{n}]{after}") for n in sizes]
+    holes = {n: one.holes[0] for n, one in zip(sizes, engine.finish(requests), strict=True)}
+    return {"words": words, "true_length": true_length, "holes": holes}
+
+
+def report_holes(records: list[Record]) -> None:
+    names = ["?", "true", *map(str, FIXED_LENGTHS)]
+
+    def fill(one: Record, name: str) -> str:
+        return one["holes"][str(one["true_length"]) if name == "true" else name]["text"]
+
+    f1 = np.array([[word_f1(fill(one, name), one["words"]) for name in names] for one in records])
+    print(f"{len(records)} holes. Word F1 by length, with 95% intervals:")
+    for name, column in zip(names, f1.T, strict=True):
+        exact = np.mean([fill(one, name) == one["words"] for one in records])
+        print(f"  {name:>4}  {with_interval(column, np.mean)}  exact {exact:.0%}")
+
+    def gain(rows: np.ndarray) -> float:
+        return rows[:, 0].mean() - rows[:, 2:].mean(0).max()
+
+    def share(rows: np.ndarray) -> float:
+        return gain(rows) / (rows[:, 1].mean() - rows[:, 2:].mean(0).max())
+
+    print("Gain over the best fixed length:", with_interval(f1, gain))
+    print("Share of the way to the true length:", with_interval(f1, share))
+    right = [one["holes"]["?"]["length"] == one["true_length"] for one in records]
+    print("Took the true length:", with_interval(right, np.mean))
+
+
+def proofread(pipe: unmask.Pipeline, kind: str, text: str, *mistake: Any) -> Record:
+    found = [vars(one) for one in pipe.proofread(text, threshold=-4)]
+    return {"kind": kind, "text": text, "mistake": mistake, "found": found}
+
+
+def report_proofreading(records: list[Record]) -> None:
+    print(dict(Counter(one["kind"] for one in records)), "with 95% intervals:")
+    for threshold in (THRESHOLD + more for more in (-1, -0.5, 0, 1, 2)):
+        print(f"threshold {threshold}" + " (the default)" * (threshold == THRESHOLD))
+        for kind in dict.fromkeys(one["kind"] for one in records):
+            own = [one for one in records if one["kind"] == kind]
+            shown = [[s for s in one["found"] if s["score"] >= threshold] for one in own]
+            if kind == "clean":
+                print("  clean: any suggestion", with_interval([*map(bool, shown)], np.mean))
+                continue
+            first, right = np.array([*map(_judged, own, shown)]).T
+            print(
+                f"  {kind}: ranked first {with_interval(first, np.mean)}, "
+                f"first replacement right {with_interval(right, np.mean)}"
+            )
+
+
+def _judged(record: Record, shown: list[Record]) -> tuple[bool, bool]:
+    """A mistake that is not shown counts as a miss for both."""
+    text, (at, original) = record["text"], record["mistake"]
+    there = [one for one in shown if one["start"] <= at < one["end"]]
+    if not there:
+        return False, False
+    mended = text[: there[0]["start"]] + there[0]["replacements"][0] + text[there[0]["end"] :]
+    return there[0] is shown[0], mended == original
+
+
+def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
+    """By resampling the sentences."""
+    values, rng = np.asarray(values), np.random.default_rng(0)
+    resampled = [statistic(rng.choice(values, len(values))) for _ in range(2000)]
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return f"{statistic(values):.3f} ({low:.3f} to {high:.3f})"
+
+
+def measured(work: Callable[..., Record], inputs: Sequence[Any], options: Any) -> list[Record]:
+    log: Path | None = options.log
+    records = [*map(json.loads, log.read_text().splitlines())] if log and log.exists() else []
+    pipe = unmask.load(options.model, scorer=options.scorer, threads=options.threads)
+    for one in tqdm(inputs[len(records) :], mininterval=10):
+        records.append(work(pipe, *one))
+        if log:
+            with log.open("a") as file:
+                print(json.dumps(records[-1]), file=file)
+    return records
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=["holes", "proofread"])
+    parser.add_argument("folder", type=Path, help="of HTML pages")
+    parser.add_argument("--count", type=int, help="of holes (by default 150), or of slips (100)")
+    parser.add_argument("--model", default="answerdotai/ModernBERT-base")
+    parser.add_argument("--scorer", default="starter")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--log", type=Path, help="keeps each result, so that a stopped run goes on")
+    options = parser.parse_args()
+    options.count = options.count or (150 if options.what == "holes" else 100)
+    sentences = cases.sentences(options.folder)
+    if options.what == "holes":
+        report_holes(measured(fill_hole, [*map(cases.cut, sentences[: options.count])], options))
+        return
+    slips = cases.slips(sentences, options.count)
+    inputs: list[tuple[Any, ...]] = []
+    for slip in slips:
+        inputs += [("slip", *slip), ("clean", slip.original)]
+    for kind, spoil in cases.OTHER_MISTAKES.items():
+        inputs += [(kind, *one) for one in filter(None, map(spoil, sentences))][
+            : options.count // 4
+        ]
+    report_proofreading(measured(proofread, inputs, options))
+
+
+if __name__ == "__main__":
+    main()
