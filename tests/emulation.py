@@ -31,13 +31,13 @@ def read_the_packs_back(callback=None):
             offset += padded
 
 
-def as_on_a_gpu(mode, function, types, arguments=(), options=None):
+def as_on_a_gpu(mode, function, types, args=(), kwargs=None):
     """The emulation shares memory between host and device, which would hide a write into either."""
-    on_device = [one in patching.cuda_aliases for one in arguments[:1] if torch.is_tensor(one)]
+    on_device = [one in patching.cuda_aliases for one in args[:1] if torch.is_tensor(one)]
     if function in (torch.Tensor.numpy, torch.Tensor.__array__) and any(on_device):
         raise TypeError("can't convert cuda:0 device type tensor to numpy")
-    result = emulated(mode, function, types, arguments, options)
-    moves = function in (torch.Tensor.to, torch.as_tensor, torch.asarray)
+    result = emulated(mode, function, types, args, kwargs)
+    moves = function in (torch.Tensor.to, torch.as_tensor)
     if moves and (result in patching.cuda_aliases) != any(on_device):
         return emulated(mode, torch.Tensor.clone, types, (result,))
     return result
