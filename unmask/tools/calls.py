@@ -23,6 +23,7 @@ class ToolCall:
 class WrittenCall(NamedTuple):
     name: str
     arguments: str  # JSON as the model wrote it, or the start of that
+    is_whole: bool
 
 
 def written(name: str, arguments: dict[str, Any]) -> str:
@@ -34,9 +35,9 @@ def text_and_calls(answer: str) -> tuple[str, list[ToolCall]]:
     """The text before the first call, and the calls. One that is unfinished is left out."""
     text, found = read_answer(answer, is_whole=True)
     calls = []
-    for name, arguments in found:
-        with suppress(ValueError):
-            calls.append(ToolCall(name, json.loads(arguments)))
+    for call in found:
+        with suppress(ValueError):  # a run that time ended may have gaps, too
+            calls.append(ToolCall(call.name, json.loads(call.arguments)))
     return text, calls
 
 
@@ -50,8 +51,8 @@ def read_answer(answer: str, is_whole: bool) -> tuple[str, list[WrittenCall]]:
     calls = []
     while head:
         end = _end_of_object(answer, head.end())
-        calls.append(WrittenCall(head[1], answer[head.end() : end]))
-        head = _HEAD.search(answer, end)
+        calls.append(WrittenCall(head[1], answer[head.end() : end], is_whole=end is not None))
+        head = _HEAD.search(answer, end) if end else None
     return text, calls
 
 
@@ -63,11 +64,11 @@ def _possible_start(answer: str) -> int:
     return last if last >= 0 and OPENING.startswith(answer[last:]) else len(answer)
 
 
-def _end_of_object(answer: str, start: int) -> int:
+def _end_of_object(answer: str, start: int) -> int | None:
     """Braces and tags inside strings do not count."""
     depth = 0
     for token in _STRING_OR_BRACE.finditer(answer, start):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if not depth:
             return token.end()
-    return len(answer)
+    return None

@@ -36,22 +36,6 @@ def with_tools(
     return _with_instructions(messages, toolset) if toolset else messages, None
 
 
-def for_template(
-    messages: list[Message], toolset: Toolset | None, template: str | None
-) -> tuple[list[Message], dict[str, Any]]:
-    """The messages and the arguments to render this chat template with."""
-    if knows_json_calls(template or ""):
-        return messages, {"tools": toolset.declarations} if toolset else {}
-    messages = _in_plain_turns(messages)
-    return _with_instructions(messages, toolset) if toolset else messages, {}
-
-
-def knows_json_calls(template: str) -> bool:
-    """Some templates use the same tags around XML, which is not the form that we enforce."""
-    is_xml = "<arg_key>" in template or "<function=" in template
-    return OPENING in template and "tools" in template and not is_xml
-
-
 def _with_instructions(messages: list[Message], toolset: Toolset) -> list[Message]:
     functions = (json.dumps(one["function"], ensure_ascii=False) for one in toolset.declarations)
     text = _INSTRUCTIONS.format(
