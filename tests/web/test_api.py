@@ -97,7 +97,9 @@ def test_describe(client):
 
 def test_only_the_documented_endpoints_are_listed(client):
     listed = client.view_api(print_info=False, return_format="dict")["named_endpoints"]
-    assert listed.keys() == {"/decode", "/answer", "/infill", "/describe", "/generate"}
+    assert listed.keys() == {
+        *re.findall(r"^\| `(/\w+)` \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    }
     parameters = listed["/generate"]["parameters"]
     defaults = [(one["parameter_name"], one["parameter_default"]) for one in parameters]
     assert defaults == [*ORIGINAL_PARAMETERS.items()]
@@ -116,7 +118,8 @@ def test_only_the_documented_endpoints_are_listed(client):
         ("Hi", {"length": 1025}, "length may be at most 1,024"),
         ("Hi", {"steps": 1025}, "steps may be at most 1,024"),
         ("Hi", {"top_k": 101, "length": 4}, "top_k may be at most 100"),
-        ("z" * 3500, {}, "tokens, where this server takes 3,072"),
+        ("z" * 4500, {}, "exceed the model's context of 4,096"),
+        ("Hi", {"min_tokens": 2000}, "min_tokens may be at most 1,024"),
         pytest.param("z" * 10**6, {}, "1,000,000 characters", id="1 MB"),
     ],
     ids=lambda value: ascii(value)[:20],
@@ -124,6 +127,59 @@ def test_only_the_documented_endpoints_are_listed(client):
 def test_a_bad_request_is_refused_by_name(client, prompt, settings, cause):
     with pytest.raises(AppError, match=cause):
         client.predict(prompt, settings, api_name="/decode")
+
+
+def test_editing_equals_the_library(client, guided):
+    text, seeded = "The old cat cat sleeps on the moon.", {"seed": 1}
+    versions = client.predict(text, 4, 7, 3, seeded, api_name="/rewrite")
+    assert (
+        [v["text"] for v in versions]
+        == [r.text for r in guided.rewrite(text, 4, 7, n=3, **seeded)]
+        != []
+    )
+    doubts = client.predict(text, api_name="/proofread")
+    assert (
+        [(d["start"], d["replacements"]) for d in doubts]
+        == [(s.start, s.replacements) for s in guided.proofread(text)]
+        != []
+    )
+    steered = SHORT | {"pins": {"2": " owl"}, "ban": ["the"]}
+    found = client.predict(PROMPTS[1], steered, api_name="/answer")
+    assert found["text"] == guided.generate(PROMPTS[1], **steered).text
+
+
+def test_a_branch_needs_only_the_trace_and_can_be_branched_again(client, guided):
+    trace, run = (
+        client.predict(PROMPTS[1], SHORT, api_name="/trace"),
+        guided.trace(PROMPTS[1], **SHORT),
+    )
+    assert trace["runs"][0]["result"]["text"] == run.result.text
+    for step, pins, reopen in ((1, {2: " owl"}, []), (2, {}, [0])):
+        trace = client.predict(
+            trace, step, {str(k): v for k, v in pins.items()}, reopen, api_name="/branch"
+        )
+        run = guided.branch(run, step=step, pins=pins, reopen=reopen)
+        assert trace["runs"][0]["result"]["text"] == run.result.text
+    trace["runs"][0]["settings"]["steps"] = 10**6
+    with pytest.raises(AppError, match="steps may be at most"):
+        client.predict(trace, 1, api_name="/branch")
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "cause"),
+    [
+        ("/rewrite", ["The cat.", 4, 99], "outside|within|at most|beyond"),
+        ("/rewrite", ["The cat.", 4, 7, 17], "n may be at most 16"),
+        ("/rewrite", ["The cat.", 4, 7, 2, {"steps": 9999}], "steps may be at most"),
+        ("/rewrite", [5, 0, 1], "must be a string"),
+        ("/proofread", ["word " * 10**5], "500,000 characters"),
+        ("/branch", [{"runs": []}, 1], "not an unmask trace"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_a_bad_edit_is_refused_by_name(client, name, arguments, cause):
+    with pytest.raises(AppError, match=cause):
+        client.predict(*arguments, api_name=name)
 
 
 def answer_in(page):

@@ -3,14 +3,17 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import jsonschema
 import openai
 import pytest
-from support import PROMPTS, free_port
+from puppet import strict_client
+from support import MASK, PROMPTS, ROOT, free_port
 from test_constraints import PERSON
 
+from unmask.text.messages import Raw
 from unmask.web.app import launch
 
 COUNT = [{"role": "user", "content": PROMPTS[2]}]
@@ -18,7 +21,7 @@ COUNT = [{"role": "user", "content": PROMPTS[2]}]
 
 @pytest.fixture(scope="module")
 def client(served):
-    return openai.OpenAI(base_url=f"{served}/v1", api_key="unused", max_retries=0)
+    return strict_client(f"{served}/v1")
 
 
 def chat(client, messages=COUNT, **more):
@@ -117,31 +120,165 @@ def test_response_format(client):
     (choice,) = chat(client, response_format=wanted, max_tokens=48).choices
     jsonschema.validate(json.loads(choice.message.content), PERSON)
     anything = chat(client, response_format={"type": "json_object"}).choices[0]
-    assert (type(json.loads(anything.message.content)), choice.finish_reason) == (dict, "stop")
+    assert type(json.loads(anything.message.content)) is dict
+    assert choice.finish_reason == "length"  # this model knows no JSON, so it never closes a string
 
 
-def test_a_completion_is_raw_and_a_suffix_is_infilling(client, guided):
+def test_a_completion_is_raw(client):
     reply = client.completions.create(
         model="any", prompt=["The old", "The"], max_tokens=4, logprobs=1
     )
     assert (reply.usage.prompt_tokens, len(reply.choices)) == (3, 2)
     assert all("".join(one.logprobs.tokens) == one.text for one in reply.choices)
-    asked = {"model": "any", "prompt": "The old", "suffix": " the moon.", "max_tokens": 3}
+
+
+@pytest.mark.parametrize(
+    ("more", "hole"),
+    [
+        ({}, "0-32"),
+        ({"max_tokens": 4096}, "0-32"),
+        ({"max_tokens": 3}, "0-3"),
+        ({"extra_body": {"length": 5}}, "5"),
+    ],
+)
+def test_a_suffix_sizes_its_own_hole(client, guided, more, hole):
+    asked = {"model": "any", "prompt": "The old", "suffix": " the moon."} | more
     fill = client.completions.create(**asked).choices[0].text
-    assert f"The old{fill} the moon." == guided.infill("The old[MASK*3] the moon.").text
-    assert (
-        "".join(c.choices[0].text for c in client.completions.create(**asked, stream=True)) == fill
+    assert f"The old{fill} the moon." == guided.infill(f"The old[MASK*{hole}] the moon.").text
+    assert "".join(c.choices[0].text for c in streamed_completion(client, **asked)) == fill
+
+
+def streamed_completion(client, **asked):
+    """Not strictly: the package's type lacks the null that OpenAI sends as finish_reason."""
+    lenient = openai.OpenAI(base_url=client.base_url, api_key="unused", max_retries=0)
+    return lenient.completions.create(**asked, stream=True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_coding_tools_request_to_fill_in_the_middle(client, served, stream):
+    asked = {"model": "any", "prompt": "x = [mask]; The old", "suffix": " the moon. [MASK*2]"}
+    asked |= {"max_tokens": 4096, "presence_penalty": 1.5, "stop": [f"<{i}>" for i in range(11)]}
+    expected = client.completions.create(**asked)
+    assert not expected.notices
+    reply = httpx.post(f"{served}/v1/fim/completions", json=asked | {"stream": stream}, timeout=60)
+    parts = [line.removeprefix("data: ") for line in reply.text.splitlines()]
+    choices = [json.loads(part)["choices"][0] for part in parts if part.startswith("{")]
+    contents = [choice["delta" if stream else "message"]["content"] for choice in choices]
+    assert contents == [choice["text"] for choice in choices]
+    assert "".join(contents) == expected.choices[0].text
+
+
+def test_a_prompt_may_be_token_ids(client, guided):
+    ids = guided._engine.prepare(Raw("The old"), {}).framing.before
+    texts = [
+        [one.text for one in client.completions.create(model="any", prompt=p, max_tokens=4).choices]
+        for p in ("The old", ids, [ids, ids])
+    ]
+    assert texts == [texts[0], texts[0], texts[0] * 2]
+    for wrong, cause in (([MASK], "the mask token"), ([-1], "vocabulary"), ([1, "a"], "token ids")):
+        with pytest.raises(openai.BadRequestError, match=cause):
+            client.completions.create(model="any", prompt=wrong)
+
+
+def test_the_chosen_token_is_among_a_completions_alternatives(client):
+    found = (
+        client.completions.create(model="any", prompt="The old", max_tokens=4, logprobs=0)
+        .choices[0]
+        .logprobs
+    )
+    pairs = zip(found.tokens, found.token_logprobs, strict=True)
+    assert found.top_logprobs == [{token: logprob} for token, logprob in pairs] != []
+
+
+def test_what_openais_specification_allows_is_accepted(client):
+    named = [COUNT[0] | {"name": "Ada"}]
+    reply = chat(
+        client, named, top_p=0, temperature=2, prompt_cache_retention="24h", reasoning_effort="low"
+    )
+    greedy = chat(client, extra_body={"choice": "independent"})
+    assert reply.choices == greedy.choices
+    assert "refusal" in reply.choices[0].message.model_fields_set
+    assert all(any(name in one for one in reply.notices) for name in ("name", "reasoning_effort"))
+
+
+@pytest.mark.parametrize(
+    ("more", "seen"),
+    [
+        ({"reasoning_effort": "low"}, "low True"),
+        ({"reasoning_effort": "none"}, "none False"),
+        (
+            {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}},
+            "low False",
+        ),
+    ],
+)
+def test_reasoning_options_reach_the_template(puppet, monkeypatch, more, seen):
+    tokenizer = puppet.pipe._engine.checkpoint.tokenizer
+    template = "{{ reasoning_effort }} {{ enable_thinking }}" + tokenizer.codec.template
+    monkeypatch.setattr(tokenizer.codec, "template", template)
+    reply = chat(puppet.client, extra_body=more)
+    assert (puppet.prompt.startswith(seen), reply.notices) == (True, [])
+
+
+def test_bias_and_penalties_act(puppet):
+    puppet.say = lambda prompt: "aaaa"
+    (a,), (b,) = (puppet.pipe._engine.checkpoint.tokenizer.encode(one) for one in "ab")
+    stepwise = {"extra_body": {"preset": "llada"}, "max_tokens": 4}
+
+    def said(**more):
+        return chat(puppet.client, **stepwise, **more).choices[0].message.content
+
+    assert said(logit_bias={b: 100}) == "bbbb"
+    assert said(logit_bias={b: 15}) == "aaaa"
+    assert said(logit_bias={a: 0, b: 15}, presence_penalty=2).count("b") == 1
+    assert said(logit_bias={b: 15}, frequency_penalty=2).count("b") == 2
+
+
+def test_max_tokens_is_a_cap_and_a_large_one_is_lowered(puppet):
+    puppet.say = lambda prompt: " the" * 200
+    for preset in ("guided", "llada"):
+        reply = chat(puppet.client, max_tokens=4096, extra_body={"preset": preset})
+        assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
+            " the" * 200,
+            "stop",
+        )
+        assert any("at most 1,024 tokens" in notice for notice in reply.notices)
+    assert chat(puppet.client, max_tokens=None).choices[0].finish_reason == "stop"
+    reply = chat(puppet.client, max_tokens=150)
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (150, "length")
+
+
+def test_json_that_was_closed_to_fit_says_so_on_every_route(puppet):
+    body = json.loads((ROOT / "tests/inputs/cut-off-json.json").read_text()) | {"max_tokens": 32}
+    fruits = {"fruits": ["apple", "banana", "cherry", "date", "fig", "grape"]}
+    puppet.say, client = lambda prompt: json.dumps(fruits), puppet.client
+    whole = client.chat.completions.create(**body)
+    *_, last = client.chat.completions.create(**body, stream=True)
+    assert json.loads(whole.choices[0].message.content) != fruits
+    assert whole.choices[0].finish_reason == last.choices[0].finish_reason == "length"
+    wanted = {"type": "json_schema", **body["response_format"]["json_schema"]}
+    response = client.responses.create(
+        model="m", input=body["messages"], max_output_tokens=32, text={"format": wanted}
+    )
+    assert response.status == "incomplete"
+    assert all(any("closed" in one for one in r.notices) for r in (whole, last, response))
+    roomy = client.chat.completions.create(**body | {"max_tokens": 128})
+    assert (json.loads(roomy.choices[0].message.content), roomy.choices[0].finish_reason) == (
+        fruits,
+        "stop",
     )
 
 
 @pytest.mark.parametrize(
     ("more", "named"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"frequency_penalty": 1}, "frequency_penalty"),
-        ({"max_tokens": 10**6}, "max_tokens"),
+        ({"functions": [{"name": "f"}]}, "use tools"),
+        ({"max_tokens": 0}, "max_tokens must be"),
+        ({"max_tokens": "8"}, "max_tokens must be"),
+        ({"n": 17}, "at most 16"),
+        ({"messages": ["Hi"]}, "messages[0] must be an object"),
         ({"extra_body": {"min_p": 0.1}}, "min_p is not supported"),
-        ({"extra_body": {"settings": {"length": 3}}}, "another length"),
+        ({"extra_body": {"settings": {"max_length": 3}}}, "another max_length"),
         (
             {"response_format": {"type": "json_object"}, "extra_body": {"json_schema": {}}},
             "another json_schema",
@@ -150,7 +287,7 @@ def test_a_completion_is_raw_and_a_suffix_is_infilling(client, guided):
         ({"seed": 2**64}, "seed"),
         ({"logprobs": True, "top_logprobs": 20}, "top_logprobs"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "type text"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "role"),
+        ({"messages": [{"role": "function", "content": "x"}]}, "role"),
         ({"extra_body": {"stepz": 1}, "stream": True}, "did you mean steps"),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -228,12 +365,12 @@ def test_other_servers_ways_to_ask_for_nothing_are_accepted(client):
 @pytest.mark.parametrize("prompt", ["The old", "The old "])
 def test_logprobs_cover_the_text_and_no_more(client, prompt, more, stream):
     def completed(**own):
-        reply = client.completions.create(
+        create = partial(streamed_completion, client) if stream else client.completions.create
+        reply = create(
             model="any",
             prompt=prompt,
             max_tokens=8,
             logprobs=0,
-            stream=stream,
             **more,
             **own,
             extra_body={"min_tokens": 8, "small_block": 1},

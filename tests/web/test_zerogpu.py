@@ -16,6 +16,8 @@ import twins
 from gradio_client import Client
 from gradio_client.exceptions import AppError
 from support import (
+    EOS,
+    EOT,
     LLADA,
     MASK,
     PANGU,
@@ -227,6 +229,51 @@ def test_the_run_ends_by_its_own_clock_with_a_partial_answer(space):
     assert result["seconds"] < space.scheduler.asked[0]
 
 
+def test_the_time_that_the_weights_take_to_arrive_is_counted(space):
+    space.scheduler.warm, loading = False, space.pause.with_name("loading")
+    space.pause.write_text("0.3")
+    loading.write_text("6")  # of the 7 s that are reserved, so a forward after them is the last
+    try:
+        result = ask(space, steps=8, early_stop=False)
+    finally:
+        loading.unlink()
+    assert (space.scheduler.asked, result["finish_reason"], result["forwards"]) == ([10], "time", 1)
+
+
+def test_a_default_request_stops_growing_at_the_end_of_a_block(space):
+    space.pause.write_text("0.05")
+    result = space.client.predict(
+        PROMPTS[1], {"logit_bias": {str(EOS): -100, str(EOT): -100}}, api_name="/answer"
+    )
+    assert (result["finish_reason"], space.scheduler.asked[0] <= 20) == ("time", True)
+    assert result["tokens"] > result["settings"]["length"]
+    assert MASK not in result["token_ids"][: result["tokens"]]
+    assert result["tokens"] % result["settings"]["block_length"] == 0
+
+
+def test_edits_and_tools_cross_the_fork(space, guided):
+    text, predict = "The old cat cat sleeps.", space.client.predict
+    versions = predict(text, 4, 7, 2, {"seed": 1}, api_name="/rewrite")
+    assert [v["text"] for v in versions] == [
+        r.text for r in guided.rewrite(text, 4, 7, n=2, seed=1)
+    ]
+    doubts = predict(text, api_name="/proofread")
+    assert [d["start"] for d in doubts] == [s.start for s in guided.proofread(text)]
+    trace = predict(PROMPTS[1], SHORT, api_name="/trace")
+    space.scheduler.warm = False
+    branch = predict(trace, 1, {"0": "Oh"}, api_name="/branch")
+    assert branch["runs"][0]["result"]["text"].startswith("Oh")
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert ask(space, length=64, tools=tools, tool_choice="f")["tool_calls"] == [
+        {"name": "f", "arguments": {}}
+    ]
+
+
+def test_a_prompt_is_limited_whatever_the_context(space):
+    with pytest.raises(AppError, match="tokens, where this server takes 3,072"):
+        space.client.predict("z" * 3500, api_name="/answer")
+
+
 def test_cancelling_releases_the_gpu(space):
     space.pause.write_text("0.05")
     job = space.client.submit(PROMPTS[1], LONG, api_name="/decode")
@@ -274,11 +321,11 @@ def test_only_plain_data_crosses_the_fork(guided):
 def test_the_reservation_follows_the_request(guided, monkeypatch):
     checkpoint = guided._engine.checkpoint
     sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32}
-    monkeypatch.setattr(checkpoint, "shape", checkpoint.shape.model_copy(update=sizes))
+    monkeypatch.setattr(checkpoint, "dimensions", checkpoint.dimensions.model_copy(update=sizes))
 
     def charged(**settings):  # ZeroGPU multiplies by 1.5
         return 1.5 * reservation(guided._engine, [admit(guided._engine, PROMPTS[0], settings)])
 
-    assert charged(length=32) <= charged() < 20
+    assert charged(length=32) < charged() < 20 < charged(max_length=1024)
     assert charged() < charged(preset="llada") < charged(preset="llada", length=512)
     assert charged(length=1024, steps=1024, cfg_scale=1) == 1.5 * LIMITS["gpu_seconds"] < 120

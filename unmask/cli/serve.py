@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from unmask.cli.options import Loading, loading_options, plugin_option
+from unmask.cli.options import FILE, Loading, loading_options, plugin_option
 from unmask.errors import UnmaskError
+from unmask.settings.saved import read_settings
 
 
 @click.command()
@@ -35,7 +36,10 @@ from unmask.errors import UnmaskError
     help="Ask visitors to log in.",
 )
 @click.option(
-    "--api-key", envvar="UNMASK_API_KEY", show_envvar=True, help="What callers of /v1 must send."
+    "--api-key",
+    envvar="UNMASK_API_KEY",
+    show_envvar=True,
+    help="The key that clients of /v1 must send.",
 )
 @click.option(
     "--time-limit",
@@ -45,7 +49,24 @@ from unmask.errors import UnmaskError
 @click.option(
     "--batch-tokens",
     type=click.IntRange(1),
-    help="The most tokens of all running requests. By default, what memory allows.",
+    help="The most tokens that all running requests may hold together. By default, what fits.",
+)
+@click.option(
+    "--limit",
+    "limits",
+    metavar="NAME=NUMBER",
+    multiple=True,
+    envvar="UNMASK_LIMITS",
+    show_envvar=True,
+    help="Change a limit, such as length=4096 or prompt_tokens=2000. May be repeated.",
+)
+@click.option(
+    "--settings",
+    "settings_file",
+    type=FILE,
+    envvar="UNMASK_SETTINGS",
+    show_envvar=True,
+    help="A JSON or TOML file of default settings. A request's own settings win over it.",
 )
 def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: Any) -> None:
     """Serve the page and the API."""
@@ -55,16 +76,28 @@ def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: A
     options = {name: flags.pop(name) for name in ("api_key", "time_limit", "batch_tokens")}
     if options["api_key"] == "":
         raise click.UsageError("--api-key is empty, which would leave the routes open.")
+    options["limits"] = dict(map(_limit, flags.pop("limits")))
+    options["defaults"] = read_settings(path) if (path := flags.pop("settings_file")) else {}
     _check_address(host, port)
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
     os.environ.setdefault("NUMBA_DISABLE_CUDA", "1")
     from unmask.web.app import launch  # before the model: `spaces` must come before CUDA
+    from unmask.web.limits import check_changes
 
+    check_changes(options["limits"])
     engine = Loading.taken_from(flags).engine()
     app = launch(
         engine, host, port, share=share, auth=(user, password) if auth else None, **options
     )
     app.block_thread()
+
+
+def _limit(typed: str) -> tuple[str, int]:
+    name, _, number = typed.partition("=")
+    try:
+        return name, int(number)
+    except ValueError:
+        raise click.UsageError(f"--limit must be NAME=NUMBER, not {typed!r:.60}.") from None
 
 
 def _check_address(host: str, port: int | None) -> None:

@@ -9,23 +9,26 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from unmask.web.limits import LIMITS
+from unmask.web.limits import Limits
 
 GONE: ContextVar[threading.Event] = ContextVar("gone")  # set once this request's client has left
 _LOOPBACK = "localhost", "127.0.0.1", "::1"
 
 
 def error_reply(status: int, message: str, **more: str | None) -> JSONResponse:
+    return JSONResponse({"error": error_of(status, message, **more)}, status)
+
+
+def error_of(status: int, message: str, **more: str | None) -> dict[str, str | None]:
     """In OpenAI's shape, which suits Gradio's callers as well as any."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     message = message.encode(errors="backslashreplace").decode()
-    error = {"message": message, "type": kind, "param": None, "code": None} | more
-    return JSONResponse({"error": error}, status)
+    return {"message": message, "type": kind, "param": None, "code": None} | more
 
 
 class Gate:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+        self._app, self._limits = app, limits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -37,9 +40,9 @@ class Gate:
         if scope["method"] in ("GET", "HEAD"):
             return await self._app(scope, receive, send)
 
-        megabytes = LIMITS["body_megabytes"]
+        megabytes = self._limits["body_megabytes"]
         if "/component_server" in scope["path"]:  # a trace, in base 64
-            megabytes = LIMITS["trace_megabytes"] * 3 // 2
+            megabytes = self._limits["trace_megabytes"] * 3 // 2
         body = await _body(receive, headers, megabytes * 1_000_000)
         if body is None:
             refusal = error_reply(413, f"A request may hold at most {megabytes} MB.")

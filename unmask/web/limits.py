@@ -1,16 +1,20 @@
 """What one request to a server may ask for. The library and the command line have no such cap."""
 
-import math
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
-from unmask.models.loading.hardware import free_bytes, on_zerogpu
+from unmask.models.loading.hardware import on_zerogpu
 from unmask.settings.presets import split_preset
-from unmask.text.framing import Holes
-from unmask.text.messages import as_messages
+from unmask.text.holes import Holes
+from unmask.text.messages import Messages, TokenIds, as_messages
+from unmask.web.costs import default_batch_tokens
+
+Limits = Mapping[str, Any]
 
 LIMITS = {
     "prompt_characters": 32_000,
@@ -31,48 +35,120 @@ LIMITS = {
     "gpu_seconds": 75,  # ZeroGPU asks for 1.5 times this; an anonymous visitor has 120
     "trace_megabytes": 32,
 }
-# For handlers, which mostly wait: every place, and room for the calls that need none.
-THREADS = LIMITS["concurrent_requests"] + LIMITS["queue"] + 32
+_CHARACTERS_A_TOKEN = 10  # more than ordinary text has, so that tokens are what counts
 
 
-def admit(engine: Engine, prompt: Any, settings: Any, infill: Any = None) -> Request:
+def check_changes(changes: Limits) -> None:
+    for name, value in changes.items():
+        if name not in LIMITS:
+            raise UnmaskError(
+                f"There is no limit {name!r:.40}; the limits are {', '.join(LIMITS)}."
+            )
+        kinds = (int, float) if name == "run_seconds" else (int,)
+        if type(value) not in kinds or not value > 0:
+            raise UnmaskError(
+                f"The limit {name} must be a whole number above 0, not {value!r:.40}."
+            )
+
+
+def limits_for(engine: Engine, changes: Limits) -> dict[str, Any]:
+    """Off ZeroGPU, a prompt may be as long as the model can read."""
+    check_changes(changes)
+    tokens = LIMITS["prompt_tokens"] if on_zerogpu() else engine.checkpoint.context
+    tokens = changes.get("prompt_tokens", tokens)
+    return {
+        **LIMITS,
+        "prompt_tokens": tokens,
+        "prompt_characters": max(LIMITS["prompt_characters"], _CHARACTERS_A_TOKEN * tokens),
+        "batch_tokens": default_batch_tokens(engine, LIMITS["batch_tokens"]),
+        **changes,
+    }
+
+
+def admit(
+    engine: Engine, prompt: Any, settings: Any, infill: Any = None, limits: Limits = LIMITS
+) -> Request:
     """Checks everything, the cheapest first, before a GPU is asked for."""
-    settings = {} if settings is None else settings
-    if not isinstance(settings, Mapping):
-        raise SettingsError(f"settings must be an object, not {type(settings).__name__}.")
+    if isinstance(prompt, TokenIds):
+        _check_ids(engine, prompt)
+    else:
+        messages = [] if prompt is None and infill is not None else as_messages(prompt)
+        check_prompt(limits, messages, *(infill.given if isinstance(infill, Holes) else [infill]))
+    return admit_settings(engine, settings, limits, lambda s: engine.prepare(prompt, s, infill))
+
+
+def check_prompt(limits: Limits, messages: Messages, *edited: Any) -> None:
+    """A text to infill or to edit counts as a part of the prompt."""
+    texts = [*edited, *(message["content"] for message in messages)]
+    texts += [json.dumps(one["tool_calls"]) for one in messages if "tool_calls" in one]
+    _prompt_within(limits, "messages", len(messages))
+    _prompt_within(limits, "characters", sum(len(one) for one in texts if isinstance(one, str)))
+
+
+def admit_settings(
+    engine: Engine, settings: Any, limits: Limits, prepare: Callable[[dict[str, Any]], Request]
+) -> Request:
+    """Checks the settings before and after `prepare` makes a request of them."""
+    settings, most = as_settings(settings), limits["length"]
     _, given = split_preset(settings)
-    _within("length", given.get("length", 0))
-    _within("drafts", given.get("drafts", 0))
+    check_given(engine, given, limits)
+    notices = []
+    if (given.get("max_length") or 0) > most:
+        settings["max_length"] = most
+        notices = [
+            f"The answer may have at most {most:,} tokens on this server, so the maximum of "
+            f"{given['max_length']:,} was lowered."
+        ]
+    request = prepare(settings)
+    if request.framing.template is None and request.settings.cap > most:  # by a default
+        request = prepare(settings | {"max_length": most})
+
+    framing, length = request.framing, request.settings.length
+    written = int(framing.open(length).sum())
+    _prompt_within(limits, "tokens", len(framing.before) + length - written)
+    within(limits, "length", written)
+    if request.settings.uses_lattice:
+        within(limits, "top_k", request.settings.top_k, limit="lattice_top_k")
+    return replace(request, notices=request.notices + notices)
+
+
+def as_settings(settings: Any) -> dict[str, Any]:
+    if not isinstance(settings, Mapping | None):
+        raise SettingsError(f"settings must be an object, not {type(settings).__name__}.")
+    return dict(settings or {})
+
+
+def within(limits: Limits, name: str, value: int, limit: str | None = None, spare: int = 0) -> None:
+    most = limits[limit or name] + spare
+    if value > most:
+        raise SettingsError(f"{name} may be at most {most:,} on this server, not {value:,}.")
+
+
+def check_given(engine: Engine, given: Mapping[str, Any], limits: Limits) -> None:
+    for name in ("length", "drafts"):
+        within(limits, name, given.get(name, 0))
+    within(limits, "min_tokens", given.get("min_tokens", 0), limit="length")
     spare = 0  # a model's own blocks are filled up, which takes steps too
     if own := engine.abilities.traits.block:
-        _within("block_length", spare := given.get("block_length", own), limit="length")
-    _within("steps", given.get("steps", 0), spare=2 * spare)
+        within(limits, "block_length", spare := given.get("block_length", own), limit="length")
+    within(limits, "steps", given.get("steps", 0), spare=2 * spare)
     for name, value in given.items():
         if not _fits_64_bits(value):
             raise SettingsError(f"{name} must fit in 64 bits, and 100 levels, on this server.")
-    messages = [] if prompt is None and infill is not None else as_messages(prompt)
-    texts = [message["content"] for message in messages]
-    texts += infill.given if isinstance(infill, Holes) else [infill] * isinstance(infill, str)
-    _prompt_within("messages", len(messages))
-    _prompt_within("characters", sum(map(len, texts)))
-
-    request = engine.prepare(prompt, settings, infill)
-    _prompt_within("tokens", len(request.framing.before))
-    _within("length", request.settings.length)
-    if request.settings.uses_lattice:
-        _within("top_k", request.settings.top_k, limit="lattice_top_k")
-    return request
+    rendered = [given.get("tools"), given.get("template_arguments")]  # into the prompt
+    _prompt_within(limits, "characters", len(json.dumps(rendered, ensure_ascii=False)))
 
 
-def default_batch_tokens(engine: Engine) -> int:
-    """As many as have their keys and values in half of the free memory."""
-    placement = engine.model.placement
-    a_token = math.prod(engine.checkpoint.shape.store) * placement.dtype.itemsize
-    if engine.abilities.traits.random_noise:  # three copies of a whole block's logits, in float32
-        a_token += 12 * engine.checkpoint.shape.vocab_size
-    if not a_token or on_zerogpu():
-        return LIMITS["batch_tokens"]
-    return int(min(LIMITS["batch_tokens"], free_bytes(placement.device) / 2 / a_token))
+def _check_ids(engine: Engine, ids: TokenIds) -> None:
+    known, mask_id = engine.checkpoint.tokenizer.tokens, engine.checkpoint.vocabulary.mask_id
+    for token in ids:
+        if (
+            token not in known
+            or token == mask_id
+            or token >= engine.checkpoint.dimensions.vocab_size
+        ):
+            what = "the mask token" if token == mask_id else "not in this model's vocabulary"
+            raise UnmaskError(f"The prompt's token id {token!s:.30} is {what}.")
 
 
 def _fits_64_bits(value: Any, depth: int = 0) -> bool:
@@ -83,14 +159,8 @@ def _fits_64_bits(value: Any, depth: int = 0) -> bool:
     return not isinstance(value, int) or -(2**63) <= value < 2**64
 
 
-def _within(setting: str, value: int, limit: str | None = None, spare: int = 0) -> None:
-    most = LIMITS[limit or setting] + spare
-    if value > most:
-        raise SettingsError(f"{setting} may be at most {most:,} on this server, not {value:,}.")
-
-
-def _prompt_within(unit: str, size: int) -> None:
-    most = LIMITS[f"prompt_{unit}"]
+def _prompt_within(limits: Limits, unit: str, size: int) -> None:
+    most = limits[f"prompt_{unit}"]
     if size > most:
         raise UnmaskError(
             f"The prompt is too long: {size:,} {unit}, where this server takes {most:,}."

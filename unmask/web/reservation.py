@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from unmask.editing.cost import cost_of
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
+from unmask.web.costs import copies_of
 from unmask.web.limits import LIMITS
 
 # The original Space took about 32 ms a forward for LLaDA-8B on some 90 tokens. The rest are
@@ -13,40 +15,62 @@ _SECONDS_A_FORWARD = 0.03
 _SECONDS_A_TOKEN_AND_PARAMETER = 0.00012 / 8e9
 _SECONDS_A_LATTICE_CELL = {2: 2e-7, 3: 3e-8}  # by n-gram order
 _SAFETY = 1.5
-START_SECONDS = 4  # for a cold worker to fetch the weights, before our clock starts
+_WEIGHT_BYTES_A_SECOND = 4e9  # as a new worker fetches them
+_LEAST_START_SECONDS = 4
+# Growth that nobody asked for gets what is left of these. ZeroGPU makes 19.5 s of them.
+_DEFAULT_SECONDS = 13
 
 
-def reservation(engine: Engine, requests: Sequence[Request]) -> int:
-    work = sum(_estimate(engine, request) for request in requests)
-    return min(math.ceil(START_SECONDS + 2 + _SAFETY * work), LIMITS["gpu_seconds"])
+def reservation(
+    engine: Engine, requests: Sequence[Request], most: int = LIMITS["gpu_seconds"]
+) -> int:
+    weights = engine.checkpoint.dimensions.parameters * engine.model.placement.dtype.itemsize
+    start = max(_LEAST_START_SECONDS, weights / _WEIGHT_BYTES_A_SECOND)
+
+    def seconds_for(lengths: list[int]) -> int:
+        work = sum(_estimate(engine, *pair) for pair in zip(requests, lengths, strict=True))
+        return math.ceil(start + 2 + _SAFETY * work)
+
+    caps = [one.settings.cap for one in requests]
+    asked = [r.settings.cap if "max_length" in r.given else r.settings.length for r in requests]
+    return min(max(seconds_for(asked), min(seconds_for(caps), _DEFAULT_SECONDS)), most)
 
 
-def _estimate(engine: Engine, request: Request) -> float:
-    settings, causal = request.settings, not engine.abilities.traits.sees_ahead
-    blocks = math.ceil(settings.length / settings.block_length)
-    length = settings.length + request.framing.surplus
-    # Where every commit lasts, every forward makes one.
-    forwards = (
-        settings.steps if settings.reopens or settings.revises else min(settings.steps, length)
-    )
-    forwards = min(forwards + blocks, max(forwards, length)) if causal else forwards
-    forwards += blocks * settings.edit_steps * (settings.commit == "edit")
-    forwards += (forwards // settings.check_every + blocks) * (settings.order == "autoregressive")
-    whole = len(request.framing.before) + settings.length
-    later = {"none": whole, "prefix": settings.length, "dual": settings.block_length}[
-        settings.cache
-    ]
-    tokens = (
-        whole + forwards * settings.block_length
-        if causal
-        else blocks * whole + (forwards - blocks) * later
-    )
-    tokens += forwards * settings.block_length * (settings.commit == "verify")
-    tokens *= (2 if settings.cfg_scale else 1) * max(1, settings.drafts)
-
+def _estimate(engine: Engine, request: Request, length: int) -> float:
+    """The seconds of a run whose answer grows to this length."""
+    settings, cost = request.settings, cost_of(request)
+    blocks = math.ceil(length / settings.block_length)
+    forwards = _forwards(engine, request, length, blocks)
+    tokens = _tokens(engine, request, length, blocks, forwards) * copies_of(request)
     each = _SECONDS_A_FORWARD
     if settings.uses_lattice:
         order = settings.ngram_order
-        each += settings.block_length * settings.top_k**order * _SECONDS_A_LATTICE_CELL[order]
-    parameters = engine.checkpoint.shape.parameters
-    return forwards * each + tokens * parameters * _SECONDS_A_TOKEN_AND_PARAMETER
+        cells = settings.block_length * settings.top_k**order * cost.rows
+        each += cells * _SECONDS_A_LATTICE_CELL[order]
+    a_token = engine.checkpoint.dimensions.parameters * _SECONDS_A_TOKEN_AND_PARAMETER
+    probing = cost.probe_calls * _SECONDS_A_FORWARD + cost.probe_tokens * a_token
+    return cost.rounds * (forwards * each + tokens * a_token) + probing
+
+
+def _forwards(engine: Engine, request: Request, length: int, blocks: int) -> int:
+    settings = request.settings
+    forwards = math.ceil(settings.steps * length / settings.length)
+    positions = int(request.framing.open(length).sum()) + request.framing.surplus
+    if not (settings.reopens or settings.revises):  # then each forward commits a token for good
+        forwards = min(forwards, positions)
+    if not engine.abilities.traits.sees_ahead:  # a finished block is read once more
+        forwards = min(forwards + blocks, max(forwards, positions))
+    return forwards + sum(
+        part.extra_forwards(settings, forwards, blocks) for part in settings.parts
+    )
+
+
+def _tokens(engine: Engine, request: Request, length: int, blocks: int, forwards: int) -> int:
+    """That the model reads for one copy of the canvas, in all."""
+    settings, whole = request.settings, len(request.framing.before) + length
+    again = forwards * settings.block_length * sum(part.extra_passes for part in settings.parts)
+    if not engine.abilities.traits.sees_ahead:
+        return whole + forwards * settings.block_length + again
+    later = {"none": whole, "prefix": length, "dual": settings.block_length}[settings.cache]
+    refills = min(blocks, forwards)
+    return refills * whole + (forwards - refills) * later + again

@@ -3,51 +3,92 @@
 A batch moves at the pace of its slowest row, so costly requests have lanes of their own.
 """
 
-import atexit
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any
 
+from decoding.steps import Step
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.running import Job, RunningBatch
+from unmask.engine.running import Job
+from unmask.engine.serializing import Plain, plain_frame
+from unmask.runs.results import Result
+from unmask.web.costs import batch_bytes, bytes_a_token, bytes_of
+from unmask.web.lanes import Budget, Lane, Ticket
+from unmask.web.limits import Limits
+from unmask.web.packing import Packer
 
-_IDLE_SECONDS = 60  # then a lane's thread ends, and lets go of the model
+Messages = Generator[tuple[int, Plain | str], None, None]  # a request's number; a frame or an error
+
 _LONG_TOKENS = 1000  # in one forward, for all of a call's requests
 _WIDE_CELLS = 600_000  # in one lattice
-
-
-@dataclass(eq=False)
-class Ticket:
-    job: Job
-    is_cancelled: Callable[[], bool]
-    deliver: Callable[[Job | None], None]  # after each forward; None once it is cancelled
-
-    @property
-    def tokens(self) -> int:
-        return tokens_of(self.job.request)
-
-
-def tokens_of(request: Request) -> int:
-    """The most that a forward reads for it, which is at least what a cache keeps for it."""
-    framing, settings = request.framing, request.settings
-    copies = (2 if settings.cfg_scale else 1) * max(1, settings.drafts)
-    return (len(framing.before) + settings.length + framing.surplus + len(framing.after)) * copies
+_LOOSE_STEPS = 4  # of each request may wait for their reader as they are; later ones are packed
+_PATIENCE_SECONDS = 0.5  # then a reader looks whether it should still wait for a slow forward
 
 
 class Scheduler:
-    def __init__(self, engine: Engine, batch_tokens: int, seconds: float) -> None:
-        """A run may take `seconds`, from its first forward on."""
-        turn = threading.Lock()
-        self._quick = _Lane(engine, turn, batch_tokens // 2, seconds)
+    def __init__(self, engine: Engine, limits: Limits, explain: Callable[[Exception], str]) -> None:
+        self._engine, self._explain = engine, explain
+        turn, tokens, seconds = threading.Lock(), limits["batch_tokens"], limits["run_seconds"]
+        memory = max(batch_bytes(engine), tokens * bytes_a_token(engine))
+        self._quick = Lane(engine, turn, Budget(tokens // 2, memory), seconds)
         self._long, self._wide = (
-            _Lane(engine, turn, batch_tokens // 4, seconds, self._quick) for _ in range(2)
+            Lane(engine, turn, Budget(tokens // 4, memory / 4), seconds, self._quick)
+            for _ in range(2)
         )
 
-    def submit(self, tickets: Sequence[Ticket]) -> None:
-        """The requests of one call."""
+    def messages(
+        self,
+        requests: Sequence[Request],
+        is_cancelled: Callable[[], bool],
+        every: bool,
+        watched: bool,
+    ) -> Messages:
+        """For the requests of one call. Closing this ends their runs."""
+        engine, closed, packer = self._engine, threading.Event(), Packer()
+        jobs = {engine.job(one, watched=watched): number for number, one in enumerate(requests)}
+        updates: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+
+        def plain(number: int, step: Step, result: Result | None) -> Plain:
+            return plain_frame(
+                engine, requests[number], engine.frame(requests[number], step, result)
+            )
+
+        def deliver(job: Job | None) -> None:
+            """On a lane's thread, which leaves what work it can to the reader."""
+            if job is None or job.error:
+                updates.put((jobs[job], job.error) if job else (0, None))
+            elif job.step and (every or job.result):
+                number, is_behind = jobs[job], updates.qsize() >= _LOOSE_STEPS * len(jobs)
+                update = job.step, job.result
+                packed = is_behind and packer.pack(number, plain(number, *update))
+                updates.put((number, packed or update))
+
+        def is_over() -> bool:
+            return closed.is_set() or is_cancelled()
+
+        self._submit([Ticket(job, bytes_of(engine, job.request), is_over, deliver) for job in jobs])
+        try:
+            left = len(jobs)
+            while left and not is_cancelled():
+                try:
+                    number, update = updates.get(timeout=_PATIENCE_SECONDS)
+                except Empty:
+                    continue
+                if update is None:
+                    return
+                if isinstance(update, Exception):
+                    yield number, self._explain(update)
+                    return
+                is_packed = isinstance(update, bytes)
+                frame = packer.unpack(number, update) if is_packed else plain(number, *update)
+                left -= bool(frame["result"])
+                yield number, frame
+        finally:
+            closed.set()
+
+    def _submit(self, tickets: Sequence[Ticket]) -> None:
         is_long = sum(ticket.tokens for ticket in tickets) > _LONG_TOKENS
         for ticket in tickets:
             settings = ticket.job.request.settings
@@ -55,83 +96,3 @@ class Scheduler:
             cells = settings.block_length * (settings.top_k**order if settings.uses_lattice else 0)
             lane = self._wide if cells > _WIDE_CELLS else self._long if is_long else self._quick
             lane.submit(ticket)
-
-
-class _Lane:
-    def __init__(
-        self,
-        engine: Engine,
-        turn: threading.Lock,
-        budget: int,
-        seconds: float,
-        ahead: "_Lane | None" = None,
-    ) -> None:
-        self._engine, self._turn, self._budget, self._seconds = engine, turn, budget, seconds
-        self._ahead = ahead  # the lane to which this one gives way
-        self._waiting: deque[Ticket] = deque()
-        self._running: dict[Job, Ticket] = {}
-        self._changed, self._stepping = threading.Condition(), threading.Lock()
-        self._closing = self._has_thread = False
-
-    def submit(self, ticket: Ticket) -> None:
-        with self._changed:
-            self._waiting.append(ticket)
-            self._changed.notify_all()
-            if not self._has_thread:
-                self._has_thread = True
-                atexit.register(self._close)
-                threading.Thread(target=self._work, daemon=True).start()
-
-    def _is_idle(self) -> bool:
-        return not self._waiting and not self._running
-
-    def _close(self) -> None:
-        """torch aborts the process if that ends during a step."""
-        self._closing = True
-        self._stepping.acquire(timeout=60)
-
-    def _work(self) -> None:
-        while not self._closing:
-            with self._changed:
-                self._changed.notify_all()
-                if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):
-                    self._has_thread = False
-                    atexit.unregister(self._close)
-                    return
-            batch = self._engine.batch(turn=self._turn)
-            while not self._closing and self._admit(batch):
-                started = time.monotonic()
-                with self._stepping:
-                    self._step(batch)
-                if ahead := self._ahead:  # it gets as long as this step took
-                    with ahead._changed:
-                        ahead._changed.wait_for(ahead._is_idle, time.monotonic() - started)
-
-    def _admit(self, batch: RunningBatch) -> bool:
-        """In order of arrival, within the budget, and always one."""
-        with self._changed:
-            for ticket in [*self._running.values(), *self._waiting]:
-                if ticket.is_cancelled():
-                    batch.abort(ticket.job)
-                    if not self._running.pop(ticket.job, None):
-                        self._waiting.remove(ticket)
-                    ticket.deliver(None)
-            room = self._budget - sum(ticket.tokens for ticket in self._running.values())
-            while self._waiting and (not self._running or self._waiting[0].tokens <= room):
-                ticket = self._waiting.popleft()
-                ticket.job.deadline, room = time.monotonic() + self._seconds, room - ticket.tokens
-                self._running[ticket.job] = ticket
-                batch.add(ticket.job)
-            return bool(self._running)
-
-    def _step(self, batch: RunningBatch) -> None:
-        try:
-            jobs = batch.step()
-        except Exception as error:  # a fault of ours; the lane must outlive it
-            jobs = [*self._running]
-            for job in jobs:
-                job.error = error
-                batch.abort(job)
-        for job in jobs:
-            ended = job.result or job.error
-            (self._running.pop(job) if ended else self._running[job]).deliver(job)

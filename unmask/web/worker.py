@@ -1,20 +1,32 @@
-"""Runs what the routes have admitted: in the shared batch, or on ZeroGPU in a reservation."""
+"""Admits what the routes ask for, and runs it: in the shared batch, or in a ZeroGPU reservation."""
 
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
+from unmask.editing.proofreading import prepare_proofread
+from unmask.editing.rewriting import prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.running import Job
-from unmask.engine.serializing import Plain, plain_frame
+from unmask.engine.serializing import Plain
 from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.loading.hardware import on_zerogpu
-from unmask.web.limits import LIMITS, default_batch_tokens
-from unmask.web.scheduler import Scheduler, Ticket
+from unmask.runs import traces
+from unmask.web.defaults import with_defaults
+from unmask.web.limits import (
+    Limits,
+    admit,
+    admit_settings,
+    as_settings,
+    check_given,
+    check_prompt,
+    limits_for,
+    within,
+)
+from unmask.web.scheduler import Scheduler
 from unmask.web.zerogpu import Reserver
 
 Frames = Generator[tuple[int, Plain], None, None]  # each with its request's number
@@ -22,6 +34,11 @@ Frames = Generator[tuple[int, Plain], None, None]  # each with its request's num
 
 class Busy(UnmaskError):
     """The server has no place for another request."""
+
+
+class Closing(UnmaskError):
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down, so this request was not finished.")
 
 
 class RunFailed(UnmaskError):
@@ -32,68 +49,96 @@ class RunFailed(UnmaskError):
 
 class Worker:
     def __init__(
-        self, engine: Engine, time_limit: float | None = None, batch_tokens: int | None = None
+        self,
+        engine: Engine,
+        time_limit: float | None = None,
+        batch_tokens: int | None = None,
+        limits: Limits | None = None,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        self.engine = engine
-        self.limits: dict[str, float] = LIMITS | {
-            "run_seconds": time_limit or LIMITS["run_seconds"],
-            "batch_tokens": batch_tokens or default_batch_tokens(engine),
-        }
-        self._places = threading.Semaphore(LIMITS["concurrent_requests"] + LIMITS["queue"])
-        self._runner: Reserver | Scheduler = (
-            Reserver(engine, explain)
-            if on_zerogpu()
-            else Scheduler(engine, int(self.limits["batch_tokens"]), self.limits["run_seconds"])
-        )
+        """`limits` change those of `LIMITS`. `defaults` are settings that requests override."""
+        flags = {"run_seconds": time_limit, "batch_tokens": batch_tokens}
+        changes = {**(limits or {}), **{name: value for name, value in flags.items() if value}}
+        self.engine, self.limits = engine, limits_for(engine, changes)
+        self.defaults = dict(defaults or {})
+        places = self.limits["concurrent_requests"] + self.limits["queue"]
+        self.threads = places + 32  # for handlers, which mostly wait, and calls that need no place
+        self._places, self._closing = threading.Semaphore(places), threading.Event()
+        runner = Reserver if on_zerogpu() else Scheduler
+        self._runner = runner(engine, self.limits, explain)
+        if self.defaults:  # so that they are refused now, and not in every request
+            self.admit("Hi", {})
+
+    def settings(self, request: Any, is_infill: bool = False) -> dict[str, Any]:
+        """A request's settings over the server's defaults."""
+        preset = self.engine.abilities.default_preset
+        return with_defaults(self.defaults, as_settings(request), preset, is_infill)
+
+    def admit(self, prompt: Any, settings: Any, infill: Any = None) -> Request:
+        settings = self.settings(settings, infill is not None)
+        return admit(self.engine, prompt, settings, infill, self.limits)
+
+    def admit_rewrite(
+        self, text: Any, start: Any, end: Any, n: Any = 4, settings: Any = None, prompt: Any = None
+    ) -> Request:
+        """Its result has `versions`."""
+        check_prompt(self.limits, [], text, prompt)
+        if isinstance(n, int):
+            within(self.limits, "n", n, limit="samples")
+        prepare = partial(prepare_rewrite, self.engine, text, start, end, n, prompt)
+        return admit_settings(self.engine, self.settings(settings, True), self.limits, prepare)
+
+    def admit_proofread(self, text: Any, threshold: Any = None) -> Request:
+        """Its result has `suggestions`."""
+        check_prompt(self.limits, [], text)
+        return prepare_proofread(self.engine, text, threshold)
+
+    def admit_branch(
+        self, run: Any, step: Any, pins: Any = None, reopen: Any = None, settings: Any = None
+    ) -> Request:
+        """The settings that the run had are held to the limits too. The defaults do not apply."""
+        run = traces.checked_run(run)
+        check_prompt(self.limits, run["messages"], run["infill"])
+        check_given(self.engine, run["settings"] | {"length": 1}, self.limits)  # that comes later
+        prepare = partial(self.engine.prepare_branch, run, step, pins, reopen)
+        return admit_settings(self.engine, settings, self.limits, prepare)
 
     def frames(
         self,
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool] = bool,
         every: bool = True,
+        watched: bool | None = None,
     ) -> Frames:
-        """`every` frame, or only each request's last. Closing this ends the runs too."""
-        with place_among(self._places, "The server is full; try again in a moment."):
-            if isinstance(self._runner, Scheduler):
-                messages = self._batched(self._runner, requests, is_cancelled, every)
-            else:
-                messages = self._runner.messages(requests, is_cancelled)
-            with closing(messages):
-                for number, frame in messages:
-                    if isinstance(frame, str):
-                        raise RunFailed(frame, number)
-                    if every or frame["result"]:
-                        yield number, frame
+        """`every` frame, or only each request's last. Closing this ends the runs too.
 
-    def _batched(
-        self,
-        scheduler: Scheduler,
-        requests: Sequence[Request],
-        is_cancelled: Callable[[], bool],
-        every: bool,
-    ) -> Generator[tuple[int, Plain | str], None, None]:
-        engine, closed = self.engine, threading.Event()
-        jobs = {engine.job(request): number for number, request in enumerate(requests)}
-        updates: SimpleQueue[Any] = SimpleQueue()
+        Frames have predictions if they are `watched`, which by default is when all are wanted.
+        """
+        left, watched = len(requests), every if watched is None else watched
 
-        def deliver(job: Job | None) -> None:
-            if job is None or every or job.result or job.error:
-                updates.put(job and (jobs[job], job.step, job.result, job.error))
+        def has_to_end() -> bool:
+            return self._closing.is_set() or is_cancelled()
 
-        scheduler.submit(
-            [Ticket(job, lambda: closed.is_set() or is_cancelled(), deliver) for job in jobs]
-        )
-        try:
-            left = len(jobs)
-            while left and (update := updates.get()) and not is_cancelled():
-                number, step, result, error = update
-                request, left = requests[number], left - bool(result)
-                if error:
-                    yield number, explain(error)
-                    return
-                yield number, plain_frame(engine, request, engine.frame(request, step, result))
-        finally:
-            closed.set()
+        with (
+            place_among(self._places, "The server is full; try again in a moment."),
+            closing(self._runner.messages(requests, has_to_end, every, watched)) as messages,
+        ):
+            for number, frame in () if self._closing.is_set() else messages:
+                if isinstance(frame, str):
+                    raise RunFailed(frame, number)
+                left -= bool(frame["result"])
+                yield number, frame
+        if left and self._closing.is_set():
+            raise Closing
+
+    def result(self, request: Request, is_cancelled: Callable[[], bool] = bool) -> Plain:
+        """Empty if it was cancelled."""
+        frames = [*self.frames([request], is_cancelled, every=False)]
+        return next((frame["result"] for _, frame in frames), {})
+
+    def close(self) -> None:
+        """Whoever waits for frames, now or later, gets an error."""
+        self._closing.set()
 
 
 @contextmanager

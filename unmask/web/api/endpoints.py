@@ -1,22 +1,27 @@
-"""The JSON endpoints. Gradio does not check types, so `admit` does."""
+"""The JSON endpoints. Gradio does not check types, so the worker does."""
 
-from collections.abc import Generator, Iterator
+# mypy: disable-error-code="type-arg"
+# Gradio builds its schema from the hints, which must be a bare list or dict.
+
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import gradio as gr
 
 import unmask
+from unmask.engine.requests import Request
+from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
+from unmask.runs import traces
 from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import Settings
 from unmask.web.api.gradio_faults import has_left
-from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Worker
 
 
 def shared_queue() -> dict[str, Any]:
-    return {"concurrency_id": "model", "concurrency_limit": LIMITS["concurrent_requests"]}
+    return {"concurrency_id": "model", "concurrency_limit": "default"}
 
 
 @contextmanager
@@ -28,41 +33,81 @@ def told_to_the_client() -> Iterator[None]:
 
 
 def add_endpoints(worker: Worker) -> None:
-    engine = worker.engine
-
-    def frames(
-        prompt: Any, settings: Any, infill: Any, every: bool
-    ) -> Generator[dict[str, Any], None, None]:
+    # Gradio wants the yielded type as the return type.
+    def decode(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[misc]
+        """Streams one JSON frame for each step. The last frame also holds the result's fields."""
         with told_to_the_client():
-            request = admit(engine, prompt, settings, infill)
-            with closing(worker.frames([request], has_left(), every)) as running:
-                yield from (frame for _, frame in running)
+            yield from streamed(worker.admit(prompt, settings))
 
-    # Gradio reads these hints for its schema, and wants the yielded type as the return type.
-    def decode(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[type-arg, misc]
-        """Streams one JSON frame a forward. The last frame also holds the result's fields."""
-        with closing(frames(prompt, settings, None, every=True)) as running:
-            for frame in running:
+    def answer(prompt: str | list, settings: dict | None = None) -> dict:
+        """Returns only the result: text, token_ids, forwards, seconds, finish_reason, settings."""
+        with told_to_the_client():
+            return worker.result(worker.admit(prompt, settings), has_left())
+
+    def infill(text: str, settings: dict | None = None, prompt: str | list | None = None) -> dict:
+        """Fills each [MASK], [MASK*4], [MASK*0-6] or [MASK*?], and returns the result."""
+        with told_to_the_client():
+            request = worker.admit(prompt, settings, "" if text is None else text)
+            return worker.result(request, has_left())
+
+    def rewrite(
+        text: str,
+        start: int,
+        end: int,
+        n: int = 4,
+        settings: dict | None = None,
+        prompt: str | None = None,
+    ) -> list:
+        """Returns up to n results with other words for text[start:end], the best first."""
+        with told_to_the_client():
+            request = worker.admit_rewrite(text, start, end, n, settings, prompt)
+            return worker.result(request, has_left()).get("versions", [])
+
+    def proofread(text: str, threshold: float | None = None) -> list:
+        """Returns the doubtful words, each with start, end, text, replacements and score."""
+        with told_to_the_client():
+            request = worker.admit_proofread(text, threshold)
+            return worker.result(request, has_left()).get("suggestions", [])
+
+    def trace(
+        prompt: str | list | None, settings: dict | None = None, infill: str | None = None
+    ) -> dict:
+        """Returns a trace of the run: every step, and the result. /branch takes it."""
+        with told_to_the_client():
+            request = worker.admit(prompt, settings, infill)
+            return recorded(request, run_header(worker.engine, request, prompt, infill, ""))
+
+    def branch(
+        trace: dict,
+        step: int,
+        pins: dict | None = None,
+        reopen: list | None = None,
+        settings: dict | None = None,
+    ) -> dict:
+        """Goes on from the first steps of a trace's last run, and returns the new run's trace."""
+        with told_to_the_client():
+            run = traces.runs_of(trace, "trace")[-1]
+            request = worker.admit_branch(run, step, pins, reopen, settings)
+            return recorded(request, run_header(worker.engine, request, None, None, ""))
+
+    def recorded(request: Request, header: dict[str, Any]) -> dict[str, Any]:
+        recorder = traces.Recorder(header)
+        for _, frame in worker.frames([request], has_left()):
+            recorder.add(frame)
+        return {**traces.STAMP, "runs": [recorder.run]}
+
+    def streamed(request: Request) -> Iterator[dict[str, Any]]:
+        with closing(worker.frames([request], has_left())) as frames:
+            for _, frame in frames:
                 result = frame.pop("result")
                 yield {**frame, **(result or {}), "done": bool(result)}
 
-    def answer(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[type-arg]
-        """Returns only the result: text, token_ids, forwards, seconds, finish_reason, settings."""
-        return result_of(frames(prompt, settings, None, every=False))
-
-    def infill(text: str, settings: dict | None = None, prompt: str | list | None = None) -> dict:  # type: ignore[type-arg]
-        """Fills each [MASK] or [MASK*n] in the text, and returns the result."""
-        return result_of(frames(prompt, settings, "" if text is None else text, every=False))
-
-    def result_of(running: Iterator[dict[str, Any]]) -> dict[str, Any]:
-        return next((frame["result"] for frame in [*running]), {})  # none, if it was cancelled
-
-    def describe() -> dict:  # type: ignore[type-arg]
+    def describe() -> dict:
         """The model, its tables, the presets, the limits and the settings' JSON schema."""
         return description
 
     description = _description(worker)
-    for endpoint in (decode, answer, infill):
+    for endpoint in (decode, answer, infill, rewrite, proofread, trace, branch):
         gr.api(endpoint, **shared_queue())
     gr.api(describe, concurrency_limit=None)
 
@@ -95,6 +140,7 @@ def _description(worker: Worker) -> dict[str, Any]:
         "notices": engine.notices,
         "default_preset": engine.abilities.default_preset,
         "presets": {name: {**values, "seed": None} for name, values in presets.items()},
+        "default_settings": worker.defaults,
         "limits": worker.limits,
         "settings_schema": schema,
     }

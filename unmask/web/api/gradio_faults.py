@@ -1,6 +1,7 @@
 """Works around faults of Gradio's that callers of the API would meet."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,20 @@ def has_left() -> Callable[[], bool]:
         return GONE.get().is_set
     events = blocks._queue.event_ids_to_events
     return lambda: not getattr(events.get(event_id), "alive", False)
+
+
+def drain_queue(blocks: gradio.Blocks) -> None:
+    """When Gradio closes, it drops the calls in its queue and the messages that it has not sent."""
+    queue = blocks._queue
+    _wait_while(lambda: bool(len(queue) or queue.get_active_worker_count()), seconds=20)
+    unsent = queue.pending_messages_per_session  # some may be for clients that have left
+    _wait_while(lambda: not all(one.empty() for one in [*unsent.values()]), seconds=2)
+
+
+def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def refuse_wrong_keys(request: Request, error: TypeError) -> JSONResponse:

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unmask.errors import SettingsError
-from unmask.settings.resolution import Abilities
+from unmask.settings.abilities import Abilities
 from unmask.settings.schema import Settings
-from unmask.settings.unused_settings import idle_notices
+from unmask.settings.unused_settings import notices_for
 
 _QUESTION = "What do you know about Amsterdam?"
 _TABLES = {
@@ -130,7 +130,7 @@ class OriginalCall(BaseModel):
         usual, _ = OriginalCall.of({}).settings(abilities.table_orders)
         changed = {name: value for name, value in asked.items() if value != usual.get(name)}
         unused = ["ar_check_interval has no effect"] * (self.ar_check_interval != 4)
-        return unused + [note.rstrip(".") for note in idle_notices(changed, used, abilities)]
+        return unused + [note.rstrip(".") for note in notices_for(changed, used, abilities)]
 
     def _tables(self, orders: Mapping[str, int]) -> tuple[dict[str, Any], list[str]]:
         name, order = _TABLES[self.ngram_guidance]

@@ -15,7 +15,7 @@ from unmask.engine.serializing import Plain
 from unmask.web.api.endpoints import told_to_the_client
 from unmask.web.api.gradio_faults import has_left
 from unmask.web.api.original_call import OriginalCall
-from unmask.web.limits import LIMITS, admit
+from unmask.web.limits import admit
 from unmask.web.worker import Worker, place_among
 
 _FINISHES = {"ending": "answer finished ({})", "time": "stopped at the time limit"}
@@ -23,7 +23,7 @@ _FINISHES = {"ending": "answer finished ({})", "time": "stopped at the time limi
 
 def add_endpoint(worker: Worker) -> None:
     engine, fields = worker.engine, OriginalCall.model_fields
-    pausing = threading.Semaphore(LIMITS["paused_requests"])
+    pausing = threading.Semaphore(worker.limits["paused_requests"])
     refusal = "Too many calls with pause_per_step are running; try again, or leave it at 0."
 
     def generate(*arguments: Any) -> Iterator[tuple[str, str]]:
@@ -34,7 +34,7 @@ def add_endpoint(worker: Worker) -> None:
         with told_to_the_client():
             call = OriginalCall.of(dict(zip(fields, arguments, strict=False)))
             settings, notes = call.settings(engine.abilities.table_orders)
-            request = admit(engine, call.prompt, settings)
+            request = admit(engine, call.prompt, settings, limits=worker.limits)
             view = _View(
                 call,
                 notes + call.idle(settings, request.settings, engine.abilities),

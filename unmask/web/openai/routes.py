@@ -7,7 +7,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import anyio
 from starlette.requests import Request
@@ -16,11 +15,21 @@ from starlette.routing import Route
 
 from unmask.errors import UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
-from unmask.web.gate import GONE, error_reply
-from unmask.web.limits import THREADS
-from unmask.web.openai.admitting import BadParameter, read_call
-from unmask.web.openai.completions import Json, Reply
-from unmask.web.worker import Busy, RunFailed, Worker
+from unmask.web.gate import GONE, error_of, error_reply
+from unmask.web.openai.admitting import admit_call
+from unmask.web.openai.bodies import BadParameter, Body, ChatBody, FimBody, Json, TextBody
+from unmask.web.openai.completions import ChatReply, FimReply, TextReply
+from unmask.web.openai.replies import Reply
+from unmask.web.openai.responses import ResponsesReply
+from unmask.web.openai.responses_body import ResponsesBody
+from unmask.web.worker import Busy, Closing, RunFailed, Worker
+
+_ROUTES: dict[str, tuple[type[Body], type[Reply]]] = {
+    "chat/completions": (ChatBody, ChatReply),
+    "completions": (TextBody, TextReply),
+    "fim/completions": (FimBody, FimReply),
+    "responses": (ResponsesBody, ResponsesReply),
+}
 
 
 class OpenAi:
@@ -30,7 +39,7 @@ class OpenAi:
         self._keys = [api_key] if api_key else []
         if auth and not api_key:
             self._keys = [":".join(auth), base64.b64encode(":".join(auth).encode()).decode()]
-        self._threads = anyio.CapacityLimiter(THREADS)
+        self._threads = anyio.CapacityLimiter(worker.threads)
 
     def routes(self) -> list[Route]:
         async def health(request: Request) -> Response:
@@ -56,66 +65,71 @@ class OpenAi:
             return error_reply(401, "The API key is missing or wrong.", code="invalid_api_key")
         name, loaded = request.path_params["name"], self._worker.engine.checkpoint.name
         model = {"id": loaded, "object": "model", "created": self._started, "owned_by": "unmask"}
-        if name in ("chat/completions", "completions"):
+        if name in _ROUTES:
             if request.method != "POST":
                 return error_reply(405, f"/v1/{name} takes POST.")
-            return await self._complete(await request.body(), chat=name != "completions")
+            try:
+                return await self._complete(name, await request.body())
+            except UnmaskError as error:
+                status, fields = _described(error)
+                refusal = error_reply(status, str(error), **fields)
+                if isinstance(error, Closing):  # a retry would only find the port closed
+                    refusal.headers["x-should-retry"] = "false"
+                return refusal
         if request.method == "GET" and name in ("models", f"models/{loaded}"):
             return JSONResponse({"object": "list", "data": [model]} if name == "models" else model)
-        return error_reply(404, f"There is no /v1/{name:.100} here.", code="not_found")
+        known = ", ".join(f"/v1/{route}" for route in _ROUTES)
+        return error_reply(
+            404,
+            f"There is no /v1/{name:.100} here; this server stores nothing, and has {known} and "
+            "/v1/models.",
+            code="not_found",
+        )
 
-    async def _complete(self, body: bytes, chat: bool) -> Response:
+    async def _complete(self, route: str, content: bytes) -> Response:
         in_thread = partial(anyio.to_thread.run_sync, limiter=self._threads)
-        replies = self._replies(body, chat, GONE.get().is_set)
-        try:  # up to the first forward, a failure still has its status
-            first = await in_thread(next, replies, None)
-        except UnmaskError as error:
-            return _refusal(error)
-        if first is None or not first.pop("streamed"):
-            replies.close()
-            return _json(first or {})
+        reply = await in_thread(self._admit, route, content)
+        parts = self._parts(reply, GONE.get().is_set)
+        first = await in_thread(next, parts, "")  # until then, a failure still has its status
+        if not reply.call.body.stream:
+            parts.close()
+            return Response(first, media_type="application/json")
 
         async def events() -> AsyncIterator[str]:
-            chunk: Any = first
+            part = first
             try:
-                while chunk:
-                    yield f"data: {json.dumps(chunk)}\n\n"
-                    chunk = await in_thread(next, replies, None)
+                while part:
+                    yield part
+                    part = await in_thread(next, parts, "")
             except UnmaskError as error:
-                yield f"data: {bytes(_refusal(error).body).decode()}\n\n"
+                status, fields = _described(error)
+                yield reply.failure(error_of(status, str(error), **fields))
             finally:
-                replies.close()
-            yield "data: [DONE]\n\n"
+                parts.close()
 
         return StreamingResponse(events(), media_type="text/event-stream")
 
-    def _replies(
-        self, body: bytes, chat: bool, has_left: Callable[[], bool]
-    ) -> Generator[Json, None, None]:
-        """The first says whether it is `streamed`."""
+    def _admit(self, route: str, content: bytes) -> Reply:
+        body, reply = _ROUTES[route]
         try:
-            content = json.loads(body)
+            parsed = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise UnmaskError(f"The body is not valid JSON: {error}.") from None
-        call = read_call(content, self._worker.engine, chat)
-        reply, every = (
-            Reply(call, self._worker.engine.checkpoint),
-            call.stream or call.logprobs is not None,
-        )
-        with closing(self._worker.frames(call.requests, has_left, every)) as frames:
-            replies = reply.chunks(frames) if call.stream else [reply.whole(frames)]
-            for number, one in enumerate(replies):
-                yield one if number else one | {"streamed": call.stream}
+        return reply(admit_call(body.read(parsed), self._worker), self._worker.engine.checkpoint)
+
+    def _parts(self, reply: Reply, has_left: Callable[[], bool]) -> Generator[str, None, None]:
+        """A stream's events, or else the whole reply."""
+        body, requests = reply.call.body, reply.call.requests
+        watched = body.alternatives is not None
+        running = self._worker.frames(requests, has_left, body.stream or watched, watched)
+        with closing(running) as frames:
+            yield from reply.events(frames) if body.stream else [json.dumps(reply.whole(frames))]
 
 
-def _json(content: Json) -> Response:
-    return Response(json.dumps(content), media_type="application/json")
-
-
-def _refusal(error: UnmaskError) -> Response:
+def _described(error: UnmaskError) -> tuple[int, Json]:
+    """Its status, and its fields beside the message."""
     if isinstance(error, Busy):
-        return error_reply(429, str(error), type="rate_limit_error", code="rate_limit_exceeded")
-    status = 500 if isinstance(error, RunFailed) else 400
-    return error_reply(
-        status, str(error), param=error.name if isinstance(error, BadParameter) else None
-    )
+        return 429, {"type": "rate_limit_error", "code": "rate_limit_exceeded"}
+    if isinstance(error, BadParameter):
+        return 400, {"param": error.name}
+    return 503 if isinstance(error, Closing) else 500 if isinstance(error, RunFailed) else 400, {}
