@@ -19,6 +19,9 @@ from unmask.web.limits import LIMITS
 
 PACKAGES = "decoding", "scorers", "unmask"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need a server, a chat model or a module in memory, and the tests of those topics run them.
+RUN_ELSEWHERE = "api.md", "tools.md", "extending.md"
+WITH_EXAMPLES = [p for p in PAGES if "```python" in p.read_text() and p.name not in RUN_ELSEWHERE]
 
 
 @pytest.fixture(scope="module")
@@ -83,13 +86,13 @@ def test_the_map_names_every_folder_and_loose_module():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["README.md", "docs/usage.md", "docs/structured-output.md"])
-def test_the_python_examples_run(modernbert, monkeypatch, tmp_path, capsys, name):
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_the_python_examples_run(modernbert, monkeypatch, tmp_path, capsys, page):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_, **__: modernbert._engine)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
+    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     exec(code, {})
-    assert len(capsys.readouterr().out.splitlines()) >= code.count("print(")
+    assert len(capsys.readouterr().out.splitlines()) >= len(re.findall(r"^print\(", code, re.M)) > 0
 
 
 def test_the_limits_page_is_current():

@@ -10,6 +10,7 @@ import numpy as np
 from decoding.canvas import Canvas
 from unmask.editing.holes import as_shown
 from unmask.engine import pinning
+from unmask.engine.preparing import check_canvas, request_for
 from unmask.engine.requests import Request
 from unmask.engine.resuming import Resumption
 from unmask.errors import SettingsError, UnmaskError
@@ -84,7 +85,7 @@ def prepare_branch(
     written = np.flatnonzero(~canvas.open[: canvas.length])
     what = "rewrite a token with later text kept in place; branch from an earlier step instead"
     pinning.check_in_view(written, canvas, layout, engine.checkpoint, what)
-    engine.check_canvas(request, canvas)
+    check_canvas(engine, request, canvas)
     return request
 
 
@@ -108,9 +109,7 @@ def _with_settings(
             )
         if inherited:
             inherited["steps"] = -(-parent["steps"] * length // parent["length"])
-    return engine.prepare_from(
-        run["messages"] or None, asked, run["infill"], carried, inherited, run["result"]
-    )
+    return request_for(engine, run["messages"] or None, asked, run["infill"], carried, inherited)
 
 
 def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
