@@ -12,6 +12,7 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
+    "--disable-gpu",  # with no GPU, emulating one costs more than drawing without
     "--no-first-run",
 ]
 

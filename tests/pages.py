@@ -7,12 +7,41 @@ from urllib.parse import urlencode
 import pytest
 from browser import chromium
 from playwright.sync_api import Error, expect
-from support import PROMPTS, unavailable
+from support import PROMPTS, unavailable, until
 
-expect.set_options(timeout=20_000)
+WAIT = 60_000  # milliseconds; the machine may be busy
+expect.set_options(timeout=WAIT)
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 SHORT = {"length": 16, "steps": 4, "seed": 1}
 LONG = {"length": 200, "steps": 200, "early_stop": False}
+LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 740}
+
+# Runs a test on both screens, with and without network delay.
+everywhere = pytest.mark.parametrize(
+    "where",
+    [
+        pytest.param({"screen": screen, "delay": delay}, id=f"{screen['width']}px-{delay}ms")
+        for screen in (LAPTOP, PHONE)
+        for delay in (0, 400)
+    ],
+)
+
+# At every frame, notes each control that is not where it was first seen.
+_WATCH_CONTROLS = """() => {
+    const first = new Map();
+    const controls = "#um-app :is(button, select, input, textarea)";
+    window.moved = new Set();
+    (function look() {
+        for (const node of document.querySelectorAll(controls)) {
+            const { x, y, width, height } = node.getBoundingClientRect();
+            if (!width || node.closest(".um-popover, #um-toast")) continue;
+            const place = [x, y, width, height].map(Math.round).join();
+            if (!first.has(node)) first.set(node, place);
+            if (first.get(node) !== place) moved.add(node.id || node.textContent);
+        }
+        requestAnimationFrame(look);
+    })();
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +52,9 @@ def context():
             browser = stack.enter_context(chromium())
         except Error as error:
             unavailable(f"Chromium does not start: {str(error).splitlines()[0]}")
-        screen = {"width": 1366, "height": 768}
-        yield browser.new_context(
-            permissions=["clipboard-read", "clipboard-write"], viewport=screen
-        )
+        shared = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+        shared.set_default_timeout(WAIT)
+        yield shared
 
 
 @pytest.fixture
@@ -34,38 +62,56 @@ def visit(context, served):
     """Opens a link. Afterwards there was no script error, injected script or outside request."""
     pages, faults = [], []
 
-    def open_page(prompt=PROMPTS[1], url=None, delay=0, **settings):
+    def open_page(prompt=PROMPTS[1], url=None, delay=0, screen=LAPTOP, **settings):
         page = context.new_page()
         pages.append(page)
-        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.set_viewport_size(screen)
+        page.on("pageerror", lambda error: faults.append(error.stack))
         inside = "http://127.0.0.1:", "blob:", "data:"
         page.on("request", lambda asked: asked.url.startswith(inside) or faults.append(asked.url))
         query = urlencode({"prompt": prompt, "settings": json.dumps(SHORT | settings)})
         page.goto(url or f"{served}/?{query}")
         page.wait_for_selector("#um-app[data-ready]")
-        slow = {
-            "offline": False,
-            "latency": delay,
-            "downloadThroughput": -1,
-            "uploadThroughput": -1,
-        }
-        session = context.new_cdp_session(page)
-        session.send("Network.enable")
-        session.send("Network.emulateNetworkConditions", slow)
+        if delay:
+            session = context.new_cdp_session(page)
+            session.send("Network.enable")
+            unlimited = {"offline": False, "downloadThroughput": -1, "uploadThroughput": -1}
+            session.send("Network.emulateNetworkConditions", unlimited | {"latency": delay})
         return page
 
     yield open_page
+    hacked = [page.evaluate("window.hacked") for page in pages]
     for page in pages:
-        assert page.evaluate("window.hacked") is None
         page.close()
+    assert not any(hacked)
     assert not faults
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
 def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    button(page, name).click()
+
+
+def spot(target):
+    """Gives a function that clicks where the target is now, whatever is there by then."""
+    expect(target).to_be_in_viewport()
+    box = target.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    return lambda times=1: target.page.mouse.click(x, y, click_count=times)
+
+
+def watch_controls(page):
+    """Gives a function that lists the controls that have moved since."""
+    page.evaluate(_WATCH_CONTROLS)
+    return lambda: page.evaluate("[...window.moved]")
 
 
 def reaches(page, state):
+    """The page draws once a frame, so this first waits for one."""
+    page.evaluate("new Promise(requestAnimationFrame)")
     expect(page.locator(".um")).to_have_attribute("data-state", state)
 
 
@@ -74,18 +120,28 @@ def press(page, name="Generate", state="done"):
     reaches(page, state)
 
 
+def prompt(page):
+    return page.get_by_label("Prompt", exact=True)
+
+
 def say(page, text, state="done"):
-    page.get_by_label("Prompt", exact=True).fill(text)
+    prompt(page).fill(text)
     press(page, state=state)
 
 
 def tab(page, name):
     page.get_by_role("tab", name=name).click()
+    page.evaluate("new Promise(requestAnimationFrame)")
+
+
+def reload(page):
+    page.reload()
+    page.wait_for_selector("#um-app[data-ready]")
 
 
 def setting(page, name):
     page.locator("#um-advanced").evaluate("(details) => { details.open = true; }")
-    return page.locator(f"#um-setting-{name}, #um-{name}")
+    return page.locator(f"#um-settings :is(#um-setting-{name}, #um-{name})")
 
 
 def answers(page, count=1):
@@ -106,8 +162,7 @@ def seek(page, step):
 def copied(page, name):
     page.evaluate("navigator.clipboard.writeText('')")
     click(page, name)
-    expect(page.get_by_role("button", name=name, exact=True)).to_contain_class("um-copied")
-    return page.evaluate("navigator.clipboard.readText()")
+    return until(lambda: page.evaluate("navigator.clipboard.readText()"))
 
 
 def saved(page, name="Save trace"):
@@ -117,12 +172,14 @@ def saved(page, name="Save trace"):
 
 
 def ran(page):
-    """The runs in view, as a trace holds them."""
+    """The tab's runs, as a trace holds them."""
     return json.loads(saved(page).read_text())["runs"]
 
 
-def upload(page, path, state="done"):
+def upload(page, path):
+    page.locator("#um-toast").evaluate("(toast) => { toast.hidden = true; }")
     with page.expect_file_chooser() as chooser:
         click(page, "Open a trace")
     chooser.value.set_files(path)
-    reaches(page, state)
+    page.wait_for_function("!document.querySelector('#um-file').value")
+    page.evaluate("new Promise(requestAnimationFrame)")

@@ -7,14 +7,15 @@ from string import Template
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.runs import feed, traces
+from unmask.runs.bundling import VIEWER, bundled, viewer_file
 from unmask.runs.feed import Recorded
 
 
 def as_html(runs: Sequence[Recorded]) -> str:
-    return Template(feed.viewer_file("replay.html")).substitute(
-        style=feed.viewer_file("viewer.css"),
-        viewer=feed.viewer_file("viewer.html"),
-        script=feed.viewer_script(),
+    return Template(viewer_file("replay.html")).substitute(
+        style=viewer_file("viewer.css"),
+        viewer=viewer_file("viewer.html"),
+        script=bundled(VIEWER / "replay.js"),
         feed=feed.whole(runs),
     )
 

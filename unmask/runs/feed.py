@@ -5,27 +5,16 @@ Gradio sends just the new end of such a string, and a skipped update loses nothi
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from markdown_it import MarkdownIt
 
-from unmask.settings.schema import SHAPES
+from unmask.settings.schema import CONSTRAINTS
 
 Recorded = Mapping[str, Any]  # a run of a trace
 
-VIEWER = Path(__file__).parent / "viewer"
-_SCRIPTS = "run.js", "canvas.js", "lattice.js", "charts.js", "viewer.js"
 # With HTML off, tags stay text. An image would let a model's output fetch any address.
 _markdown = MarkdownIt("js-default", {"html": False, "breaks": True}).disable("image")
-
-
-def viewer_file(name: str) -> str:
-    return (VIEWER / name).read_text(encoding="utf-8")
-
-
-def viewer_script() -> str:
-    return "\n".join(map(viewer_file, _SCRIPTS))
 
 
 class Feed:
@@ -33,17 +22,18 @@ class Feed:
         self.text = ""
 
     def start(self, runs: Sequence[Recorded], **more: Any) -> None:
-        headers = [{k: v for k, v in run.items() if k not in ("steps", "result")} for run in runs]
-        for header in headers:  # JavaScript would round a seed above 2**53
-            header["settings"] = header["settings"] | {"seed": str(header["settings"]["seed"] or 0)}
-        self.add(kind="start", runs=headers, **more)
+        self.add(kind="start", runs=[*map(_header, runs)], **more)
+
+    def branch(self, run: Recorded) -> None:
+        """The viewer has the steps that the run shares with its parent."""
+        self.add(kind="branch", run=_header(run))
 
     def step(self, number: int, step: Mapping[str, Any]) -> None:
         self.add(kind="step", number=number, step=step)
 
     def result(self, number: int, run: Recorded) -> None:
         prose = run["chats"] and run["infill"] is None
-        prose = prose and all(run["settings"][name] is None for name in SHAPES)
+        prose = prose and all(run["settings"][name] is None for name in CONSTRAINTS)
         html = _markdown.render(run["result"]["text"]) if prose else None
         self.add(kind="result", number=number, result=run["result"], html=html)
 
@@ -66,6 +56,12 @@ def whole(runs: Sequence[Recorded], **more: Any) -> str:
         if run["result"]:
             feed.result(number, run)
     return feed.close()
+
+
+def _header(run: Recorded) -> dict[str, Any]:
+    header = {name: value for name, value in run.items() if name not in ("steps", "result")}
+    seed = str(run["settings"]["seed"] or 0)  # JavaScript would round one above 2**53
+    return header | {"settings": run["settings"] | {"seed": seed}}
 
 
 def _line(event: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from unmask.settings.schema import Settings
 
 Recorded = Mapping[str, Any]
 
-LINK_VERSION = 2
+LINK_VERSION = 3  # 3 added `form`
 _LOADED_WITH = "tokenizer", "adapter", "quantize"
 
 
@@ -22,6 +22,8 @@ def _essential(run: Recorded) -> dict[str, Any]:
     base = Settings().model_dump()
     preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
     always = {"length", "steps", "block_length", *(preset.values if preset else base)}
+    if run["settings"]["json_schema"] is not None:
+        always.add("schema_in_prompt")  # its default depends on the model
     effective = with_effect(run["settings"])
     if run["infill"] is not None:
         del effective["length"]
@@ -33,36 +35,39 @@ def _prompt(run: Recorded) -> Any:
     return messages[0]["content"] if [m["role"] for m in messages] == ["user"] else messages or None
 
 
-def _theirs(run: Recorded) -> list[str]:
-    """The user's own parts that it names."""
-    names = ((run["settings"][setting], known) for setting, known in parts.PARTS.items())
-    return [
-        name
-        for name, known in names
-        if name not in known or ((part := known[name]) and not part.ours)
-    ]
-
-
-def as_python(runs: Sequence[Recorded]) -> str:
+def _loading(runs: Sequence[Recorded]) -> str:
     first, scorers = runs[0], runs[0]["scorers"]
     scorer = scorers[0] if len(scorers) == 1 else scorers or None
     more = "".join(f", {name}={first[name]!r}" for name in _LOADED_WITH if first[name])
     code = "import unmask\n\n"
-    if theirs := sorted({name for run in runs for name in _theirs(run)}):
+    if theirs := sorted({name for run in runs for name in parts.users_own(run["settings"])}):
         code += f"# First register {', '.join(map(ascii, theirs))}.\n"
-    code += f"pipe = unmask.load({first['model']!r}, scorer={scorer!r}{more})\n"
+    return code + f"pipe = unmask.load({first['model']!r}, scorer={scorer!r}{more})\n"
+
+
+def _listed(arguments: Sequence[str], keywords: Mapping[str, Any]) -> str:
+    named = (f"{name}={value!r}" for name, value in keywords.items() if value is not None)
+    return "".join(f"    {argument},\n" for argument in (*arguments, *named))
+
+
+def as_python(runs: Sequence[Recorded]) -> str:
+    code = _loading(runs)
     for run in runs:
-        method, arguments = "generate", [repr(_prompt(run))]
-        if run["infill"] is not None:
-            method = "infill"
-            arguments = [repr(run["infill"]), f"prompt={_prompt(run)!r}"][
-                : 1 + bool(run["messages"])
-            ]
-        arguments += [f"{name}={value!r}" for name, value in _essential(run).items()]
-        listed = "".join(f"    {argument},\n" for argument in arguments)
+        if run["infill"] is None:
+            method, listed = "generate", _listed([repr(_prompt(run))], _essential(run))
+        else:
+            keywords = {"prompt": _prompt(run)} | _essential(run)
+            method, listed = "infill", _listed([repr(run["infill"])], keywords)
         code += f"\n# {run['label']!r}\n" * (len(runs) > 1)
         code += f"result = pipe.{method}(\n{listed})\nprint(result.text)\n"
     return code
+
+
+def rewrite_as_python(
+    run: Recorded, text: str, start: int, end: int, keywords: Mapping[str, Any]
+) -> str:
+    listed = _listed([repr(text), str(start), str(end)], keywords)
+    return f"{_loading([run])}for result in pipe.rewrite(\n{listed}):\n    print(result.text)\n"
 
 
 def as_command(runs: Sequence[Recorded]) -> str:
@@ -73,7 +78,8 @@ def _command(run: Recorded) -> str:
     words = ["unmask", "generate", f"--model={run['model']}"]
     words += [f"--scorer={name}" for name in run["scorers"] or ["none"]]
     words += [f"--{name}={run[name]}" for name in _LOADED_WITH if run[name]]
-    words += [f"--plugin={path}" for path in parts.PLUGINS if _theirs(run)]  # never a trace's
+    if parts.users_own(run["settings"]):  # the files that this process loaded, never a trace's
+        words += [f"--plugin={path}" for path in parts.PLUGINS]
     for name, value in _essential(run).items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
@@ -113,10 +119,15 @@ def _escaped(byte: int) -> str:
 def as_query(runs: Sequence[Recorded]) -> str:
     first = runs[0]
     query: dict[str, Any] = {"v": LINK_VERSION}
+    # The settings make the run. The form says how the page's controls stood, if it made the run.
+    sides = [
+        {"settings": _essential(run)} | ({"form": run["form"]} if run.get("form") else {})
+        for run in runs
+    ]
     if len(runs) > 1:
-        query["sides"] = [{"label": run["label"], "settings": _essential(run)} for run in runs]
+        query["sides"] = [{"label": r["label"]} | side for r, side in zip(runs, sides, strict=True)]
     else:
-        query["settings"] = _essential(first)
+        query |= sides[0]
     turns = [message for message in first["messages"] if message["role"] != "system"]
     if system := [m["content"] for m in first["messages"] if m["role"] == "system"]:
         query["system"] = system[0]
@@ -133,4 +144,7 @@ def as_query(runs: Sequence[Recorded]) -> str:
 
 
 def shared(runs: Sequence[Recorded]) -> dict[str, str]:
+    """None of the three can hold a branch."""
+    if any(run.get("branch") for run in runs):
+        return {}
     return {"python": as_python(runs), "command": as_command(runs), "query": as_query(runs)}

@@ -1,123 +1,110 @@
-// The tokens of one run, and the table that explains one of them.
+// The tokens of one run.
+import { chosenText } from "./candidates.js";
+import { COLOURINGS, shade } from "./colours.js";
+import { make } from "./dom.js";
+import { markOf } from "./marks.js";
+import { visible } from "./words.js";
 
-class TokenCanvas {
-  constructor(run, onSelect) {
+export class TokenCanvas {
+  spans = [];
+  #drawn = []; // what each span shows, so that only those which change are touched
+  #follows = true; // the writing is kept in view, until the reader scrolls or clicks
+
+  // `onSelect(position)` follows the focus. `onOpen(position, byKeyboard)` asks for the inspector.
+  constructor(run, { onSelect, onOpen }) {
     this.run = run;
-    this.node = make("div", "um-canvas");
-    this.node.setAttribute("role", "group");
-    this.node.setAttribute("aria-label", "Tokens. Arrow keys move between them.");
-    this.spans = run.data.pieces.map((_, position) => {
-      const span = make("span");
-      span.tabIndex = position ? -1 : 0;
-      span.setAttribute("role", "button");
-      span.addEventListener("focus", () => {
-        for (const other of this.spans) other.tabIndex = other === span ? 0 : -1;
-        onSelect(position);
+    this.node = make("div", "um-canvas", make("span", "um-lead", run.lead.trimEnd()));
+    this.node.role = "group";
+    this.node.ariaLabel = "Tokens. Arrow keys move between them, and Enter opens one.";
+    const onToken = (type, action) =>
+      this.node.addEventListener(type, (event) => {
+        const position = this.spans.indexOf(event.target);
+        if (position >= 0) action(position, event);
       });
-      return span;
+    onToken("focusin", (position) => onSelect(position));
+    onToken("click", (position) => onOpen(position, false));
+    onToken("keydown", (position, event) => {
+      if (event.key !== "Enter" && event.key !== " ") return this.#moveFocus(event);
+      event.preventDefault();
+      onOpen(position, true);
     });
-    const { chats, messages, infill } = run.data;
-    const lead = chats || infill !== null ? "" : messages.map((one) => one.content).join("\n\n");
-    this.node.append(make("span", "um-lead", lead.trimEnd()));
-    for (const span of this.spans) this.node.append(span);
-    this.drawn = [];
-    this.node.addEventListener("keydown", (event) => this.moveFocus(event));
+    for (const type of ["wheel", "pointerdown", "keydown"]) {
+      this.node.addEventListener(type, () => this.stopFollowing(), { passive: true });
+    }
   }
 
-  moveFocus(event) {
+  stopFollowing() {
+    this.#follows = false;
+  }
+
+  #moveFocus(event) {
     const shown = this.spans.filter((span) => span.offsetParent);
-    const at = shown.indexOf(document.activeElement);
+    const at = shown.indexOf(event.target);
     const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: shown.length - 1 }[event.key];
     if (to === undefined) return;
     event.preventDefault();
     shown[to]?.focus();
   }
 
-  draw(state, { colouring, guesses, selected, other, live }) {
-    const finished = this.run.data.result && state.count === this.run.steps.length;
+  #resize(length) {
+    for (const span of this.spans.splice(length)) span.remove();
+    this.#drawn.length = length;
+    while (this.spans.length < length) {
+      const span = Object.assign(make("span"), { role: "button" });
+      this.spans.push(this.node.appendChild(span));
+    }
+  }
+
+  // `other` is the state of the run beside this one, if there is one.
+  draw(state, { colouring, guesses, selected, other }) {
+    const { run } = this;
+    const finished = run.data.result && state.count === run.steps.length;
+    const tabStop = selected !== null && selected < state.end ? selected : 0;
+    this.#resize(state.cells.length);
     state.cells.forEach((cell, position) => {
-      const masked = cell.text === null;
-      const committed = cell.step >= 0;
-      const rival = other?.cells[position]?.text ?? null;
-      const classes = {
-        "um-token": true,
-        mask: masked,
-        given: cell.given,
-        fresh: committed && cell.step === state.count - 1 && !finished,
-        reopened: cell.reopened,
-        edited: cell.was !== null,
-        forced: cell.forced,
-        overruled: committed && cell.prediction?.overruled,
-        constrained: committed && cell.prediction?.constrained,
-        differs: !masked && rival !== null && rival !== cell.text && position <= state.end,
-        beyond: position > state.end,
-        gone: position > state.end && finished,
-        selected: position === selected,
-      };
-      const className = Object.keys(classes).filter((name) => classes[name]).join(" ");
-      const share = {
-        step: cell.step / Math.max(1, this.run.span - 1),
-        confidence: 1 - (cell.prediction?.confidence ?? 1),
-      }[colouring];
-      const colour = committed ? shade(share, 0.3) : "";
-      const guess = masked && guesses && cell.prediction ? chosenText(cell.prediction) : "";
-      const signature = `${className}\0${colour}\0${cell.text}\0${guess}`;
-      if (this.drawn[position] === signature) return;
-      this.drawn[position] = signature;
-      const span = this.spans[position];
-      span.className = className;
-      span.style.backgroundColor = colour;
-      span.textContent = masked ? "" : cell.text;
-      span.dataset.guess = guess.trim() || visible(guess);
-      span.dataset.breaks = cell.text?.startsWith("\n") ? "↵" : "";
-      span.setAttribute("aria-label", `${position + 1}: ${masked ? "mask" : visible(cell.text)}`);
+      const share = COLOURINGS[colouring].share(cell, run, other?.cells[position]);
+      const fresh = !finished && cell.step >= 0 && cell.step === state.count - 1;
+      const classes = [
+        "um-token",
+        markOf(cell),
+        cell.given && "given",
+        fresh && "fresh",
+        position > state.end && (finished ? "gone" : "beyond"),
+        position === selected && "selected",
+      ];
+      this.#drawToken(position, {
+        className: classes.filter(Boolean).join(" "),
+        colour: cell.step >= 0 ? shade(share, fresh ? 0.6 : 0.22) : "",
+        text: cell.text,
+        guess: cell.text === null && guesses && cell.prediction ? chosenText(cell.prediction) : "",
+        tabIndex: position === tabStop ? 0 : -1,
+      });
     });
-    if (!live) this.loosen();
-    else this.node.style.minHeight = `${this.node.offsetHeight}px`; // so that nothing below it jumps
   }
 
-  loosen() {
-    this.node.style.minHeight = "";
+  #drawToken(position, look) {
+    const signature = Object.values(look).join("\0");
+    if (this.#drawn[position] === signature) return;
+    this.#drawn[position] = signature;
+    const { className, colour, text, guess, tabIndex } = look;
+    const span = Object.assign(this.spans[position], { className, tabIndex });
+    span.style.backgroundColor = colour;
+    span.textContent = text ?? (guess.trim() || visible(guess));
+    span.classList.toggle("breaks", Boolean(text?.startsWith("\n")));
+    span.ariaLabel = `${position + 1}: ${text === null ? "mask" : visible(text)}`;
   }
-}
 
-function explain(run, state, position) {
-  const cell = state.cells[position];
-  const title = (text) => make("p", "", make("b", "", `Position ${position + 1}`), ` ${text}`);
-  if (cell.given) return [title("is given text. It never changes.")];
-  const prediction = cell.prediction;
-  if (!prediction) return [title("is a mask, with no prediction recorded up to this step.")];
-
-  const committed = cell.step >= 0;
-  const notes = [
-    committed
-      ? `was committed at step ${cell.step + 1}`
-      : `is still open; this is its prediction at step ${cell.predictedAt + 1}`,
-    cell.forced && "though the rule was not sure of it, to stay within the steps",
-    cell.was !== null && `in place of “${visible(cell.was)}”`,
-    cell.reopened && "after being reopened",
-  ];
-  const why = [
-    prediction.constrained && " The output format chose it: it rules out the model's favourite.",
-    prediction.overruled && " Guidance overruled the model's favourite.",
-    run.drawsAtRandom && ` It was drawn at random, at temperature ${run.data.settings.temperature}.`,
-  ].filter(Boolean).join("");
-  const rows = prediction.candidates.map(([id, text, probability, ngram, penalty]) => {
-    const won = id === prediction.token_id;
-    const bar = make("span", "um-bar");
-    bar.style.width = `${Math.min(1, probability) * 4}em`;
-    return make(
-      "tr",
-      won ? "um-won" : "",
-      make("td", "", make("code", "", visible(text)), won ? " ✓" : ""),
-      make("td", "", bar, percent(probability)),
-      make("td", "", signed(ngram)),
-      make("td", "", signed(-penalty)),
-    );
-  });
-  const headings = ["Candidate", "Model", "N-gram", "Penalty"].map((name) => make("th", "", name));
-  return [
-    title(`${notes.filter(Boolean).join(", ")}.${why}`),
-    make("table", "", make("tr", "", ...headings), ...rows),
-  ];
+  // Scrolls `scroller` alone, never the page, to where the writing is.
+  follow(state, scroller) {
+    if (!this.#follows) return;
+    const firstMask = state.cells.findIndex((cell) => cell.text === null);
+    const last = Math.min(state.end, state.cells.length - 1);
+    const span = this.spans[firstMask >= 0 ? Math.min(firstMask, last) : last];
+    if (!span) return;
+    const [token, frame] = [span, scroller].map((node) => node.getBoundingClientRect());
+    const margin = frame.height / 3;
+    if (token.bottom > frame.bottom - margin || token.top < frame.top) {
+      scroller.scrollTop += token.bottom - frame.bottom + margin;
+    }
+  }
 }

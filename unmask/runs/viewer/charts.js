@@ -1,87 +1,78 @@
 // The picture of the order of commitment, and the table of figures.
-const FINISHES = { ending: "ended", length: "filled the canvas", stop: "met a stop string", time: "ran out of time" };
+import { shade } from "./colours.js";
+import { make } from "./dom.js";
+
+const THRESHOLD_WIDTH = 60;
+const FINISHES = {
+  ending: "The model ended",
+  length: "Length limit",
+  stop: "Stop string",
+  time: "Time limit",
+  tool_calls: "Tool call",
+};
 
 // Positions run across and steps run down. A threshold is drawn in a strip on the right.
-function drawOrder(picture, run, count) {
+export function drawOrder(picture, run, count) {
   const scale = window.devicePixelRatio || 1;
   const [width, height] = [picture.clientWidth, picture.clientHeight];
+  const ink = getComputedStyle(picture).color;
   [picture.width, picture.height] = [width * scale, height * scale];
   const pen = picture.getContext("2d");
   pen.scale(scale, scale);
-  const ink = getComputedStyle(picture).color;
-  const thresholded = run.steps.some((step) => step.threshold !== null);
-  const plot = thresholded ? width - 72 : width;
-  const [dx, dy] = [plot / run.data.pieces.length, height / run.span];
-  const gap = dx > 5 ? 1 : 0;
+  pen.strokeStyle = ink;
+  const hasThreshold = run.steps.some((step) => step.threshold !== null);
+  const plot = hasThreshold ? width - THRESHOLD_WIDTH - 12 : width;
+  const longest = run.steps.reduce(
+    (most, step) => Math.max(most, step.length ?? 0),
+    run.data.pieces.length,
+  );
+  const [dx, dy] = [plot / longest, height / run.expectedSteps];
+  const filled = (size) => Math.max(size > 5 ? size - 1 : size, 1.5);
 
   run.steps.forEach((step, index) => {
-    const share = index / Math.max(1, run.span - 1);
-    pen.fillStyle = shade(share, index < count ? 1 : 0.2);
+    pen.fillStyle = shade(index / Math.max(1, run.expectedSteps - 1), index < count ? 1 : 0.2);
     for (const position of [...step.committed, ...step.edited]) {
-      pen.fillRect(position * dx, index * dy, Math.max(dx - gap, 1.5), Math.max(dy > 5 ? dy - 1 : dy, 1.5));
+      pen.fillRect(position * dx, index * dy, filled(dx), filled(dy));
     }
-    pen.strokeStyle = ink;
     for (const position of [...step.reopened, ...step.edited]) {
       pen.strokeRect(position * dx + 0.5, index * dy + 0.5, dx - 1, dy - 1);
     }
   });
-  pen.fillStyle = pen.strokeStyle = ink;
+  pen.fillStyle = ink;
   if (count < run.steps.length) pen.fillRect(0, count * dy, plot, 1);
-  if (!thresholded) return;
+  if (hasThreshold) drawThresholds(pen, run.steps, { left: plot + 8, height, dy });
+}
 
-  const [left, size] = [plot + 8, 60];
+function drawThresholds(pen, steps, { left, height, dy }) {
   pen.globalAlpha = 0.3;
-  pen.strokeRect(left, 0, size, height);
+  pen.strokeRect(left, 0, THRESHOLD_WIDTH, height);
   pen.globalAlpha = 1;
   pen.font = "10px system-ui";
   pen.fillText("0", left + 2, height - 3);
-  pen.fillText("1", left + size - 8, height - 3);
+  pen.fillText("1", left + THRESHOLD_WIDTH - 8, height - 3);
   pen.lineWidth = 2;
   pen.beginPath();
-  run.steps.forEach((step, index) => {
-    for (const edge of [index, index + 1]) pen.lineTo(left + size * step.threshold, edge * dy);
+  steps.forEach(({ threshold }, index) => {
+    for (const edge of [index, index + 1])
+      pen.lineTo(left + THRESHOLD_WIDTH * threshold, edge * dy);
   });
   pen.stroke();
 }
 
-function figuresOf(run) {
-  const { result, settings } = run.data;
-  const ratio = (top, bottom) => (bottom ? (top / bottom).toFixed(1) : "–");
+export function figuresOf({ data: { result, settings, steps } }) {
+  const ratio = (top, bottom) => (bottom ? (top / bottom).toFixed(1) : null);
   return {
-    Forwards: String(result?.forwards ?? run.steps.length),
-    "Tokens a forward": result && ratio(result.tokens, result.forwards),
-    "Tokens a second": result && ratio(result.tokens, result.seconds),
+    Forwards: String(result?.forwards ?? steps.length),
+    "Tokens per forward": result && ratio(result.tokens, result.forwards),
+    "Tokens per second": result && ratio(result.tokens, result.seconds),
     "Guidance time": result && `${(1000 * result.guidance_seconds).toFixed(0)} ms`,
-    Seed: String(settings.seed),
+    Seed: settings.seed,
     "Why it stopped": result && FINISHES[result.finish_reason],
   };
 }
 
-// One line on how a finished comparison came out.
-function outcome(runs) {
-  if (runs.length < 2 || !runs.every((run) => run.data.result)) return [];
-  return runs.map(({ name, data, tally }) => make(
-    "span",
-    "",
-    make("b", "", `${name}: `),
-    [
-      counted(data.result.forwards, "forward"),
-      counted(tally.doubled, "doubled token"),
-      counted(tally.repeated, "repeated phrase"),
-      `${counted(tally.overruled, "token")} overruled`,
-    ].join(", "),
-  ));
-}
-
-function figures(runs) {
-  const columns = runs.map(figuresOf);
-  const names = Object.keys(columns[0]);
-  if (runs.length === 1) {
-    const item = (name) => make("div", "", make("dt", "", name), make("dd", "", columns[0][name] ?? "–"));
-    return make("dl", "", ...names.map(item));
-  }
-  const row = (name) =>
-    make("tr", "", make("th", "", name), ...columns.map((one) => make("td", "", one[name] ?? "–")));
-  const headings = ["", ...runs.map((run) => run.name)].map((name) => make("th", "", name));
-  return make("table", "", make("tr", "", ...headings), ...names.map(row));
+export function figureList(figures) {
+  return Object.entries(figures).map(([name, value]) =>
+    make("div", "", make("dt", "", name), make("dd", "", value ?? "–")),
+  );
 }

@@ -1,83 +1,82 @@
-// The lattice of one step, around one position: a column of candidates for each position, the
-// model's own path, and the path that was chosen.
-const LATTICE = { width: 108, gap: 26, height: 36, pitch: 42, top: 20 };
+// A picture of one step around one position: a column of candidates for each position, the
+// model's own path, and the path that was chosen. The figures are the inspector's.
+import { candidatesOf } from "./candidates.js";
+import { make, svg } from "./dom.js";
+import { percent, visible } from "./words.js";
 
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
+const BOX = { width: 100, height: 26, gap: 26, pitch: 32, top: 20, characters: 12 };
+const boxLeft = (column) => 1 + column * (BOX.width + BOX.gap);
+const boxTop = (row) => BOX.top + row * BOX.pitch;
 
-// A committed token is shown in the step that chose it, and a mask in its latest prediction.
-function latticeColumns(run, state, position, count) {
-  const index = state.cells[position].predictedAt;
-  if (!state.cells[position].prediction) return null;
-  const predicted = new Map(run.steps[index].predictions.map((one) => [one.position, one]));
-  const before = run.start();
-  while (before.count < index) run.apply(before);
-  const first = Math.max(0, Math.min(position - (count >> 1), before.cells.length - count));
-  const columns = before.cells.slice(first, first + count).map((cell, i) => {
-    const prediction = predicted.get(first + i);
-    const nodes = prediction?.candidates.map(([id, text, probability, ngram, penalty]) => (
-      { text, probability, ngram, penalty, chosen: id === prediction.token_id }
-    )) ?? [{ text: cell.text, chosen: true, fixed: true }];
-    const favourite = nodes.reduce((best, one) => (one.probability > best.probability ? one : best));
-    return { position: first + i, nodes, own: nodes.indexOf(favourite), chosen: nodes.findIndex((one) => one.chosen) };
-  });
-  return { index, columns };
-}
-
-function drawLattice(run, state, position, room) {
-  const { gap, height, pitch, top } = LATTICE;
-  const count = Math.max(3, Math.min(7, Math.floor((room + gap) / (LATTICE.width + gap))));
-  const found = latticeColumns(run, state, position, count);
-  if (!found) return [];
-  const { index, columns } = found;
-  const width = LATTICE.width;
-  const [x, y] = [(column) => 1 + column * (width + gap), (row) => top + row * pitch];
-  const path = (kind, shift) => svg("path", {
-    class: `um-path ${kind}`,
-    d: columns.slice(1).map((column, i) => {
-      const [from, to] = [columns[i], column].map((one) => y(one[kind]) + height / 2 + shift);
-      const middle = x(i + 1) - gap / 2;
-      return `M${x(i) + width},${from} C${middle},${from} ${middle},${to} ${x(i + 1)},${to}`;
-    }).join(" "),
-  });
-  const box = (node, column, i, row) => {
-    const name = node.text === null ? "mask" : visible(node.text);
-    const terms = [[node.ngram, "um-gain"], [-node.penalty, "um-cost"]]
-      .filter(([value]) => Math.abs(value) >= 0.05)
-      .map(([value, kind]) => svg("tspan", { class: kind, dx: 4 }, signed(value, 1)));
-    const kinds = [node.fixed ? "fixed" : node.chosen && "chosen", !node.fixed && row === column.own && "own"];
-    return svg(
-      "g",
-      { class: ["um-node", ...kinds].filter(Boolean).join(" "), transform: `translate(${x(i)},${y(row)})` },
-      svg("title", {}, name),
-      svg("rect", { width, height, rx: 7 }),
-      svg("text", { x: 7, y: 15, class: "um-name" }, name.length > 12 ? `${name.slice(0, 11)}…` : name),
-      svg("text", { x: 7, y: 29, class: "um-terms" }, node.fixed ? (node.text === null ? "not recorded" : "fixed") : percent(node.probability), ...terms),
-    );
-  };
-  const [right, bottom] = [x(columns.length) - gap + 1, y(Math.max(...columns.map((one) => one.nodes.length)))];
+// `room` is the width in pixels.
+export function latticeFigure(run, cell, position, room) {
+  const count = Math.max(3, Math.min(7, Math.floor((room + BOX.gap) / (BOX.width + BOX.gap))));
+  const columns = latticeColumns(run.pathAt(cell.predictedAt), position, count);
+  const width = boxLeft(columns.length) - BOX.gap + 1;
+  const height = boxTop(Math.max(...columns.map((column) => column.nodes.length)));
+  const title = `Candidates around position ${position + 1}, at step ${cell.predictedAt + 1}`;
   const picture = svg(
     "svg",
-    { viewBox: `0 0 ${right} ${bottom}`, width: right, role: "img", "aria-label": `Lattice of step ${index + 1}` },
-    path("own", 3),
-    path("chosen", -2),
-    ...columns.flatMap((column, i) => [
-      svg("text", { x: x(i) + width / 2, y: 12, class: `um-place${column.position === position ? " selected" : ""}` }, column.position + 1),
-      ...column.nodes.map((node, row) => box(node, column, i, row)),
-    ]),
+    { viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": title },
+    latticePath(columns, "own", 3),
+    latticePath(columns, "chosen", -2),
+    ...columns.flatMap((column, index) => latticeColumn(column, index, position)),
   );
-  const guided = run.data.settings.choice !== "independent";
-  const key = (kind, text) => make("span", `um-key ${kind}`, text);
   const caption = make(
-    "figcaption", "",
-    make("b", "", `${guided ? "The lattice" : "The candidates"} at step ${index + 1}`),
-    key("own", "the model's own path"),
-    key("chosen", "the path chosen"),
-    guided ? make("span", "", "probability, ", make("span", "um-gain", "n-gram term"), ", ", make("span", "um-cost", "penalty")) : "",
+    "figcaption",
+    "",
+    make("b", "", title),
+    make("span", "um-key own", "the model's favourites"),
+    make("span", "um-key chosen", "the path chosen"),
+    make("span", "um-key share", "probability"),
   );
   return [caption, picture];
+}
+
+function latticeColumns({ texts, predictions }, position, count) {
+  const first = Math.max(0, Math.min(position - (count >> 1), texts.length - count));
+  return texts.slice(first, first + count).map((text, offset) => {
+    const prediction = predictions.get(first + offset);
+    if (!prediction) return { position: first + offset, nodes: [{ text }], own: 0, chosen: 0 };
+    const { all, favourite, chosen } = candidatesOf(prediction);
+    const rows = { own: all.indexOf(favourite), chosen: all.indexOf(chosen) };
+    return { position: first + offset, nodes: all, ...rows };
+  });
+}
+
+function latticePath(columns, kind, shift) {
+  const curves = columns.slice(1).map((column, index) => {
+    const [from, to] = [columns[index], column].map(
+      (one) => boxTop(one[kind]) + BOX.height / 2 + shift,
+    );
+    const end = boxLeft(index + 1);
+    const middle = end - BOX.gap / 2;
+    return `M${end - BOX.gap},${from} C${middle},${from} ${middle},${to} ${end},${to}`;
+  });
+  return svg("path", { class: `um-path ${kind}`, d: curves.join(" ") });
+}
+
+function latticeColumn({ position, nodes, own, chosen }, index, selected) {
+  const { width, height, characters } = BOX;
+  const place = { x: boxLeft(index) + width / 2, y: 12 };
+  const boxes = nodes.map(({ text, probability }, row) => {
+    const name = text === null ? "mask" : visible(text);
+    const fixed = probability === undefined;
+    const kinds = fixed ? ["fixed"] : [row === own && "own", row === chosen && "chosen"];
+    const className = ["um-node", ...kinds].filter(Boolean).join(" ");
+    return svg(
+      "g",
+      { class: className, transform: `translate(${boxLeft(index)},${boxTop(row)})` },
+      svg("title", {}, fixed ? name : `${name}: ${percent(probability)}`),
+      svg("rect", { class: "um-share", width: width * (probability ?? 0), height, rx: 6 }),
+      svg("rect", { class: "um-box", width, height, rx: 6 }),
+      svg(
+        "text",
+        { x: 7, y: 17 },
+        name.length > characters ? `${name.slice(0, characters - 1)}…` : name,
+      ),
+    );
+  });
+  const className = position === selected ? "um-place selected" : "um-place";
+  return [svg("text", { ...place, class: className }, position + 1), ...boxes];
 }

@@ -1,190 +1,188 @@
-// Takes a feed's events, and draws their runs at the step that the scrubber shows.
-const REPLAY_MS = 6000; // a whole replay, where that keeps a step between 20 and 400 ms
+// Draws a session at the step that the scrubber shows. The stage has a fixed size, so nothing
+// around it moves while a run starts or grows.
+import { drawBranches } from "./branches.js";
+import { COLOURINGS } from "./colours.js";
+import { make, refill, setText } from "./dom.js";
+import { Inspector } from "./inspector.js";
+import { MARKS, marksIn } from "./marks.js";
+import { Session } from "./session.js";
+import { SideView } from "./side.js";
+import { adviceOn, verdictOn } from "./verdict.js";
 
-class Viewer {
-  constructor(root) {
-    this.root = root;
-    this.reset();
-    const part = (name) => this.part(name);
-    part("scrubber").addEventListener("input", (event) => this.seek(Number(event.target.value)));
-    part("play").addEventListener("click", () => (this.player ? this.pause() : this.play()));
-    for (const name of ["colouring", "guesses"]) part(name).addEventListener("change", () => this.draw());
-    window.addEventListener("resize", () => {
-      for (const side of this.sides) side.canvas.loosen();
-      this.draw();
+const REPLAY_MS = 6000; // a whole replay, where that keeps a step between 20 and 400 ms
+const SIDE_BY_SIDE = 616; // pixels, from which the details of two runs share a row
+const STATUS = {
+  empty: "Ready",
+  waiting: "Waiting…",
+  running: "Decoding…",
+  done: "Done",
+  stopped: "Stopped",
+  error: "Failed",
+};
+
+export class Viewer {
+  session = new Session();
+  canSteer = false;
+  #sides = [];
+
+  // `onView` is called when the reader puts other runs in view.
+  constructor(root, onView = () => {}) {
+    Object.assign(this, { root, onView });
+    this.inspector = new Inspector(this.part("inspector"));
+    const on = (name, type, action) => this.part(name).addEventListener(type, action);
+    on("scrubber", "input", ({ target }) => this.#seek(Number(target.value)));
+    on("play", "click", () => (this.player ? this.#pause() : this.play()));
+    on("colouring", "change", () => this.draw());
+    on("guesses", "change", () => this.draw());
+    on("parent", "change", ({ target }) => {
+      this.session.withParent = target.checked;
+      this.part("colouring").value = target.checked ? "difference" : "step";
+      this.#view(this.session.branch);
     });
+    for (const type of ["wheel", "pointerdown"]) {
+      on("pane", type, () => this.#sides.length === 1 && this.#sides[0].canvas.stopFollowing());
+    }
+    root.addEventListener("scroll", () => this.inspector.canvas && this.draw(), true);
+    window.addEventListener("resize", () => this.draw());
   }
 
   part(name) {
     return this.root.querySelector(`[data-part="${name}"]`);
   }
 
-  reset() {
-    this.pause();
-    Object.assign(this, { runs: [], sides: [], shown: null, selected: null }); // null: the newest
-    for (const name of ["canvases", "sides", "outcome"]) this.part(name).replaceChildren();
-    this.draw();
-  }
-
-  get state() {
-    return this.root.dataset.state;
-  }
-
-  get lastStep() {
-    return Math.max(0, ...this.runs.map((run) => run.steps.length));
-  }
-
-  setState(state, message = "") {
-    this.root.dataset.state = state;
-    this.part("status").textContent = state === "error" ? "" : message;
-    this.part("error").textContent = state === "error" ? message : "";
-    this.draw();
-  }
-
-  take(event) {
-    this[`on_${event.kind}`](event);
-    this.draw();
-  }
-
-  on_start({ runs }) {
-    this.reset();
-    this.runs = runs.map((header) => new Run(header));
-    this.sides = this.runs.map((run, number) => this.addSide(run, number));
-    this.setState("running", "Decoding…");
-  }
-
-  on_step({ number, step }) {
-    this.runs[number].steps.push(step);
-  }
-
-  on_result({ number, result, html }) {
-    const [run, { find, advice }] = [this.runs[number], this.sides[number]];
-    run.data.result = result;
-    find("answer").hidden = false;
-    find("reasoning").hidden = !result.reasoning;
-    find("thought").textContent = result.reasoning;
-    // The server renders this HTML from the text, with tags escaped; a trace never supplies it.
-    find("text").classList.toggle("um-plain", html === null);
-    if (html === null) find("text").textContent = result.text;
-    else find("text").innerHTML = html;
-    advice.textContent = [adviceOn(result), ...result.notices].filter(Boolean).join(" ");
-  }
-
-  on_close({ error }) {
-    const stopped = this.runs.some((run) => !run.data.result);
-    if (error) return this.setState("error", error);
-    this.setState(stopped ? "stopped" : "done", stopped ? "Stopped." : "Done.");
-    this.selected ??= this.mostTelling();
-  }
-
-  // So that the lattice is in view without a click.
-  mostTelling() {
-    const tellings = this.runs.flatMap((run) => {
-      const { cells, end } = run.stateAt(Infinity);
-      return cells.slice(0, end).map(({ prediction, text }, position) => {
-        const word = /\w/.test(text ?? "");
-        return [prediction ? 1 + word + 2 * (prediction.overruled || prediction.constrained) : 0, position];
-      });
-    });
-    return tellings.reduce((best, one) => (one[0] > best[0] ? one : best), [0, null])[1];
-  }
-
-  addSide(run, number) {
-    const node = this.part("side").firstElementChild.cloneNode(true);
-    const find = (name) => node.querySelector(`[data-side="${name}"]`);
-    const canvas = new TokenCanvas(run, (position) => {
-      this.selected = position;
-      this.draw();
-    });
-    run.name = run.data.label || (this.runs.length > 1 ? ["Left", "Right"][number] : "");
-    find("label").textContent = run.name;
-    find("copy").addEventListener("click", () => copy(run.data.result.text, find("copy")));
-    const advice = make("p", "um-advice");
-    this.part("canvases").append(make("div", "", make("h3", "", run.name), canvas.node, advice));
-    this.part("sides").append(node);
-    return { number, canvas, find, advice };
-  }
-
-  seek(step) {
-    this.pause();
-    this.shown = step >= this.lastStep ? null : step;
+  show(session) {
+    if (session !== this.session) this.#pause();
+    this.session = session;
     this.draw();
   }
 
   play() {
-    this.shown ??= 0;
-    this.part("play").textContent = "Pause";
+    const { session } = this;
+    session.step ??= 0;
     const advance = () => {
-      if (++this.shown >= this.lastStep) return this.seek(this.lastStep);
+      if (session.step === null || ++session.step >= session.lastStep) this.#seek(Infinity);
       this.draw();
     };
-    this.player = setInterval(advance, Math.min(400, Math.max(20, REPLAY_MS / this.lastStep)));
+    this.player = setInterval(advance, Math.min(400, Math.max(20, REPLAY_MS / session.lastStep)));
     this.draw();
   }
 
-  pause() {
+  #pause() {
     clearInterval(this.player);
     this.player = null;
-    this.part("play").textContent = "Play";
+    this.draw();
+  }
+
+  #seek(step) {
+    this.session.step = step >= this.session.lastStep ? null : step;
+    this.#pause();
+  }
+
+  #view(branch) {
+    this.session.view(branch);
+    this.#pause();
+    this.onView();
   }
 
   // At most once a frame, however fast steps arrive.
   draw() {
-    this.frame ||= requestAnimationFrame(() => {
-      this.frame = null;
-      this.drawNow();
-    });
+    this.frame ||= requestAnimationFrame(() => this.drawNow());
   }
 
   drawNow() {
-    const part = (name) => this.part(name);
-    this.root.dataset.runs = this.runs.length;
-    if (!this.runs.length) return;
-    const [step, live] = [this.shown ?? this.lastStep, this.state === "running"];
-    part("scrubber").max = this.lastStep;
-    part("scrubber").value = step;
-    const whole = this.runs.every((run) => run.data.result);
-    part("counter").textContent = `Step ${step}${whole ? ` of ${this.lastStep}` : live ? "" : ", unfinished"}`;
-    const [colouring, guesses] = [part("colouring").value, part("guesses").checked];
-    const ends = { step: ["early", "late"], confidence: ["sure", "unsure"] }[colouring];
-    [part("low").textContent, part("high").textContent] = ends;
-    const states = this.runs.map((run) => run.stateAt(step));
-    for (const { number, canvas, find } of this.sides) {
-      const [run, state, { selected }] = [this.runs[number], states[number], this];
-      canvas.draw(state, { colouring, guesses, selected, other: states[1 - number], live });
-      drawOrder(find("order"), run, state.count);
-      const threshold = run.steps[state.count - 1]?.threshold ?? null;
-      find("threshold").textContent = threshold === null ? "" : `threshold ${threshold.toFixed(2)}`;
-      const chosen = selected !== null && selected < state.cells.length;
-      const hint = make("p", "um-hint", "Select a token to see its candidates and the lattice around it.");
-      find("inspector").replaceChildren(...(chosen ? explain(run, state, selected) : [hint]));
-      const room = find("inspector").offsetWidth;
-      find("lattice").replaceChildren(...(chosen ? drawLattice(run, state, selected, room) : []));
+    cancelAnimationFrame(this.frame);
+    this.frame = null;
+    const { session } = this;
+    const { shown, selected } = session;
+    const width = this.part("stage").offsetWidth;
+    const room = width >= SIDE_BY_SIDE && shown.length > 1 ? width / 2 - 8 : width;
+    this.#keepSides(shown);
+    const states = shown.map((run) => run.stateAt(session.step ?? Infinity));
+    this.#drawControls();
+    this.#drawNotes(states);
+    const [colouring, guesses] = [this.part("colouring").value, this.part("guesses").checked];
+    this.#sides.forEach((side, number) => {
+      side.draw(states[number], { colouring, guesses, selected, room, other: states[1 - number] });
+    });
+    this.#sides.forEach((side, number) => {
+      side.measure(states[number], shown.length === 1 ? this.part("pane") : null);
+      if (side.canvas !== this.inspector.canvas) return;
+      this.inspector.draw(states[number], selected, this.canSteer);
+    });
+  }
+
+  #keepSides(shown) {
+    const kept = this.#sides.map((side) => side.run);
+    if (kept.length === shown.length && kept.every((run, number) => run === shown[number])) return;
+    this.inspector.close();
+    const hadFocus = this.part("canvases").contains(document.activeElement);
+    this.#sides = shown.map((run) => this.#newSide(run, shown.length > 1));
+    this.part("canvases").replaceChildren(...this.#sides.map((side) => side.panel));
+    this.part("sides").replaceChildren(...this.#sides.map((side) => side.details));
+    if (hadFocus) this.part("pane").focus({ preventScroll: true });
+  }
+
+  #newSide(run, named) {
+    const details = this.part("side").firstElementChild.cloneNode(true);
+    const onSelect = (position) => {
+      this.session.selected = position;
+      if (this.inspector.canvas) this.inspector.open(side.canvas);
+      this.draw();
+    };
+    const onOpen = (position, byKeyboard) => {
+      this.inspector.open(side.canvas);
+      onSelect(position);
+      this.drawNow();
+      if (byKeyboard) this.inspector.node.focus();
+    };
+    const name = named ? this.session.nameOf(run) : run.data.label;
+    const side = new SideView(run, name, details, { onSelect, onOpen });
+    return side;
+  }
+
+  #drawControls() {
+    const { session } = this;
+    const { shown, lastStep, state, outdated } = session;
+    for (const [name, value] of Object.entries({ state, outdated, runs: shown.length })) {
+      if (this.root.dataset[name] !== String(value)) this.root.dataset[name] = value;
     }
-    part("outcome").replaceChildren(...outcome(this.runs));
-    part("figures").replaceChildren(figures(this.runs));
-  }
-}
+    const step = session.step ?? lastStep;
+    const unfinished = session.busy ? "" : ", unfinished";
+    const outOf = shown.every((run) => run.data.result) ? ` of ${lastStep}` : unfinished;
+    setText(this.part("status"), STATUS[state]);
+    setText(this.part("play"), this.player ? "Pause" : "Play");
+    setText(this.part("counter"), shown.length ? `Step ${step}${outOf}` : "");
+    Object.assign(this.part("scrubber"), { max: lastStep, value: step, disabled: !lastStep });
+    this.part("play").disabled = !lastStep;
 
-function adviceOn({ text, reasoning, finish_reason }) {
-  if (finish_reason === "time") return "The time ran out, so this is partial. Use fewer steps.";
-  if (text.trim()) return "";
-  if (reasoning) return "The answer is empty: the reasoning filled the canvas. Raise the length.";
-  return "The answer is empty. Try more steps, a smaller block length, or a higher ending delay.";
-}
-
-async function copy(text, button) {
-  try {
-    await navigator.clipboard.writeText(text);
-  } catch {
-    // Without HTTPS, or inside a frame, only the older command is allowed.
-    const box = make("textarea", "", text);
-    document.body.append(box);
-    box.select();
-    document.execCommand("copy");
-    box.remove();
-    button.focus();
+    const isBranch = session.branch !== null;
+    Object.assign(this.part("parent"), { disabled: !isBranch, checked: session.withParent });
+    drawBranches(this.part("branches"), session, (branch) => this.#view(branch));
+    const colouring = this.part("colouring");
+    colouring.querySelector("[value=difference]").disabled = shown.length < 2;
+    if (shown.length < 2 && colouring.value === "difference") colouring.value = "step";
   }
-  button.classList.add("um-copied");
-  setTimeout(() => button.classList.remove("um-copied"), 1200);
+
+  #drawNotes(states) {
+    const { session } = this;
+    const { shown, state, message } = session;
+    const results = shown.map((run) => run.data.result);
+    const finished = results.every(Boolean) && !session.outdated;
+    const names = shown.map((run) => session.nameOf(run));
+    const earlier = session.outdated && shown.length && !session.busy;
+    const notes = [
+      state !== "error" && message,
+      earlier && "The faded text is from the run before.",
+    ];
+    setText(this.part("error"), state === "error" ? message : "");
+    setText(this.part("message"), notes.filter(Boolean).join(" "));
+    setText(this.part("verdict"), finished && shown.length > 1 ? verdictOn(names, results) : "");
+    setText(this.part("advice"), finished ? [...new Set(results.flatMap(adviceOn))].join(" ") : "");
+
+    const [marks, { ends }] = [marksIn(states), COLOURINGS[this.part("colouring").value]];
+    refill(this.part("legend"), [marks, ends], () => [
+      make("span", "um-scale", ends[0], make("i", "um-ramp"), ends[1]),
+      ...marks.map((kind) => make("i", `um-mark ${kind}`, MARKS[kind].name)),
+    ]);
+  }
 }

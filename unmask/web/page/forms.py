@@ -1,27 +1,23 @@
-"""The page's form as settings, and a link or a trace as the page's form.
+"""The page's form, as it was typed, and the settings that it stands for.
 
-The form holds a preset and the edits to it, as typed. What a user did not touch is never sent.
+The form holds a preset and the edits to it. What a user did not touch is never sent.
 """
 
 import json
-import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
-from urllib.parse import parse_qsl
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from unmask.engine.engine import Engine
-from unmask.errors import UnmaskError
-from unmask.runs.sharing import LINK_VERSION
-from unmask.settings.described import descriptions, parse_assignments, with_effect
-from unmask.settings.presets import split_preset
-from unmask.settings.resolution import usable_presets
-from unmask.settings.schema import AS_VERSION_1
-from unmask.text.messages import Messages, as_messages
-from unmask.web.limits import admit
+from unmask.errors import SettingsError, UnmaskError
+from unmask.settings.described import Description, descriptions, parse_assignments
 
 Typed = dict[str, str | bool]
+
+UNEXPECTED = "The page sent something unexpected; reload it."
+_JSON_LIST = re.compile(r'\s*\[\s*["{\]]')
 
 
 class Side(BaseModel):
@@ -37,127 +33,110 @@ class Side(BaseModel):
             if not isinstance(value, str) or name not in described:
                 values[name] = value
             elif value.strip():
-                text = value if name in ("regex", "stop") else value.strip()
-                values[name] = (
-                    text.splitlines()
-                    if name == "one_of" and text[0] != "["
-                    else described[name].parse(text)
-                )
+                values[name] = _parsed(described[name], value)
         return {"preset": self.preset} | values | parse_assignments(self.more)
 
 
+class Format(BaseModel):
+    """The output format of a tab."""
+
+    kind: Literal["json_schema", "regex", "one_of"]
+    text: str
+
+    def settings(self) -> dict[str, Any]:
+        if self.kind == "json_schema":
+            any_object = '{"type": "object"}'
+            return {self.kind: _json(self.text if self.text.strip() else any_object, "The schema")}
+        if not self.text.strip():
+            box = "regular expression" if self.kind == "regex" else "list of answers"
+            raise SettingsError(f"The {box} is empty; fill it in, or choose Free text.")
+        return {self.kind: self.text if self.kind == "regex" else _list(self.text, "The list")}
+
+
 class Asked(BaseModel):
+    """A request of the page."""
+
+    do: str = "generate"
     messages: Any = None
     infill: str | None = None
     seed: str = ""
-    sides: list[Side]
+    format: Format | None = None
+    hint: str = ""
+    sides: list[Side] = []
+    # For a rewrite or a proofread. The offsets count characters.
+    text: str = ""
+    start: int = 0
+    end: int = 0
+    # For a branch: the run, its place among the page's runs, and what is changed.
+    run: dict[str, Any] = {}
+    parent: int = 0
+    step: int | None = None  # by default the last
+    pins: dict[int, str | int] = {}
+    reopen: list[int] = []
+    settings: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, sent: Any) -> "Asked":
+    def of(cls, sent: Any) -> Self:
         try:
             asked = cls.model_validate(sent)
         except ValidationError:
-            raise UnmaskError("The page sent something unexpected; reload it.") from None
-        if not 1 <= len(asked.sides) <= 2:
-            raise UnmaskError("A comparison has two sides.")
+            raise UnmaskError(UNEXPECTED) from None
+        if asked.do != "branch" and not 1 <= len(asked.sides) <= 2:
+            raise UnmaskError(UNEXPECTED)
         return asked
+
+    def common_settings(self) -> dict[str, Any]:
+        """The seed and the output format, which a side's own changes may override."""
+        return {"seed": _seed(self.seed)} | (self.format.settings() if self.format else {})
+
+
+def _seed(text: str) -> int:
+    if not text.strip():
+        return secrets.randbelow(2**31)
+    if not re.fullmatch(r"\s*-?[0-9]{1,40}\s*", text):
+        raise SettingsError(f"The seed must be a whole number, not {text!r:.60}.")
+    return int(text)
+
+
+def _parsed(setting: Description, text: str) -> Any:
+    if setting.kind == "array":
+        return _list(text, setting.name)
+    if setting.kind == "object" and text.lstrip().startswith("{"):
+        return _json(text, setting.name)
+    return setting.parse(text.strip())
+
+
+def _list(text: str, what: str) -> Any:
+    """JSON, or one item on each line."""
+    return _json(text, what) if _JSON_LIST.match(text) else [*filter(None, text.split("\n"))]
+
+
+def _json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise SettingsError(f"{what} is not valid JSON at {where}: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise SettingsError(f"{what} is nested too deeply, or holds a huge number.") from None
 
 
 def typed(settings: Mapping[str, Any]) -> Typed:
-    def one(value: Any) -> str | bool:
-        if isinstance(value, bool):
-            return value
-        if value in (None, [], {}):
-            return ""
-        if isinstance(value, list | dict):
-            return json.dumps(value, ensure_ascii=False)
-        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-    return {name: one(value) for name, value in settings.items()}
+    """As the controls show them."""
+    return {name: _typed(value) for name, value in settings.items()}
 
 
-def resolved(engine: Engine, settings: Mapping[str, Any], infill: str | None) -> dict[str, Any]:
-    return admit(engine, None if infill else "Hi", settings, infill).settings.model_dump()
+def _typed(value: Any) -> str | bool:
+    if isinstance(value, bool):
+        return value
+    if value in (None, [], {}):
+        return ""
+    if isinstance(value, list) and all(map(_fits_on_a_line, value)):
+        return "\n".join(value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def side_of(
-    engine: Engine, settings: Mapping[str, Any], infill: str | None, label: str = ""
-) -> Side:
-    """The preset that is nearest to these settings, and the edits that make it equal them."""
-    wanted = with_effect(resolved(engine, settings, infill))
-    del wanted["seed"]
-
-    def edits_to(preset: str) -> dict[str, Any]:
-        edits: dict[str, Any] = {}
-        for names in (["length"], wanted, wanted):  # the others follow the length
-            found = resolved(engine, {"preset": preset, **edits}, infill)
-            edits |= {k: wanted[k] for k in names if k in wanted and found[k] != wanted[k]}
-        return edits
-
-    (named, _), offered = split_preset(settings), usable_presets(engine.abilities)
-    named = named if named in offered else None  # another model's becomes edits
-    options = {}
-    for preset in dict.fromkeys([named or engine.abilities.default_preset, *offered]):
-        try:
-            options[preset] = edits_to(preset)
-        except UnmaskError:
-            options[preset] = wanted
-    nearest = named or min(options, key=lambda preset: len(options[preset]))
-    return Side(label=label, preset=nearest, edits=typed(options[nearest]))
-
-
-def form_of(
-    engine: Engine, messages: Messages, infill: str | None, sides: Sequence[Mapping[str, Any]]
-) -> dict[str, Any]:
-    """`sides` have a label and settings. Settings that do not suit this server give a `fault`."""
-    system = [one["content"] for one in messages if one["role"] == "system"]
-    seed = sides[0]["settings"].get("seed")
-    form: dict[str, Any] = {
-        "tab": "compare" if len(sides) > 1 else "generate" if infill is None else "infill",
-        "system": "\n\n".join(system),
-        "turns": [one for one in messages if one["role"] != "system"],
-        "infill": infill,
-        "seed": "" if seed is None else str(seed),
-    }
-    try:
-        found = [side_of(engine, one["settings"], infill, one["label"]) for one in sides]
-    except UnmaskError as error:
-        return form | {"fault": f"Its settings were not taken over: {error}"}
-    return form | {
-        "sides": [_for_a_comparison(s) if len(sides) > 1 else s.model_dump() for s in found]
-    }
-
-
-def _for_a_comparison(side: Side) -> dict[str, Any]:
-    """A side has boxes for its length and steps, and one for the rest."""
-    boxed = {k: v for k, v in side.edits.items() if k in ("length", "steps")}
-    rest = {k: v for k, v in side.edits.items() if k not in boxed}
-    more = (
-        f"{k}={str(v).lower() if isinstance(v, bool) else shlex.quote(v or 'none')}"
-        for k, v in rest.items()
-    )
-    return side.model_dump() | {"edits": boxed, "more": " ".join(more)}
-
-
-def read_link(engine: Engine, query: str) -> dict[str, Any]:
-    given = dict(parse_qsl(query.removeprefix("?"), keep_blank_values=True))
-    if given.get("v", "1") not in ("1", str(LINK_VERSION)):
-        raise UnmaskError("The link is from a newer unmask.")
-    try:
-        settings, history = (
-            json.loads(given.get("settings", "{}")),
-            json.loads(given.get("history", "[]")),
-        )
-        sides = json.loads(given.get("sides", "null")) or [{"label": "", "settings": settings}]
-        sides = [{"label": str(one["label"]), "settings": {**one["settings"]}} for one in sides[:2]]
-    except (ValueError, RecursionError, TypeError, KeyError):
-        raise UnmaskError(
-            "The link is cut short or damaged: its settings cannot be read."
-        ) from None
-    if "v" not in given and sides[0]["settings"].keys() >= {"steps", "block_length", "seed"}:
-        sides[0]["settings"] = (
-            AS_VERSION_1 | sides[0]["settings"]
-        )  # the first release's page wrote it
-    messages = [{"role": "system", "content": given["system"]}] if given.get("system") else []
-    messages += as_messages(history) if history else []
-    return form_of(engine, messages, given.get("infill"), sides) | {"prompt": given.get("prompt")}
+def _fits_on_a_line(item: Any) -> bool:
+    return isinstance(item, str) and item.isprintable() and item.lstrip()[:1] not in ("", "[")

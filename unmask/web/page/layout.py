@@ -10,14 +10,15 @@ from typing import Any
 
 import gradio as gr
 
-from unmask.runs.feed import VIEWER, viewer_file, viewer_script
+from unmask.runs.bundling import VIEWER, bundled, viewer_file
 from unmask.web.api.endpoints import shared_queue
 from unmask.web.page import content
 from unmask.web.page.actions import Actions
+from unmask.web.page.ledger import Ledger
+from unmask.web.page.playing import Player
 from unmask.web.worker import Worker
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = "controls.js", "comparing.js", "connection.js", "page.js"
 STYLES = [VIEWER / "viewer.css", _ASSETS / "page.css"]
 _PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
 
@@ -28,18 +29,19 @@ def _asset(name: str) -> str:
 
 def add_page(worker: Worker) -> None:
     """Call it inside `gr.Blocks`."""
-    actions = Actions(worker)
+    ledger = Ledger()
+    actions, player = Actions(worker, ledger), Player(worker, ledger)
 
     def call(sent: Any) -> dict[str, Any]:
         return actions.call(sent)
 
     def play(sent: str) -> Iterator[Any]:
-        yield from actions.play(sent)
+        yield from player.play(sent)
 
-    configuration = f"const CONFIG = {json.dumps(content.configuration(worker.engine))};"
+    told = content.configuration(worker.engine, worker.limits, worker.defaults.get("preset"))
     page = gr.HTML(
         _asset("page.html").replace("<!-- viewer -->", viewer_file("viewer.html")),
-        js_on_load="\n".join([configuration, viewer_script(), *map(_asset, _SCRIPTS)]),
+        js_on_load=f"const CONFIG = {json.dumps(told)};\n{bundled(_ASSETS / 'main.js')}",
         server_functions=[call],
         apply_default_css=False,
         elem_id="um-page",

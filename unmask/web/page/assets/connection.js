@@ -1,33 +1,37 @@
 // The page's one run, and its other calls to the server.
+import { callServer, submitToQueue } from "./host.js";
+
 const QUIET_MS = 3000; // without news of a run, after which the server is asked if it is there
 const LOST = "The server does not answer. Check your connection, and try again.";
 
-async function ask(what, more = {}) {
+export async function ask(what, more = {}) {
   try {
-    return (await server.call({ do: what, ...more })) ?? { error: LOST };
+    return (await callServer({ do: what, ...more })) ?? { error: LOST };
   } catch {
     return { error: LOST };
   }
 }
 
-class Connection {
+export class Connection {
+  // The server ends a run when it hears a higher number from its page, in whatever order.
+  page = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  number = 0;
+  active = false;
+
   constructor(onEvent) {
-    // The server ends a run when it hears a higher number from its page, in whatever order.
-    this.page = crypto.getRandomValues(new Uint32Array(4)).join("-");
-    Object.assign(this, { onEvent, number: 0, active: false });
+    this.onEvent = onEvent;
     window.unmask = {
-      read: (text) => this.read(text),
-      failed: () => this.fail("The server is full or did not answer. Try again in a moment."),
+      read: (text) => this.#read(text),
+      failed: () => this.#fail("The server is full or did not answer. Try again in a moment."),
     };
-    window.addEventListener("pagehide", () => this.stop());
   }
 
   start(asked) {
-    if (this.active) ask("stop", { page: this.page, number: ++this.number }); // ahead of the queue
+    this.stop(); // which does not wait in the queue
     Object.assign(this, { number: this.number + 1, active: true, taken: 0 });
     window.unmask.request = JSON.stringify({ ...asked, page: this.page, number: this.number });
-    trigger("submit");
-    this.watch();
+    submitToQueue();
+    this.#watch();
   }
 
   stop() {
@@ -35,25 +39,27 @@ class Connection {
     this.active = false;
   }
 
-  read(text) {
+  // The feed only grows, and its first line names its run.
+  #read(text) {
     const opening = `{"kind":"open","number":${this.number}}\n`;
     if (!this.active || !text.startsWith(opening)) return;
-    const lines = text.slice(this.taken || opening.length).split("\n").filter(Boolean);
+    const lines = text.slice(this.taken || opening.length).split("\n");
     this.taken = Math.max(this.taken, text.length);
-    this.watch();
-    for (const event of lines.map((line) => JSON.parse(line))) {
+    this.#watch();
+    for (const line of lines.filter(Boolean)) {
+      const event = JSON.parse(line);
       if (event.kind === "close") this.active = false;
       this.onEvent(event);
     }
   }
 
-  fail(error) {
+  #fail(error) {
     if (!this.active) return;
     this.stop();
     this.onEvent({ kind: "close", error });
   }
 
-  watch() {
+  #watch() {
     clearTimeout(this.timer);
     const { number } = this;
     this.timer = setTimeout(async () => {
@@ -61,8 +67,8 @@ class Connection {
       const silence = new Promise((resolve) => setTimeout(resolve, 10 * QUIET_MS, { error: LOST }));
       const { error } = await Promise.race([ask("stop", { page: this.page, number: 0 }), silence]);
       if (number !== this.number) return;
-      if (error) this.fail(error);
-      else this.watch();
+      if (error) this.#fail(error);
+      else this.#watch();
     }, QUIET_MS);
   }
 }

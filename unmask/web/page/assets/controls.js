@@ -1,166 +1,162 @@
-// The settings: a preset and the edits to it. Those two are all that is sent, so what runs is what
-// is shown.
-const find = (id) => element.querySelector(`#um-${id}`);
-const FORMATS = ["json_schema", "regex", "one_of"];
-const SLIDERS = ["length", "steps"];
+// The panel of settings. It edits the open tab's side: a preset and the edits to it. Those two are
+// all that is sent, so what runs is what is shown.
+import { button, make, setText } from "../../../runs/viewer/dom.js";
+import { ask } from "./connection.js";
+import { config, find } from "./host.js";
+import { described, presetOptions, presetValues, SIZES } from "./presets.js";
+
 const SLIDER_MOST = 256; // its box takes more
 const RESOLVE_MS = 120;
+const PLACEHOLDERS = { array: "One on each line", object: "JSON, or name=value" };
 
-function button(text, onClick, className = "") {
-  const node = make("button", className, text);
-  node.type = "button";
-  node.addEventListener("click", onClick);
-  return node;
-}
+export class Controls {
+  #boxes = {};
+  #resolved = null; // what the server says that the edits come to
+  #asked = 0;
 
-function presetOptions(names = Object.keys(CONFIG.presets)) {
-  return names.map((name) => new Option(CONFIG.presets[name].title, name));
-}
-
-// As far as they can be told without the server.
-function presetValues(preset, edits) {
-  const { values, stepsFollow } = CONFIG.presets[preset];
-  return { ...values, ...(stepsFollow && edits.length ? { steps: edits.length } : {}) };
-}
-
-class Controls {
+  // `infill()` gives the text with holes that these settings are for, or null.
   constructor(infill, onChange) {
-    Object.assign(this, { infill, onChange, preset: CONFIG.frontRow[0], edits: {}, boxes: {}, asked: 0 });
-    this.chips = CONFIG.frontRow.map((name) => {
-      const chip = button(CONFIG.presets[name].title, () => this.choose(name));
+    Object.assign(this, { infill, onChange });
+    this.#addPresets();
+    for (const name of SIZES) {
+      this.#boxes[name] = find(name);
+      for (const box of [find(name), find(`${name}-slider`)]) {
+        box.addEventListener("input", () => this.edit(name, box.value));
+      }
+    }
+    const groups = {};
+    for (const setting of config.settings.filter(({ name }) => !SIZES.includes(name))) {
+      const { name, group } = setting;
+      const leads = config.leading.includes(name);
+      if (!leads) groups[group] ??= make("fieldset", "", make("legend", "", group));
+      (leads ? find("leading") : groups[group]).append(this.#newRow(setting, leads));
+    }
+    find("groups").append(...Object.values(groups));
+    // A box is left alone while it is typed in, and shows its value again afterwards.
+    find("settings").addEventListener("focusout", ({ target }) => this.#draw(target));
+  }
+
+  #addPresets() {
+    this.chips = config.frontRow.map((name) => {
+      const chip = button(config.presets[name].title, () => this.choose(name));
       chip.dataset.preset = name;
       return chip;
     });
-    const others = Object.keys(CONFIG.presets).filter((name) => !CONFIG.frontRow.includes(name));
-    find("more-presets").append(...presetOptions(others));
-    find("more-presets").addEventListener("change", ({ target }) => target.value && this.choose(target.value));
-    find("more-presets").before(...this.chips);
-    find("restore").addEventListener("click", () => this.choose(this.preset));
-    find("format").addEventListener("change", ({ target }) => this.setFormat(target.value));
-    for (const name of SLIDERS) {
-      this.boxes[name] = find(name);
-      for (const id of [name, `${name}-slider`]) {
-        find(id).addEventListener("input", ({ target }) => this.edit(name, target.value));
-      }
-    }
-    this.addAdvanced();
-    // A box is left alone while it is typed in, and shows its value again afterwards.
-    find("settings").addEventListener("change", (event) => event.target.matches("input, textarea") && this.draw(true));
+    const more = find("more-presets");
+    const others = Object.keys(config.presets).filter((name) => !config.frontRow.includes(name));
+    more.append(...presetOptions(others));
+    more.hidden = !others.length;
+    more.addEventListener("change", () => more.value && this.choose(more.value));
+    more.before(...this.chips);
   }
 
-  addAdvanced() {
-    const groups = { Output: find("output") };
-    for (const described of CONFIG.settings) {
-      const { name, kind, options, label, about, group } = described;
-      if ([...SLIDERS, "seed"].includes(name)) continue;
-      let box = make(FORMATS.includes(name) ? "textarea" : "input");
-      if (options.length) box = make("select", "", ...options.map((one) => new Option(one)));
-      else if (box.tagName === "INPUT") box.type = kind === "boolean" ? "checkbox" : "text";
-      box.placeholder = { one_of: "One a line", options: "name=value" }[name] ?? "none";
-      box.id = `um-setting-${name}`;
-      box.spellcheck = false;
-      box.addEventListener("input", () => this.edit(name, kind === "boolean" ? box.checked : box.value));
-      this.boxes[name] = box;
-      const row = make("div", "um-setting", make("label", "", make("span", "", label), box), make("small", "", about));
-      groups[group] ??= find("groups").appendChild(make("fieldset", "", make("legend", "", group)));
-      groups[group].append(row);
-    }
+  #newRow({ name, kind, options, label, about }, leads) {
+    const box = Object.assign(newBox(kind, options), { id: `um-setting-${name}` });
+    box.addEventListener("input", () =>
+      this.edit(name, kind === "boolean" ? box.checked : box.value),
+    );
+    this.#boxes[name] = box;
+    const row = make("div", "um-setting", make("label", "", make("span", "", label), box));
+    if (leads) row.title = about;
+    else row.append(make("small", "", about));
+    return row;
   }
 
-  // A preset says how to decode, so the shape of the output outlasts it.
+  show(side) {
+    this.side = side;
+    this.refresh();
+  }
+
+  // A preset says how to decode, so what the output must be like outlasts it.
   choose(preset) {
-    const kept = Object.entries(this.edits).filter(([name]) => FORMATS.includes(name));
-    this.set({ preset, edits: Object.fromEntries(kept) });
+    const edits = Object.entries(this.side.edits);
+    const kept = edits.filter(([name]) => described(name)?.group === "Output");
+    Object.assign(this.side, { preset, edits: Object.fromEntries(kept) });
+    this.refresh();
   }
 
-  setFormat(format, text) {
-    const edits = Object.entries(this.edits).filter(([name]) => !FORMATS.includes(name));
-    text ??= format === "json_schema" ? CONFIG.jsonExample.schema : "";
-    this.set({ preset: this.preset, edits: Object.fromEntries(format ? [...edits, [format, text]] : edits) });
-  }
-
+  // An empty value takes the edit back.
   edit(name, value) {
-    const edits = { ...this.edits, [name]: value };
-    if (value === null || (value === "" && !FORMATS.includes(name))) delete edits[name];
-    this.set({ preset: this.preset, edits }, this.resolved);
+    if (value === "") delete this.side.edits[name];
+    else this.side.edits[name] = value;
+    this.refresh(this.#resolved && { ...this.#resolved, [name]: presetValues(this.side)[name] });
   }
 
   // The server then fills in what follows from the edits, such as the order without a lattice.
-  set({ preset, edits }, resolved = null) {
-    Object.assign(this, { preset, edits, resolved, fault: "" });
-    this.draw();
-    this.onChange();
+  refresh(meanwhile = null) {
+    this.#take(meanwhile, "");
     clearTimeout(this.timer);
-    const asked = ++this.asked;
-    if (!Object.keys(edits).length && this.infill() === null) return this.show(null);
+    const asked = ++this.#asked;
     this.timer = setTimeout(async () => {
-      const { values, error } = await ask("resolve", { sides: [this.side], infill: this.infill() });
-      if (asked === this.asked) this.show(values ?? this.resolved, error);
+      const { values, error } = await ask("resolve", { sides: [this.sent], infill: this.infill() });
+      if (asked === this.#asked) this.#take(values ?? null, error ?? "");
     }, RESOLVE_MS);
   }
 
-  show(resolved, fault = "") {
-    Object.assign(this, { resolved, fault });
-    this.draw();
+  #take(resolved, fault) {
+    this.#resolved = resolved;
+    setText(find("fault"), fault);
+    this.#draw();
+    this.onChange();
   }
 
   get values() {
-    const own = presetValues(this.preset, this.edits);
-    const steps = CONFIG.presets[this.preset].stepsFollow && this.edits.length && this.infill() === null ? { steps: own.steps } : {};
-    return { ...own, ...this.resolved, ...steps, ...this.edits };
+    return { ...presetValues(this.side), ...this.#resolved, ...this.side.edits };
   }
 
-  acts(name, values = this.values) {
+  // A greyed control has no effect, and is not sent.
+  get sent() {
+    const { values, side } = this;
+    const acting = Object.entries(side.edits).filter(([name]) => this.#acts(name, values));
+    return { preset: side.preset, edits: Object.fromEntries(acting) };
+  }
+
+  #acts(name, values) {
     if (name === "length") return this.infill() === null;
-    const { needs = {} } = CONFIG.settings.find((one) => one.name === name) ?? {};
-    return Object.entries(needs).every(([other, allowed]) => allowed.map(String).includes(String(values[other])));
+    if (name === "temperature" && !("choice" in this.side.edits)) return true; // it sets the choice
+    const needs = Object.entries(described(name)?.needs ?? {});
+    return needs.every(([other, allowed]) => allowed.map(String).includes(String(values[other])));
   }
 
-  // A greyed control says nothing.
-  get side() {
-    const acting = Object.entries(this.edits).filter(([name]) => this.acts(name));
-    return { preset: this.preset, edits: Object.fromEntries(acting) };
-  }
-
-  draw(focusedToo = false) {
-    const { values, edits, preset } = this;
-    for (const [name, box] of Object.entries(this.boxes)) {
-      box.disabled = !this.acts(name, values);
-      box.closest(".um-setting").classList.toggle("edited", name in edits);
+  #draw(leaving = null) {
+    const { values, side } = this;
+    for (const [name, box] of Object.entries(this.#boxes)) {
+      box.disabled = !this.#acts(name, values);
+      const { classList } = box.closest(".um-setting");
+      classList.toggle("edited", name in side.edits);
+      classList.toggle("idle", box.disabled);
+      const typedIn = box === document.activeElement && box !== leaving && box.tagName !== "SELECT";
       if (box.type === "checkbox") box.checked = values[name];
-      else if (focusedToo || box !== document.activeElement || box.tagName === "SELECT") {
-        box.value = name === "length" && box.disabled ? this.resolved?.length ?? "" : values[name];
-      }
+      else if (!typedIn) box.value = name === "length" && box.disabled ? "" : values[name];
     }
-    for (const name of SLIDERS) {
-      const slider = find(`${name}-slider`);
-      slider.max = Math.max(SLIDER_MOST, Number(values[name]) || 0);
-      Object.assign(slider, { value: find(name).value, disabled: find(name).disabled });
+    for (const name of SIZES) {
+      const { value, disabled } = this.#boxes[name];
+      const max = Math.max(SLIDER_MOST, Number(value) || 0);
+      Object.assign(find(`${name}-slider`), { max, value: value || 0, disabled });
     }
-    const rate = Math.max(1, find("length").value / values.steps);
-    const fixed = values.commit === "schedule" || values.block_length === "1";
-    const each = `${fixed ? "" : "At least "}${Number(rate.toFixed(1))} ${rate === 1 ? "token" : "tokens"} a step`;
-    find("rate").textContent = Number.isFinite(rate) && this.infill() === null ? each : "";
-
-    const format = FORMATS.find((name) => name in edits) ?? "";
-    find("format").value = format;
-    for (const name of FORMATS) this.boxes[name].closest(".um-setting").hidden = name !== format;
-    for (const chip of this.chips) chip.setAttribute("aria-pressed", chip.dataset.preset === preset);
-    find("more-presets").value = CONFIG.frontRow.includes(preset) ? "" : preset;
-    find("more-presets").classList.toggle("chosen", !CONFIG.frontRow.includes(preset));
-    find("preset-about").textContent = CONFIG.presets[preset].about;
-    find("fault").textContent = this.fault;
-    this.drawEdits();
+    const inFront = config.frontRow.includes(side.preset);
+    for (const chip of this.chips) chip.ariaPressed = chip.dataset.preset === side.preset;
+    find("more-presets").value = inFront ? "" : side.preset;
+    find("more-presets").classList.toggle("chosen", !inFront);
+    setText(find("preset-about"), config.presets[side.preset].about);
+    setText(find("rate"), this.infill() === null ? rateOf(values) : "The holes set the length.");
   }
+}
 
-  drawEdits() {
-    const names = Object.keys(this.edits);
-    find("edited").hidden = !names.length;
-    find("restore").hidden = names.every((name) => FORMATS.includes(name));
-    find("restore").textContent = `Restore ${CONFIG.presets[this.preset].title}`;
-    const label = (name) => CONFIG.settings.find((one) => one.name === name)?.label ?? name;
-    if (this.listed === String(names)) return; // a chip that was replaced under a click would miss it
-    this.listed = String(names);
-    find("edits").replaceChildren(...names.map((name) => button(`${label(name)} ×`, () => this.edit(name, null), "um-edit")));
-  }
+function newBox(kind, options) {
+  if (options.length && kind !== "array")
+    return make("select", "", ...options.map((one) => new Option(one)));
+  if (kind === "boolean") return Object.assign(make("input"), { type: "checkbox" });
+  const placeholder = PLACEHOLDERS[kind];
+  const box = Object.assign(make(placeholder ? "textarea" : "input"), { spellcheck: false });
+  return Object.assign(box, placeholder ? { placeholder } : { type: "text", placeholder: "none" });
+}
+
+function rateOf({ length, steps, commit, block_length, max_length }) {
+  const rate = Math.max(1, length / steps);
+  if (!Number.isFinite(rate)) return "";
+  const fixed = commit === "schedule" || block_length === "1";
+  const tokens = `${Number(rate.toFixed(1))} ${rate === 1 ? "token" : "tokens"}`;
+  const growth = Number(max_length) > Number(length) ? `; may grow to ${max_length}` : "";
+  return `${fixed ? "" : "At least "}${tokens} per step${growth}`;
 }

@@ -1,0 +1,145 @@
+"""Runs what the page asks for, and reports it as a feed."""
+
+import json
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from unmask.engine.requests import Request
+from unmask.engine.serializing import run_header
+from unmask.errors import UnmaskError
+from unmask.runs import sharing
+from unmask.runs.feed import Feed
+from unmask.runs.traces import Recorder
+from unmask.web.page.forms import UNEXPECTED, Asked, Side
+from unmask.web.page.ledger import Ledger
+from unmask.web.worker import RunFailed, Worker
+
+_UPDATE_SECONDS = 0.04  # faster forwards share an update
+_CHARACTERS_A_SECOND = 4e6  # Gradio and the browser go over the whole feed at each update
+_ALTERNATIVES = 4  # of a rewrite
+_EDITS = "holes", "versions", "suggestions"  # the fields of a result that the editor uses
+
+
+class _Admitted(NamedTuple):
+    request: Request
+    recorder: Recorder | None  # None if there is no canvas to show
+    label: str = ""
+
+
+class Player:
+    def __init__(self, worker: Worker, ledger: Ledger) -> None:
+        self._worker, self._engine, self._ledger = worker, worker.engine, ledger
+
+    def play(self, sent: str) -> Generator[str, None, None]:
+        """The feed so far, whose first line names the run."""
+        try:
+            content = json.loads(sent)
+            page, number = str(content["page"])[:64], int(content["number"])
+        except (ValueError, RecursionError, TypeError, KeyError):
+            return
+        if not self._ledger.advance(page, number):
+            return
+        feed = Feed()
+        feed.add(kind="open", number=number)
+        try:
+            admitted = self._admit(Asked.of(content), feed)
+            yield feed.text
+            yield from self._run(admitted, feed, lambda: self._ledger.is_over(page, number))
+        except UnmaskError as error:
+            yield feed.close(str(error))
+
+    def _admit(self, asked: Asked, feed: Feed) -> list[_Admitted]:
+        """Checks the request, and adds the start of its runs to the feed."""
+        match asked.do:
+            case "generate":
+                return self._admit_sides(asked, feed)
+            case "branch":
+                return [self._admit_branch(asked, feed)]
+            case "rewrite":
+                return [self._admit_rewrite(asked, feed)]
+            case "proofread":
+                return [_Admitted(self._worker.admit_proofread(asked.text), None)]
+        raise UnmaskError(UNEXPECTED)
+
+    def _admit_sides(self, asked: Asked, feed: Feed) -> list[_Admitted]:
+        common, admitted, runs = asked.common_settings(), [], []
+        for side in asked.sides:
+            with _naming(side.label):
+                request = self._worker.admit(asked.messages, common | side.settings(), asked.infill)
+            header = run_header(self._engine, request, asked.messages, asked.infill, side.label)
+            recorder = Recorder(header | {"form": _form(side, "" if admitted else asked.hint)})
+            admitted.append(_Admitted(request, recorder, side.label))
+            runs.append(recorder.run)
+        feed.start(runs, shared=sharing.shared(runs))
+        return admitted
+
+    def _admit_branch(self, asked: Asked, feed: Feed) -> _Admitted:
+        try:  # the page holds the seed as text
+            settings = asked.run["settings"] | {"seed": int(asked.run["settings"]["seed"])}
+        except (KeyError, TypeError, ValueError):
+            raise UnmaskError(UNEXPECTED) from None
+        changes = asked.step, asked.pins, asked.reopen, asked.settings
+        request = self._worker.admit_branch(asked.run | {"settings": settings}, *changes)
+        header = run_header(self._engine, request, None, None, "")
+        recorder = Recorder(header | {"parent": asked.parent})
+        feed.branch(recorder.run)
+        return _Admitted(request, recorder)
+
+    def _admit_rewrite(self, asked: Asked, feed: Feed) -> _Admitted:
+        text, start, end, side = asked.text, asked.start, asked.end, asked.sides[0]
+        settings = asked.common_settings() | side.settings()
+        request = self._worker.admit_rewrite(
+            text, start, end, _ALTERNATIVES, settings, asked.messages
+        )
+        with_a_hole = f"{text[:start]}[MASK*?]{text[end:]}"
+        header = run_header(self._engine, request, asked.messages, with_a_hole, "")
+        recorder = Recorder(header | {"form": _form(side, "")})
+        arguments = {"n": _ALTERNATIVES, "prompt": asked.messages} | settings
+        python = sharing.rewrite_as_python(recorder.run, text, start, end, arguments)
+        feed.start([recorder.run], shared={"python": python})
+        return _Admitted(request, recorder)
+
+    def _run(
+        self, admitted: list[_Admitted], feed: Feed, is_over: Callable[[], bool]
+    ) -> Iterator[str]:
+        due = 0.0
+        try:
+            with closing(self._worker.frames([one.request for one in admitted], is_over)) as frames:
+                for number, frame in frames:
+                    _report(feed, number, admitted[number].recorder, frame)
+                    if time.monotonic() > due:
+                        yield feed.text
+                        pause = _UPDATE_SECONDS + len(feed.text) / _CHARACTERS_A_SECOND
+                        due = time.monotonic() + pause
+        except RunFailed as error:
+            with _naming(admitted[error.number].label):
+                raise
+        if not is_over():
+            yield feed.close()
+
+
+def _report(feed: Feed, number: int, recorder: Recorder | None, frame: dict[str, Any]) -> None:
+    if recorder:
+        feed.step(number, recorder.add(frame))
+    if not (result := frame["result"]):
+        return
+    if recorder:
+        feed.result(number, recorder.run)
+    feed.add(kind="edits", result={name: result.get(name) for name in _EDITS})
+
+
+def _form(side: Side, hint: str) -> dict[str, Any]:
+    """What a link or a trace needs, beside the settings, to bring the form back as it was."""
+    return side.model_dump(exclude={"label"}, exclude_defaults=True) | (
+        {"hint": hint} if hint else {}
+    )
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except UnmaskError as error:
+        raise UnmaskError(f"{label}: {error}" if label else str(error)) from None

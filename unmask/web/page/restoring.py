@@ -1,0 +1,165 @@
+"""A link or a trace as the page's form."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl
+
+from pydantic import ValidationError
+
+from unmask.errors import UnmaskError
+from unmask.runs.sharing import LINK_VERSION
+from unmask.settings.described import with_effect
+from unmask.settings.presets import split_preset
+from unmask.settings.resolution import usable_presets
+from unmask.settings.schema import AS_VERSION_1, AS_VERSION_2, CONSTRAINTS
+from unmask.text.messages import Messages, as_messages
+from unmask.web.page.forms import Format, Side, typed
+from unmask.web.worker import Worker
+
+# One side of a link or a run of a trace: a label, settings, and perhaps the form that gave them.
+Stored = Mapping[str, Any]
+
+_OWN_BOXES = "length", "steps"  # of a side of a comparison
+
+
+def resolved(worker: Worker, settings: Mapping[str, Any], infill: str | None) -> dict[str, Any]:
+    return worker.admit(None if infill else "Hi", settings, infill).settings.model_dump()
+
+
+def read_link(worker: Worker, query: str) -> dict[str, Any]:
+    given = dict(parse_qsl(query.removeprefix("?"), keep_blank_values=True))
+    if given.get("v", "1") not in map(str, range(1, LINK_VERSION + 1)):
+        raise UnmaskError("The link is from a newer unmask.")
+    try:
+        parts = {n: json.loads(given.get(n, "null")) for n in ("settings", "form", "sides")}
+        history = json.loads(given.get("history", "[]"))
+        only = {"label": "", "settings": parts["settings"] or {}, "form": parts["form"]}
+        sides: list[dict[str, Any]] = [
+            {"label": str(one["label"]), "settings": {**one["settings"]}, "form": one.get("form")}
+            for one in (parts["sides"] or [only])[:2]
+        ]
+    except (ValueError, RecursionError, TypeError, KeyError):
+        message = "The link is cut short or damaged: its settings cannot be read."
+        raise UnmaskError(message) from None
+    for side in sides:
+        side["settings"] = _as_released(given.get("v"), side["settings"])
+    messages = [{"role": "system", "content": given["system"]}] if given.get("system") else []
+    messages += as_messages(history) if history else []
+    return form_of(worker, messages, given.get("infill"), sides) | {"prompt": given.get("prompt")}
+
+
+def _as_released(version: str | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """With the values that an earlier release ran with, where a default has changed since."""
+    if version is None and settings.keys() >= {"steps", "block_length", "seed"}:  # not hand-made
+        return AS_VERSION_1 | settings
+    return AS_VERSION_2 | settings if version == "2" else settings
+
+
+def form_of(
+    worker: Worker, messages: Messages, infill: str | None, sides: Sequence[Stored]
+) -> dict[str, Any]:
+    """Settings that do not suit this server give a `fault` in the place of `sides`."""
+    if infill is not None:
+        sides = sides[:1]
+    seed, output = _common_seed(sides), _common_format(sides)
+    hint = _stored_form(sides[0]).get("hint")
+    form: dict[str, Any] = {
+        "tab": "compare" if len(sides) > 1 else "generate" if infill is None else "edit",
+        "system": "\n\n".join(one["content"] for one in messages if one["role"] == "system"),
+        "turns": [one for one in messages if one["role"] != "system"],
+        "infill": infill,
+        "seed": "" if seed is None else str(seed),
+        "format": output and output.model_dump(),
+        "hint": hint if isinstance(hint, str) else "",
+    }
+    try:
+        common = {"seed": seed or 0} | (output.settings() if output else {})
+        found = [_side_of(worker, one, common, infill, len(sides) > 1) for one in sides]
+    except UnmaskError as error:
+        return form | {"fault": f"Its settings were not taken over. {error}"}
+    return form | {"sides": [side.model_dump() for side in found]}
+
+
+def _stored_form(stored: Stored) -> Mapping[str, Any]:
+    return stored["form"] if isinstance(stored.get("form"), dict) else {}
+
+
+def _common_seed(sides: Sequence[Stored]) -> Any:
+    """That of a side which did not name its own."""
+    plain = [one for one in sides if "seed" not in str(_stored_form(one).get("more"))]
+    return plain[0]["settings"].get("seed") if plain else None
+
+
+def _common_format(sides: Sequence[Stored]) -> Format | None:
+    for kind in CONSTRAINTS:
+        value, *others = (one["settings"].get(kind) for one in sides)
+        if value is not None and all(other == value for other in others):
+            text = typed({kind: value})[kind]
+            if kind == "json_schema":
+                text = json.dumps(value, indent=1, ensure_ascii=False)
+            return Format.model_validate({"kind": kind, "text": str(text)})
+    return None
+
+
+def _side_of(
+    worker: Worker, stored: Stored, common: dict[str, Any], infill: str | None, compared: bool
+) -> Side:
+    """The form as it stood, if that still gives these settings, or else the nearest that does."""
+    _check_tables(worker, stored["settings"])
+    seeded = {k: v for k, v in stored["settings"].items() if k != "seed" or v is not None}
+    wanted = with_effect(resolved(worker, {"seed": common["seed"]} | seeded, infill))
+    offered = usable_presets(worker.engine.abilities)
+    with suppress(UnmaskError, ValidationError):
+        side = Side.model_validate({**_stored_form(stored), "label": stored["label"]})
+        has_no_box = side.edits.keys() - _OWN_BOXES if compared else side.more
+        is_same = with_effect(resolved(worker, common | side.settings(), infill)) == wanted
+        if is_same and side.preset in offered and not has_no_box:
+            return side
+
+    named = split_preset(stored["settings"])[0] or _stored_form(stored).get("preset")
+    default = worker.engine.abilities.default_preset
+    presets = [named] if named in offered else [*dict.fromkeys([default, *offered])]
+    options = dict(_edits_to_each(worker, presets, wanted, common, infill))
+    preset = min(options, key=lambda name: len(options[name]))
+    edits = options[preset]
+    if not compared:
+        return Side(label=stored["label"], preset=preset, edits=typed(edits))
+    boxed = {name: value for name, value in edits.items() if name in _OWN_BOXES}
+    more = " ".join(_assignment(*edit) for edit in edits.items() if edit[0] not in boxed)
+    return Side(label=stored["label"], preset=preset, edits=typed(boxed), more=more)
+
+
+def _check_tables(worker: Worker, settings: Mapping[str, Any]) -> None:
+    loaded, name = [*worker.engine.tables], settings.get("tables")
+    guides = settings.get("choice") != "independent" and settings.get("ngram_weight") != 0
+    if guides and name is not None and name not in loaded:
+        have = f"only {', '.join(map(repr, loaded))}" if loaded else "none"
+        raise UnmaskError(f"It used the n-gram tables {name!r:.60}, and this server has {have}.")
+
+
+def _edits_to_each(
+    worker: Worker,
+    presets: Sequence[str],
+    wanted: dict[str, Any],
+    common: dict[str, Any],
+    infill: str | None,
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for preset in presets:
+        edits: dict[str, Any] = {}
+        try:
+            for names in (["length"], wanted, wanted):  # the others follow the length
+                found = resolved(worker, common | {"preset": preset} | edits, infill)
+                edits |= {k: wanted[k] for k in names if k in wanted and found[k] != wanted[k]}
+                if found.get("max_length") != wanted.get("max_length"):
+                    edits["length"] = wanted["length"]  # a given length does not grow
+        except UnmaskError:
+            edits = {k: v for k, v in wanted.items() if v != common.get(k)}
+        yield preset, edits
+
+
+def _assignment(name: str, value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{name}={shlex.quote(text.removesuffix('.0') if isinstance(value, float) else text)}"
