@@ -1,6 +1,7 @@
 """Other people's clients at their defaults, each through a call, its result and the answer."""
 
 import json
+import socket
 
 import pydantic
 import pytest
@@ -37,6 +38,17 @@ def _pointed_at_the_puppet(puppet, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "LOGFIRE_SEND_TO_LOGFIRE"):
         monkeypatch.setenv(name, "false")
+    look_up, others = socket.getaddrinfo, []
+
+    def loopback_only(host, *more, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            others.append(host)
+            raise OSError("a test may reach only its own server")
+        return look_up(host, *more, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    yield
+    assert not others
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -182,7 +182,9 @@ def test_a_prompt_may_be_token_ids(client, guided):
 
 def test_the_chosen_token_is_among_a_completions_alternatives(client):
     found = (
-        client.completions.create(model="any", prompt="The old", max_tokens=4, logprobs=0)
+        client.completions.create(
+            model="any", prompt="The old", max_tokens=4, logprobs=0, extra_body={"min_tokens": 4}
+        )
         .choices[0]
         .logprobs
     )
