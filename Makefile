@@ -17,6 +17,7 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.2.4 ci .
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

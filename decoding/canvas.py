@@ -75,12 +75,6 @@ class Canvas:
         visible = self.answer[span] != self.vocabulary.mask_id
         return (visible & ~self.given[span]).nonzero()[0] + span.start
 
-    def settled(self, may_reopen: bool) -> int:
-        """How many of the answer's first tokens can no longer change."""
-        filled, window = int(np.append(self.open, True).argmax()), self.tick.window
-        undecided = may_reopen and filled < window.stop and not self.done
-        return min(window.start if undecided else filled, self.length)
-
     def neighbours(self, span: slice) -> tuple[int | None, int | None]:
         """The tokens just before and just after the span, where there are any."""
 

@@ -43,7 +43,6 @@ class Row:
     rank: Ranking
     commit: Commitment
     stops: Sequence[Stop]
-    may_reopen: bool = False  # whether a token can change until its window is full
     watched: bool = True  # whether anybody reads the steps' predictions
     # Whether the length, and not the model, closed a constrained answer.
     was_cut: Callable[[Canvas], bool] | None = None
@@ -97,7 +96,7 @@ class Row:
         if self.watched:
             did["progress"] = progress_of(self.canvas, map(int, changed), whole=not self._steps)
         self._steps += 1
-        return unchanged(self.canvas, self.forwards, self.may_reopen, **did)
+        return unchanged(self.canvas, self.forwards, self.schedule.settled(self.canvas), **did)
 
     def _apply(self, decision: Decision, proposal: Proposal, tick: Tick) -> None:
         canvas = self.canvas

@@ -49,9 +49,12 @@ class Layout:
 class Schedule:
     """A row's next tick follows from its canvas alone, so a canvas may grow, or be a branch."""
 
-    def __init__(self, layout: Layout, steps: int) -> None:
-        """`steps` are for the starting canvas. What is added gets steps at the same rate."""
-        self._layout, self._steps = layout, steps
+    def __init__(self, layout: Layout, steps: int, revisable: bool = False) -> None:
+        """`steps` are for the starting canvas. What is added gets steps at the same rate.
+
+        If it is `revisable`, a token may change until its window is full.
+        """
+        self._layout, self._steps, self._revisable = layout, steps, revisable
         self._planned = 0  # how many of the canvas's sizes
         self._windows: list[Tick] = []  # the first tick of each
 
@@ -68,6 +71,13 @@ class Schedule:
         if tick.opens_block:
             canvas.memory = {}
         canvas.tick = _next_with_work(tick, has_work)
+
+    def settled(self, canvas: Canvas) -> int:
+        """How many of the answer's first tokens can no longer change."""
+        filled = int(np.append(canvas.open, True).argmax())
+        if self._revisable and filled < canvas.length and not canvas.stopped:
+            return self.window_at(filled, canvas).window.start
+        return min(filled, canvas.length)
 
     def window_at(self, position: int, canvas: Canvas) -> Tick:
         for index in range(self._planned, len(canvas.sizes)):

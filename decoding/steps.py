@@ -61,7 +61,7 @@ class Step:
         return f"after {self.forwards} forwards, {len(self.committed)} committed{reopened}{edited}"
 
 
-def unchanged(canvas: Canvas, forwards: int, may_reopen: bool, **more: Any) -> Step:
+def unchanged(canvas: Canvas, forwards: int, settled: int, **more: Any) -> Step:
     """The canvas as it stands. `more` tells how it came about."""
     tick = canvas.tick
     nothing: dict[str, Any] = {"committed": [], "reopened": [], "forced": [], "predictions": []}
@@ -69,7 +69,7 @@ def unchanged(canvas: Canvas, forwards: int, may_reopen: bool, **more: Any) -> S
         token_ids=canvas.answer[: canvas.length].tolist(),
         forwards=forwards,
         done=canvas.done,
-        settled=canvas.settled(may_reopen),
+        settled=settled,
         block_done=tick.steps > 0 and not tick.lead and not canvas.open[tick.block].any(),
         **{**nothing, "threshold": None, "guidance_seconds": 0.0, **more},
     )

@@ -52,10 +52,10 @@ def has_ended(canvas: Canvas) -> bool:
 @dataclass(frozen=True)
 class StopAtText:
     is_over: Callable[[list[int]], bool]  # of the tokens that can no longer change
-    may_reopen: bool
+    settled: Callable[[Canvas], int]
 
     def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Verdict:
         return Verdict(finished=self.is_met(canvas))
 
     def is_met(self, canvas: Canvas) -> bool:
-        return self.is_over(canvas.answer[: canvas.settled(self.may_reopen)].tolist())
+        return self.is_over(canvas.answer[: self.settled(canvas)].tolist())

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import twins
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MASK, PROMPTS, ROOT
@@ -140,3 +141,57 @@ def test_what_the_model_cannot_do_is_refused(plain, pangu):
         plain.branch(run)
     with pytest.raises(unmask.UnmaskError, match="takes a Run from trace"):
         plain.branch(run.result)
+
+
+def test_adapted_defaults_do_not_override_what_it_inherits(plain, tmp_path):
+    unmask.pair_score("mine")(lambda first, second: -1.0 * (first == second))
+    twins.sdar(tmp_path)
+    blocks = unmask.load(tmp_path, scorer=None, device="cpu")
+    for pipeline, asked in [
+        (blocks, {"block_length": 8, "temperature": 0}),
+        (plain, {"pair_score": "mine", "temperature": 2}),
+        (plain, {"choice": "viterbi", "ngram_weight": 0, "ngram_order": 3, "phrase_penalty": 1}),
+    ]:
+        run = pipeline.trace(CAT, length=16, **asked)
+        other = pipeline.branch(run, 2).result
+        assert (other.settings, other.token_ids) == (run.result.settings, run.result.token_ids)
+
+
+def test_an_answer_that_was_closed_early_stays_marked(plain):
+    run = plain.trace(COUNT, length=6, regex=r"(\d, )*\d\.")
+    kept = plain.branch(run, length=32).result
+    assert (kept.text, kept.finish_reason) == (run.result.text, "length")
+    assert "in the run that this one branches from" in kept.notices[0]
+    assert plain.branch(run, 0, length=32).result.finish_reason == "ending"
+
+
+def test_the_canvas_is_kept_whatever_the_new_length(guided):
+    run = guided.trace(CAT, length=32, max_length=64, steps=8)
+    assert guided.branch(run, length=8).result.token_ids == run.result.token_ids
+    assert guided.branch(run, 0, max_length=None).result.settings["max_length"] is None
+
+
+def test_a_ranged_infill_keeps_its_text_from_step_0(guided):
+    run = guided.trace(COUNT, infill="1, 2,[MASK*1-4] 5")
+    assert guided.branch(guided.branch(run, 0)).result.text == run.result.text
+
+
+def test_settled_tokens_stay_when_several_windows_are_partly_written(guided):
+    run = guided.trace(CAT, length=12, block_length=4, steps=12, remask=1, min_tokens=12)
+    *earlier, last = guided.branch(run, reopen=[1, 6], remask=3, temperature=3, seed=1).frames
+    assert all(f.token_ids[: f.settled] == last.token_ids[: f.settled] for f in earlier)
+
+
+def test_a_damaged_or_foreign_run_gets_a_sentence_or_a_whole_answer(guided):
+    (run,) = as_saved(guided.trace(CAT, length=8, steps=2))["runs"]
+    foreign = run | {"settings": run["settings"] | {"order": "absent"}}
+    with pytest.raises(unmask.SettingsError, match="order must be one of"):
+        guided.branch(foreign, 1)
+    assert guided.branch(foreign, 1, order="confidence").result.text == run["result"]["text"]
+    first = run["steps"][0]
+    first["progress"]["written"] += [[500, 5, 1, 1], [7, MASK, 1, 1]]
+    first["progress"]["pinned"] = [7, 500]
+    first["changed"] = [one for one in first["changed"] if one[0] != 7]
+    empty = first | {"changed": [], "committed": [], "forced": [], "predictions": [], "end": 0}
+    run["steps"] = [*[empty | {"length": 10**6}] * 200, first | {"length": 8}]
+    assert MASK not in guided.branch(run).result.token_ids

@@ -96,8 +96,8 @@ def test_a_ban_works_with_a_constraint_and_spares_given_text(plain):
     text = plain.infill("The cat looks for[MASK*2].", prompt=CAT, ban=["the"]).text
     assert text.startswith("The cat looks for")
     assert not holds(text[3:], "the")
-    assert "The cat" in plain.infill("The[MASK] looks", prompt=CAT, ban=["the"]).text
-    assert "The cat" not in plain.infill("The[MASK] looks", prompt=CAT, ban=["the", "the cat"]).text
+    assert plain.infill("The[MASK] looks", prompt=CAT, ban=["the"]).text == "The old looks"
+    assert "old" not in plain.infill("The[MASK] looks", prompt=CAT, ban=["the", "the old"]).text
 
 
 def test_a_default_length_makes_room_for_a_pin_and_no_ending_cuts_it_off(plain):

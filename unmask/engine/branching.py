@@ -18,6 +18,7 @@ from unmask.runs import traces
 from unmask.settings.abilities import layout_of
 from unmask.settings.described import descriptions
 from unmask.settings.presets import split_preset
+from unmask.settings.schema import MOST_STEPS
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -27,6 +28,7 @@ Recorded = Mapping[str, Any]
 # These say what is asked for, rather than how it is decoded, so they outlast a change of preset.
 _TASK_GROUPS = "Output", "Chat", "Logits"
 _TASK_SETTINGS = "length", "max_length", "min_tokens", "seed"
+_MOST_GROWTHS = 256
 
 
 def prepare_branch(
@@ -38,31 +40,84 @@ def prepare_branch(
     kept, (_, changes) = run["steps"][:count], split_preset(settings)
     pieces = traces.pieces_after(run["pieces"], kept)
     request = _with_settings(engine, run, settings, changes, len(pieces))
-    last = kept[-1]["progress"] if kept else None
+    pins, reopen = _checked_pins(pins), _checked_positions(reopen)
+    history = {name: run[name] for name in ("pieces", "messages", "infill")}
+    history |= {"steps": kept, "branch": {"step": count, "pins": pins, "reopen": reopen}}
+    request = replace(request, history=history)
     if request.framing.ranges:
         if not kept and not pins and not reopen:
             return request  # the holes find their lengths again
-        request = as_shown(engine, request, last)
+        request = as_shown(engine, request, kept[-1]["progress"] if kept else None)
+    request = _as_it_stood(engine, request, run, kept, pieces)
+    request = _with_changes(engine, request, pins, reopen)
+
+    canvas = engine.canvas(request)
+    layout = layout_of(request.settings, engine.abilities, canvas.start)
+    written = np.flatnonzero(~canvas.open[: canvas.length])
+    what = "rewrite a token with later text kept in place; branch from an earlier step instead"
+    pinning.check_in_view(written, canvas, layout, engine.checkpoint, what)
+    check_canvas(engine, request, canvas)
+    return request
+
+
+def _as_it_stood(
+    engine: "Engine",
+    request: Request,
+    run: Recorded,
+    kept: Sequence[Recorded],
+    pieces: Sequence[str | None],
+) -> Request:
+    """The request for the parent's canvas, which must read as its trace says."""
+    checkpoint, last, result = (
+        engine.checkpoint,
+        kept[-1]["progress"] if kept else None,
+        run["result"],
+    )
+    lengths = {len(run["pieces"]), len(pieces), *(step["length"] or 0 for step in kept)}
+    if len(lengths) > _MOST_GROWTHS and run["infill"] is None:
+        raise UnmaskError(f"The run's canvas changed its length over {_MOST_GROWTHS} times.")
+    was_cut = request.pattern and result and result["finish_reason"] == "length"
     resumption = Resumption(
-        lengths=sorted({one["length"] for one in kept if one["length"] and not run["infill"]}),
-        written=_written(kept, engine.checkpoint.vocabulary.mask_id),
+        lengths=sorted(length for length in lengths if length <= len(pieces)),
+        written=_written(kept, mask_id := checkpoint.vocabulary.mask_id),
         progress=last,
         keeps_its_window=True,
         keeps_its_draws=request.settings.seed == run["settings"]["seed"],
+        cut_answer=result["token_ids"] if was_cut and kept else None,
     )
-    if last:  # earlier branches may have moved the pins
-        ids = {position: token for position, token, *_ in resumption.written}
-        request = replace(request, pins=[(i, ids[i]) for i in last["pinned"] if i in ids])
-    parent = _canvas_of(engine, replace(request, resumption=resumption), pieces)
+    ids = {position: token for position, token, *_ in resumption.written if token != mask_id}
+    # Earlier branches may have moved the pins.
+    pins = (
+        [(i, ids[i]) for i in last["pinned"] if i in ids and i < len(pieces)]
+        if last
+        else request.pins
+    )
+    request = replace(request, resumption=resumption, pins=pins)
+    if {*ids.values()} <= checkpoint.tokenizer.tokens.keys() and len(
+        pieces
+    ) <= request.settings.cap:
+        canvas = engine.canvas(request)
+        shown = checkpoint.tokenizer.pieces(canvas.answer[: len(pieces)].tolist(), mask_id)
+        unchecked = canvas.vocabulary.is_ending(canvas.answer) | canvas.given
+        if all(skip or a == b for a, b, skip in zip(shown, pieces, unchecked, strict=False)):
+            return request
+    raise UnmaskError(
+        f"The run's tokens are not those of {checkpoint.name}; load the model that made it."
+    )
 
-    pins, reopen = _checked_pins(pins), _checked_positions(reopen)
+
+def _with_changes(
+    engine: "Engine", request: Request, pins: Mapping[str, str | int], reopen: list[int]
+) -> Request:
+    parent, resumption = engine.canvas(request), request.resumption
+    assert resumption
     pinned = pinning.pinned_tokens(pins, engine.checkpoint)
     given = np.isin(np.arange(parent.length), parent.prefilled)
     pinning.check_room(pinned, parent.length, given)
     _check_reopened(reopen, pinned, given)
     reopened = _all_reopened(engine, request, parent, pinned, reopen)
     mask = parent.vocabulary.mask_id
-    request = replace(
+    return replace(
         request,
         pins=[
             (i, token) for i, token in (dict(request.pins) | pinned).items() if i not in reopened
@@ -72,21 +127,7 @@ def prepare_branch(
             written=[*resumption.written, *([i, mask, 1.0, 1.0] for i in reopened)],
             keeps_its_window=not (pinned or reopened),
         ),
-        history={
-            "pieces": run["pieces"],
-            "steps": kept,
-            "branch": {"step": count, "pins": pins, "reopen": reopen},
-            "messages": run["messages"],
-            "infill": run["infill"],
-        },
     )
-    canvas = engine.canvas(request)
-    layout = layout_of(request.settings, engine.abilities, canvas.start)
-    written = np.flatnonzero(~canvas.open[: canvas.length])
-    what = "rewrite a token with later text kept in place; branch from an earlier step instead"
-    pinning.check_in_view(written, canvas, layout, engine.checkpoint, what)
-    check_canvas(engine, request, canvas)
-    return request
 
 
 def _with_settings(
@@ -102,13 +143,14 @@ def _with_settings(
             changes = {"length": changes["max_length"], **changes}
         length, cap = changes.get("length", parent["length"]), carried["max_length"]
         carried |= {"length": length, "max_length": cap and max(cap, length)}
-        if max(length, changes.get("max_length") or carried["max_length"] or 0) < size:
+        if max(length, changes.get("max_length", carried["max_length"]) or 0) < size:
             raise SettingsError(
                 f"The canvas has {size} tokens at that step, so length or max_length must be at "
                 "least that."
             )
         if inherited:
-            inherited["steps"] = -(-parent["steps"] * length // parent["length"])
+            steps = -(-parent["steps"] * length // parent["length"])
+            inherited |= {"steps": min(steps, MOST_STEPS), "max_length": None}
     return request_for(engine, run["messages"] or None, asked, run["infill"], carried, inherited)
 
 
@@ -122,29 +164,13 @@ def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
             continue
         # A trace of version 1 or 2 has the same, rounded, among its predictions.
         written |= {position: [position, mask_id, 1.0, 1.0] for position in step["reopened"]}
+        changed = {*step["committed"], *step["edited"]}
         for one in step["predictions"]:
-            if one["position"] in (*step["committed"], *step["edited"]):
+            if one["position"] in changed:
                 own = [c[2] for c in one["candidates"] if c[0] == one["token_id"]]
                 entry = one["token_id"], one["confidence"], min(own, default=one["confidence"])
                 written[one["position"]] = [one["position"], *entry]
     return [*written.values()]
-
-
-def _canvas_of(engine: "Engine", request: Request, pieces: Sequence[str | None]) -> Canvas:
-    """The parent's canvas, which must read as its trace says."""
-    assert request.resumption
-    tokenizer, mask_id = engine.checkpoint.tokenizer, engine.checkpoint.vocabulary.mask_id
-    ids = {token for _, token, *_ in request.resumption.written} - {mask_id}
-    size = max([request.settings.length, *request.resumption.lengths])
-    if ids <= tokenizer.tokens.keys() and all(position < size for position, _ in request.pins):
-        canvas = engine.canvas(request)
-        shown = tokenizer.pieces(canvas.answer[: len(pieces)].tolist(), mask_id)
-        unchecked = canvas.vocabulary.is_ending(canvas.answer) | canvas.given
-        if all(skip or a == b for a, b, skip in zip(shown, pieces, unchecked, strict=False)):
-            return canvas
-    raise UnmaskError(
-        f"The run's tokens are not those of {engine.checkpoint.name}; load the model that made it."
-    )
 
 
 def _all_reopened(

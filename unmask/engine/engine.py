@@ -9,7 +9,6 @@ from decoding.canvas import Canvas
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.denoiser import Denoiser
 from decoding.loop import Row
-from decoding.rules.stopping import StopAtText, has_ended
 from decoding.steps import Step
 from scorers.tables import Tables
 from unmask.constraints.fitting import Fitter
@@ -101,15 +100,12 @@ class Engine:
     def row(self, request: Request, watched: bool = True) -> Row:
         """Unless it is `watched`, its steps have no predictions and cannot be branched from."""
         canvas, settings = self.canvas(request), request.settings
-        at_text = StopAtText(
-            lambda ids: is_stopped(request.text(ids, self.checkpoint), settings.stop),
-            settings.reopens,
-        )
-        if request.resumption:  # it may start from a run's last step
-            canvas.stopped = settings.early_stop and has_ended(canvas)
-            canvas.stopped |= bool(settings.stop) and at_text.is_met(canvas)
-        constraint, stops = self.constraint(request, canvas), [at_text] * bool(settings.stop)
-        parts = constraint, stops, self.phrase_finder(request)
+
+        def holds_a_stop(ids: list[int]) -> bool:
+            return is_stopped(request.text(ids, self.checkpoint), settings.stop)
+
+        at_text = holds_a_stop if settings.stop else None
+        parts = self.constraint(request, canvas), at_text, self.phrase_finder(request)
         return plan.row(canvas, settings, self.abilities, self.tables, *parts, watched)
 
     def job(self, request: Request, deadline: float = math.inf, watched: bool = True) -> Job:

@@ -21,7 +21,7 @@ def pinned_tokens(pins: Mapping[Any, str | int], checkpoint: Checkpoint) -> dict
     for start, pin in sorted((int(position), pin) for position, pin in pins.items()):
         ids = checkpoint.tokenizer.encode(pin) if isinstance(pin, str) else [pin]
         described = f"{pin!r:.40} at {start}"
-        if not ids or (ids == [pin] and not _may_be_written(ids[0], checkpoint)):
+        if not ids or (ids == [pin] and not may_be_written(ids[0], checkpoint)):
             raise SettingsError(f"pins has {described}, which is no token that an answer can hold.")
         if start in owners:
             raise SettingsError(
@@ -33,7 +33,7 @@ def pinned_tokens(pins: Mapping[Any, str | int], checkpoint: Checkpoint) -> dict
     return tokens
 
 
-def _may_be_written(token: int, checkpoint: Checkpoint) -> bool:
+def may_be_written(token: int, checkpoint: Checkpoint) -> bool:
     return token in checkpoint.tokenizer.tokens and token not in checkpoint.vocabulary.never_chosen
 
 

@@ -113,12 +113,14 @@ class Request:
         if toolset := toolset_of(vars(self.settings)):
             text, calls = text_and_calls(text)
         if row.was_cut and step.done:
-            reason = "length" if row.was_cut(row.canvas) else "ending"
+            inherited = self._is_the_parents_cut_answer(ids[:ending], checkpoint)
+            reason = "length" if inherited or row.was_cut(row.canvas) else "ending"
             # A model that has tools may answer in free text, which the length merely cuts off.
             is_free = (
                 toolset and not calls and not is_constrained(vars(self.settings) | {"tools": []})
             )
-            notices += [self._closed_early(row.canvas.cap)] * (reason == "length" and not is_free)
+            if reason == "length" and not is_free:
+                notices.append(self._closed_early(row.canvas.cap, inherited))
         if not step.done:
             risk = f" and may break {self.pattern['name']}" if self.pattern else ""
             notices.append(f"Time ran out, so the answer is incomplete{risk}.")
@@ -143,10 +145,17 @@ class Request:
             tool_calls=calls,
         )
 
-    def _closed_early(self, cap: int) -> str:
+    def _is_the_parents_cut_answer(self, ids: list[int], checkpoint: Checkpoint) -> bool:
+        cut = self.resumption and self.resumption.cut_answer
+        return bool(cut and cut[: self.vocabulary(checkpoint).first_ending(cut)] == ids)
+
+    def _closed_early(self, cap: int, inherited: bool) -> str:
         more = "length" if self.settings.max_length is None else "max_length"
         advice = f"raise {more}" if self.framing.template is None else "make its holes longer"
+        cause = f"to fit {cap:,} tokens"
+        if inherited:
+            cause, advice = "in the run that this one branches from", f"start again and {advice}"
         return (
-            f"The answer was closed early to fit {cap:,} tokens, so it has the required format "
-            f"but may be incomplete; {advice}."
+            f"The answer was closed early {cause}, so it has the required format but may be "
+            f"incomplete; {advice}."
         )

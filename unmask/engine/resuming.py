@@ -15,6 +15,7 @@ class Resumption:
     progress: dict[str, Any] | None  # of the last step that is kept
     keeps_its_window: bool  # the canvas is as that step left it
     keeps_its_draws: bool  # the seed is the same
+    cut_answer: list[int] | None  # the parent's tokens, if its length closed a constrained answer
 
     def fill(self, canvas: Canvas, layout: Layout) -> None:
         for length in self.lengths:

@@ -195,13 +195,17 @@ class Recorder:
 
 
 def pieces_after(pieces: Sequence[str | None], steps: Sequence[Any]) -> list[str | None]:
-    after = [*pieces]
+    """It goes from the last step back, so that the lengths in between cost no time."""
+    lengths = [len(pieces)]
     for step in steps:
-        if step["length"] is not None:
-            after = _resized(after, step["length"])
-        for position, piece in step["changed"]:
-            after[position] = piece
-    return after
+        lengths.append(lengths[-1] if step["length"] is None else step["length"])
+    changes = [enumerate(pieces), *(step["changed"] for step in steps)]
+    last: dict[int, str | None] = {}
+    kept = lengths[-1]  # a later step cut off the positions from here on
+    for length, changed in zip(reversed(lengths), reversed(changes), strict=True):
+        kept = min(kept, length)
+        last |= {i: piece for i, piece in changed if i < kept and i not in last}
+    return [*map(last.get, range(lengths[-1]))]
 
 
 def _resized(pieces: Sequence[str | None], length: int) -> list[str | None]:

@@ -78,7 +78,6 @@ REGISTRY: dict[str, dict[str, Part | None]] = {
     "pair_score": dict.fromkeys(("pmi", "conditional", "smoothed", "coupled")),
     "processors": {},
 }
-PARTS = {name: REGISTRY[name] for name in ("order", "commit")}
 PLUGINS: list[Path] = []  # those that this process has loaded
 _NOUNS = {
     "order": "order",

@@ -39,7 +39,14 @@ from decoding.rules.commitment import (
 from decoding.rules.growth import Growth
 from decoding.rules.ranking import Ranking, leaning_left
 from decoding.rules.reopening import ByRule, Remasking, Reopening
-from decoding.rules.stopping import AcceptConvergedBlock, Stop, join_endings, stop_at_ending
+from decoding.rules.stopping import (
+    AcceptConvergedBlock,
+    Stop,
+    StopAtText,
+    has_ended,
+    join_endings,
+    stop_at_ending,
+)
 from decoding.sampler.biases import Adjustment, Bias, CountPenalty, with_endings, with_entropy
 from decoding.schedule import Schedule
 from decoding.types import Bools, Ints, Vocabulary
@@ -97,17 +104,23 @@ def row(
     abilities: Abilities,
     tables: Mapping[str, Tables],
     constraint: Constraint | None = None,
-    more_stops: Sequence[Stop] = (),
+    is_stopped: Callable[[list[int]], bool] | None = None,
     banned: Finder | None = None,
     watched: bool = True,
 ) -> Row:
+    """`is_stopped` tells whether the answer's first ids hold a stop string."""
+    ticks, stops = schedule(canvas, settings, abilities), [*_stops(settings)]
+    canvas.stopped = settings.early_stop and has_ended(canvas)  # a branch may start at the end
+    if is_stopped:
+        stops.append(at_text := StopAtText(is_stopped, ticks.settled))
+        canvas.stopped |= at_text.is_met(canvas)
     query, choose = _choice(settings, tables, constraint, watched)
     commit = _commitment(settings, abilities.traits.grid)
     if banned:
         choose, commit = WithoutPhrases(choose, banned), WholeWords(commit, banned)
     return (FinishedRow if canvas.done else Row)(
         canvas,
-        schedule(canvas, settings, abilities),
+        ticks,
         Growth(settings.block_length, abilities.traits.sees_ahead),
         _reopening(settings),
         _reader(settings, abilities, tables, commit),
@@ -117,15 +130,15 @@ def row(
         [*_amendments(settings, abilities)],
         _ranking(settings),
         commit,
-        [*_stops(settings), *more_stops],
-        settings.reopens,
+        stops,
         watched,
         constraint.closed_by_length if constraint else None,
     )
 
 
 def schedule(canvas: Canvas, settings: Settings, abilities: Abilities) -> Schedule:
-    return Schedule(layout_of(settings, abilities, canvas.start), settings.steps)
+    layout = layout_of(settings, abilities, canvas.start)
+    return Schedule(layout, settings.steps, revisable=settings.reopens or settings.revises)
 
 
 def _reopening(settings: Settings) -> Reopening:

@@ -18,6 +18,7 @@ from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.calling import complete_options
+from unmask.settings.checking import checked
 from unmask.settings.conflicts import refuse_conflicts
 from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
@@ -29,7 +30,9 @@ _BASE = Settings().model_dump()
 
 
 class _Layers(ChainMap[str, Any]):
-    def __init__(self, given: dict[str, Any], preset: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, Any], preset: dict[str, Any], inherits: bool) -> None:
+        """Settings that it `inherits` in the preset's place are already adapted to each other."""
+        self.inherits = inherits
         self.limits: dict[str, Any] = {}
         self.adapted: dict[str, Any] = {}
         self.given, self.preset = given, preset
@@ -54,7 +57,9 @@ def resolve(
     given = as_saved(given) if is_saved(given) else given
     left_to_us = {key for key in ("tables", "seed", "max_length") if given.get(key) is None}
     given = {key: value for key, value in given.items() if key not in left_to_us}
-    values = _Layers(given, dict(inherited or _preset_values(name, abilities)))
+    values = _Layers(given, dict(inherited or _preset_values(name, abilities)), bool(inherited))
+    if inherited:  # they come from a trace, and may name a part that is not registered here
+        checked({setting: values[setting] for setting in REGISTRY})
 
     _adapt_the_choice(values, abilities)
     _adapt_the_rules(values, abilities)
@@ -77,10 +82,6 @@ def resolve(
     settings = _settings(values)
     refuse_conflicts(settings, abilities, fewest)
     return settings
-
-
-def sampled_as_asked(request: Mapping[str, Any], abilities: Abilities) -> dict[str, Any]:
-    return dict(request)
 
 
 def usable_presets(abilities: Abilities) -> list[str]:
@@ -111,8 +112,13 @@ def _preset_values(name: str, abilities: Abilities) -> dict[str, Any]:
 def _adapt_the_choice(values: _Layers, abilities: Abilities) -> None:
     given, adapted = values.given, values.adapted
     own_pairs = REGISTRY["pair_score"][values["pair_score"]] is not None
-    asks_for_a_lattice = own_pairs or _needs_a_lattice(given.get("order"))
-    if given.get("top_k") == 0 or not (abilities.table_orders or own_pairs):
+    asks_for_a_lattice = (own_pairs and "pair_score" in given) or _needs_a_lattice(
+        given.get("order")
+    )
+    has_scores = (
+        abilities.table_orders or own_pairs or (values.inherits and not values["ngram_weight"])
+    )
+    if given.get("top_k") == 0 or not has_scores:
         adapted["choice"] = "independent"
     elif asks_for_a_lattice:
         adapted["choice"] = "viterbi"
@@ -151,7 +157,7 @@ def _adapt_the_tables(values: _Layers, abilities: Abilities) -> None:
     able = [name for name in orders if orders[name] >= least] or [*orders]
     if values.preset.get("tables") not in able:
         values.adapted["tables"] = next(iter(able), None)
-    highest = orders.get(values["tables"], 2)
+    highest = orders.get(values["tables"], 3 if values.inherits else 2)
     values.adapted["ngram_order"] = min(values.preset.get("ngram_order", 3), highest)
 
 
@@ -188,6 +194,8 @@ def _refuse_a_long_prompt(values: _Layers, abilities: Abilities, used: int, leas
 
 def _size_the_blocks(values: _Layers, abilities: Abilities) -> None:
     traits, length = abilities.traits, values["length"]
+    if traits.block and values.inherits:
+        return
     if traits.block:  # a preset's shorter blocks become windows in the model's own
         values.adapted["block_length"] = traits.block
         if values.preset.get("block_length") == 1:

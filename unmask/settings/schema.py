@@ -17,8 +17,7 @@ _PENALTY: Needs = {**_LATTICE, "repetition": ("expected", "candidates", "risk", 
 _ALONE: Needs = {"choice": ("independent",)}
 _SCHEDULE: Needs = {"commit": ("schedule",)}
 
-SHAPES = "regex", "json_schema", "one_of"
-CONSTRAINTS = SHAPES
+CONSTRAINTS = "regex", "json_schema", "one_of"
 
 Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]

@@ -91,6 +91,3 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
         yield "tool_choice parallel_tool_calls", "without tools"
     if infilling:
         yield "length max_length", "in an infill, whose text sets the length"
-
-
-idle_notices = notices_for
