@@ -125,15 +125,21 @@ def test_links_of_the_earlier_releases_give_the_same_text(visit, served):
         json.loads((ROOT / f"tests/formats/{version}/expected.json").read_text())
         for version in ("v1", "v2")
     )
+    page = visit(url=served)
+
+    def follow(link):
+        page.goto(f"{served}/{link}")
+        page.wait_for_selector("#um-app[data-ready]")
+
     for shared in (first["shared"], second["shared"], second["comparison"]):
-        page = visit(url=f"{served}/{shared['link']}")
+        follow(shared["link"])
         press(page)
         texts = shared.get("texts") or [shared["text"]]
         assert [run["result"]["text"] for run in ran(page)] == texts
-    page = visit(url=f"{served}/{second['infill']['link']}")
+    follow(second["infill"]["link"])
     press(page, "Fill holes")
     expect(page.get_by_label("Text to edit")).to_have_value(second["infill"]["text"])
-    page = visit(url=served + '/?prompt=Hi&settings={"ste')
+    follow('?prompt=Hi&settings={"ste')
     expect(page.locator("#um-toast")).to_contain_text("The link is cut short")
 
 

@@ -102,7 +102,7 @@ export class TokenCanvas {
     const span = this.spans[firstMask >= 0 ? Math.min(firstMask, last) : last];
     if (!span) return;
     const [token, frame] = [span, scroller].map((node) => node.getBoundingClientRect());
-    const margin = frame.height / 3;
+    const margin = Math.min(frame.height / 5, 60);
     if (token.bottom > frame.bottom - margin || token.top < frame.top) {
       scroller.scrollTop += token.bottom - frame.bottom + margin;
     }

@@ -25,7 +25,7 @@ export function historyOf(cell) {
 
 export function reasonFor(run, cell, position) {
   const { chosen, favourite } = candidatesOf(cell.prediction);
-  const { temperature, choice, repetition } = run.data.settings;
+  const { temperature, choice, repetition, phrase_penalty } = run.data.settings;
   const random = temperature > 0 && choice !== "viterbi";
   const drawn = `It was drawn at random, at temperature ${temperature}.`;
   const preferred = `The model preferred ${quoted(favourite.text)}`;
@@ -39,7 +39,7 @@ export function reasonFor(run, cell, position) {
   if (chosen.ngram - favourite.ngram >= favourite.penalty - chosen.penalty) {
     return `${preferred}, but the n-gram tables rate ${won} above ${lost}.`;
   }
-  if (repetition === "off" || CONTROL_TOKEN.test(favourite.text)) {
+  if ((repetition === "off" && !phrase_penalty) || CONTROL_TOKEN.test(favourite.text)) {
     return `The model preferred to end here, but the ending delay let ${quoted(chosen.text)} win.`;
   }
   return `${preferred}, but ${lost} is penalised as a repetition.`;

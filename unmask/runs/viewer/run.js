@@ -72,7 +72,9 @@ export class Run {
         cell.text = text;
         return;
       }
-      if (cell.text !== null) cell.earlier.push(cell.text);
+      // An edit tries several fills, and a step may show another one. That changes no token.
+      const revised = this.data.infill === null || reopened.has(position) || edited.has(position);
+      if (cell.text !== null && revised) cell.earlier.push(cell.text);
       cell.pinned = !written && text !== null && this.data.infill === null;
       cell.reopened ||= cell.earlier.length > 0 && !edited.has(position) && !cell.pinned;
       Object.assign(cell, { text, step: text === null ? -1 : index, forced: false });

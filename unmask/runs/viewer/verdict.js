@@ -5,7 +5,7 @@ import { counted, listed } from "./words.js";
 const PHRASE_WORDS = 3;
 
 // Fewer is better for each.
-function measuresOf({ text, forwards }) {
+function measuresOf({ text, forwards }, countsForwards) {
   // Punctuation stays in the list, so that "so, so" is not a doubled word.
   const parts = text.toLowerCase().match(/[\p{L}\p{N}'’]+|\S/gu) ?? [];
   const isWord = (part) => /\p{L}/u.test(part);
@@ -16,14 +16,17 @@ function measuresOf({ text, forwards }) {
   return {
     "doubled word": parts.filter((part, i) => isWord(part) && part === parts[i - 1]).length,
     "repeated phrase": phrases.length - new Set(phrases).size,
-    forward: forwards,
+    ...(countsForwards && { forward: forwards }),
   };
 }
 
-export function verdictOn(names, results) {
+export function verdictOn(names, runs) {
+  const results = runs.map((run) => run.data.result);
   const empty = names.filter((_, side) => !results[side].text.trim());
   if (empty.length) return `${listed(empty)} gave an empty answer, so there is nothing to compare.`;
-  const measures = results.map(measuresOf);
+  // A branch does not repeat its parent's forwards, so their counts cannot be compared.
+  const fromTheStart = runs.every((run) => !run.data.branch);
+  const measures = results.map((result) => measuresOf(result, fromTheStart));
   const nouns = Object.keys(measures[0]);
   const wins = names.flatMap((name, side) => {
     const [own, other] = [measures[side], measures[1 - side]];

@@ -176,7 +176,7 @@ export class Viewer {
     ];
     setText(this.part("error"), state === "error" ? message : "");
     setText(this.part("message"), notes.filter(Boolean).join(" "));
-    setText(this.part("verdict"), finished && shown.length > 1 ? verdictOn(names, results) : "");
+    setText(this.part("verdict"), finished && shown.length > 1 ? verdictOn(names, shown) : "");
     setText(this.part("advice"), finished ? [...new Set(results.flatMap(adviceOn))].join(" ") : "");
 
     const [marks, { ends }] = [marksIn(states), COLOURINGS[this.part("colouring").value]];

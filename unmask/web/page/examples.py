@@ -102,7 +102,10 @@ def _comparisons(engine: Engine) -> list[dict[str, Any]]:
         apd += " apd_aggressiveness=0.5"
     unguided = "ngram_weight=0"
     if preset == "fluent":  # its order needs guidance, and would be a second difference
-        few, unguided = few | {"more": "order=confidence left_bias=0"}, f"{unguided} repetition=off"
+        few, unguided = (
+            few | {"more": "order=confidence left_bias=0"},
+            f"{unguided} repetition=off phrase_penalty=0",
+        )
     guidance = pair(
         "Guidance or none",
         "Look for doubled words and neighbours that do not fit on the side with no guidance.",

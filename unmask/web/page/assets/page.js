@@ -162,10 +162,11 @@ export class Page {
 
   draw() {
     const { tab, viewer } = this;
-    const last = tab.session.shown.at(-1);
+    const { shown, branch, busy } = tab.session;
+    const answer = shown.length === 1 || branch !== null ? shown.at(-1) : null;
     find("stop").disabled = find("edit-stop").disabled = !this.running;
     find("redo").disabled = !this.tabs.generate.canRedo;
-    find("continue").disabled = !last || tab.session.busy || !canContinue(last);
+    find("continue").disabled = !answer || busy || !canContinue(answer);
     setText(find("hint"), tab.hint);
     this.#drawChat(tab.turnsInView);
     this.cards.show(this.tabs.compare.named);
