@@ -1,0 +1,133 @@
+"""Other words for a span."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import unmask
+from unmask.editing.cost import cost_of
+from unmask.editing.rewriting import prepare_rewrite
+from unmask.engine.requests import Request
+
+TEXT = "The old fox counts the stars."
+PARTS = ["The", " old", " fox ", "é", "🦊", "\r\n", "  ", "[MASK]", "<|eot_id|>", "e\u0301", "."]
+
+
+@settings(max_examples=20)
+@given(data=st.data())
+def test_nothing_outside_the_span_changes(guided, data):
+    text = "".join(
+        data.draw(
+            st.permutations(["cat", *data.draw(st.lists(st.sampled_from(PARTS), max_size=5))])
+        )
+    )
+    start, end = sorted(data.draw(st.integers(0, len(text))) for _ in range(2))
+    preset = data.draw(st.sampled_from(["guided", "fast", "revise"]))
+    versions = guided.rewrite(text, start, end, n=2, preset=preset, steps=2)
+    texts = [one.text for one in versions]
+    assert len(texts) == len({*texts} - {text}) <= 2
+    for new in texts:
+        assert new.startswith(text[:start])
+        assert new[start:].endswith(text[end:])
+        assert "\ufffd" not in new
+
+
+def test_versions_differ_come_best_first_and_replay(guided):
+    versions = guided.rewrite(TEXT, 8, 11, n=5, temperature=1)
+    scores = [one.holes[0]["score"] for one in versions]
+    assert len({one.text for one in versions} - {TEXT}) == 5
+    assert scores == sorted(scores, reverse=True)
+    assert [one.text for one in versions] == [
+        f"The old {one.holes[0]['text']} counts the stars." for one in versions
+    ]
+    again = guided.rewrite(TEXT, 8, 11, n=5, **versions[0].settings)
+    assert [one.text for one in again] == [one.text for one in versions]
+
+
+def test_a_text_longer_than_the_context_is_read_near_the_span(guided):
+    text = f"{TEXT} " * 3000
+    start = len(TEXT) * 1500 + 1500 + 8
+    (version,) = guided.rewrite(text, start, start + 3, n=1, steps=2)
+    assert version.text == text[:start] + version.holes[0]["text"] + text[start + 3 :]
+
+
+def test_a_constraint_describes_the_whole_text_or_else_the_new_words(guided):
+    def words(**constraint):
+        return {one.holes[0]["text"] for one in guided.rewrite(TEXT, 8, 11, **constraint)}
+
+    assert words(one_of=["fox", "cat", "red (owl)"]) == {"cat", "red (owl)"}
+    assert words(one_of=[TEXT, TEXT.replace("fox", "owl")]) == {"owl"}
+    assert [bool(re.fullmatch(r"\d\d", one)) for one in words(regex=r"^\d\d$")] == [True] * 4
+    with pytest.raises(unmask.SettingsError, match="regex can be met neither"):
+        words(regex=r"\d{200}")
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    (version,) = guided.rewrite('{"n": 12}', 6, 8, n=1, json_schema=schema)
+    assert json.loads(version.text)["n"] != 12
+
+
+def test_banned_words_stay_out(guided):
+    first = guided.rewrite(TEXT, 8, 11, n=1)[0].holes[0]["text"].split()[0]
+    for version in guided.rewrite(TEXT, 8, 11, ban=[first]):
+        assert first not in version.holes[0]["text"].split()
+
+
+def test_with_no_other_words_it_says_so(guided):
+    with pytest.warns(UserWarning, match="no other words"):
+        assert guided.rewrite(TEXT, 8, 11, one_of=["fox"]) == []
+
+
+def test_the_instruction_and_the_original_reach_a_chat_model(guided, forwards):
+    guided.rewrite(TEXT, 8, 11, n=1, prompt="more formal")
+    for passes, _ in forwards.seen:
+        read = guided.tokenizer.decode(passes[0].ids.tolist())
+        assert "more formal" in read
+        assert TEXT in read
+
+
+def test_it_crosses_a_fork_as_plain_data_and_keeps_to_its_cost(guided, forwards):
+    engine = guided._engine
+    request = prepare_rewrite(engine, TEXT, 8, 18, 3, None, {"steps": 2})
+    frames = [*engine.frames(Request.from_dict(json.loads(json.dumps(request.to_dict()))))]
+    result, cost = json.loads(json.dumps(frames[-1].result.to_dict())), cost_of(request)
+    assert len(result["versions"]) == 3
+    assert len(frames) == len(forwards.seen) == result["forwards"] <= 1 + 2 * cost.rounds
+    assert sum(len(one.ids) for one in forwards.seen[0][0]) <= cost.probe_tokens
+    assert max(len(passes) for passes, _ in forwards.seen[1:]) <= cost.rows
+    (late,) = engine.frames(request, deadline=0)
+    assert (late.result.finish_reason, late.result.versions) == ("time", [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "more", "cause"),
+    [
+        ((TEXT, 8, 99), {}, "outside the text, which has 29 characters"),
+        ((TEXT, -3, 5), {}, "outside the text"),
+        ((TEXT, 9, 3), {}, "after its end"),
+        ((TEXT, 1.5, 3), {}, "start must be a whole number"),
+        ((TEXT, 1, 3), {"n": 0}, "n must be from 1"),
+        ((TEXT, 1, 3), {"prompt": ["a"]}, "prompt of a rewrite"),
+        ((TEXT, 1, 3), {"pins": {0: "A"}}, "pins cannot be used"),
+        ((None, 0, 0), {}, "must be a string"),
+        ((" ", 0, 1), {}, "is empty"),
+        (("a\ud800", 0, 1), {}, "not valid Unicode"),
+        (("z " * 9000, 0, 18000), {}, "too long"),
+    ],
+)
+def test_bad_input_is_named(plain, arguments, more, cause):
+    with pytest.raises(unmask.UnmaskError, match=cause):
+        plain.rewrite(*arguments, **more)
+
+
+def test_a_model_that_cannot_see_ahead_refuses_by_name(pangu):
+    with pytest.raises(unmask.UnmaskError, match=r"cannot rewrite, because .* to the right"):
+        pangu.rewrite(TEXT, 8, 11)
+
+
+def test_modernbert_offers_sensible_words_and_says_that_it_takes_no_instruction(modernbert):
+    with pytest.warns(UserWarning, match="does not chat: prompt"):
+        versions = modernbert.rewrite("It rained, so we stayed at home.", 17, 31, prompt="formal")
+    assert len(versions) == 4
+    assert any(re.search("inside|indoors|home|left", one.text) for one in versions)
