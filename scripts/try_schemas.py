@@ -2,6 +2,8 @@
 
 python scripts/try_schemas.py FILE MODEL [name=value ...]
 
+Each answer gets a fixed length, a little more than the shortest valid one needs.
+
 FILE has {"name", "schema"} on each line, and perhaps lists of "valid" and "invalid" values. Those
 are counted if the constraint would let a model write them as they are.
 """
@@ -35,6 +37,8 @@ def main(file: str, model: str, *assignments: str) -> None:
         counts.update({f"{kind} values": len(row.get(kind, [])) for kind in ("valid", "invalid")})
         try:
             started = time.process_time()
+            pattern = pattern_of(asked) or {}
+            asked.setdefault("length", pipe._engine.fitter.least_length(pattern) * 3 // 2 + 16)
             pipe._engine.prepare("An example, as JSON:", asked)
             seconds.append(time.process_time() - started)
             text = pipe.generate("An example, as JSON:", **asked).text
@@ -43,7 +47,7 @@ def main(file: str, model: str, *assignments: str) -> None:
             print(f"{row['name']}: {error}", flush=True)
             continue
         counts["valid answers" if is_valid(text, schema) else "FAILED"] += 1
-        own = compiled(pattern_of(asked) or {})
+        own = compiled(pattern)
         for kind in ("valid", "invalid"):
             texts = (json.dumps(value).encode() for value in row.get(kind, []))
             counts[f"{kind} values allowed"] += sum(map(own.accepts, texts))

@@ -14,15 +14,17 @@ from measuring import timed
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import Automaton
-from decoding.choosing.constraint.block import Constraint
+from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.tokens import Spellings
+from decoding.sampler.distribution import sample
 from decoding.types import Tick, Vocabulary
 from unmask.constraints.fitting import as_arrays
 from unmask.constraints.patterns import pattern_of
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.files import MODERNBERT
 from unmask.settings import plan
-from unmask.settings.resolution import Abilities, resolve
+from unmask.settings.abilities import Abilities
+from unmask.settings.resolution import resolve
 from unmask.table_sources.starter import starter_tables
 
 OPEN, SIZE, ROUNDS = 64, 126_464, 31
@@ -80,7 +82,7 @@ def main() -> None:
         ]
 
         def step(row: Any, logits: torch.Tensor) -> None:
-            found = row.choose(logits, canvas, tick)
+            found = row.choose(sample([row.query(logits, canvas, tick)])[0], canvas, tick)
             row.rank(found() if callable(found) else found, canvas, tick)
 
         added, yardsticks = [], []

@@ -8,7 +8,7 @@ import pytest
 import torch
 from sure_model import sure  # noqa: F401
 
-from decoding.choosing.constraint import kernels, shortlist
+from decoding.choosing.constraint import shortlist
 from unmask.constraints.patterns import pattern_of
 
 # ruff: noqa: F811
@@ -75,7 +75,7 @@ def test_the_shortlist_on_a_device_equals_the_one_on_the_host(guided):
     usable, asked = rng.random((6, automaton.width)) < 0.5, np.arange(6)
     given = torch.tensor(rows)
     found = shortlist.on_the_device(given, automaton, usable, asked, 5)
-    ids, log_probs, class_ids, bests = kernels.shortlist(rows, automaton.classes, usable, 5)
+    ids, log_probs, class_ids, bests = shortlist.shortlist(given, automaton, usable, asked, 5)[:4]
     np.testing.assert_array_equal(given, rows)
     np.testing.assert_array_equal(found.ids, ids)
     np.testing.assert_array_equal(found.log_probs, log_probs)

@@ -168,6 +168,7 @@ def test_no_answer_to_a_drawn_schema_is_invalid(guided, forwards, count):
     answered = 0
     for rng, schema, _ in drawn_schemas(count + 1, count):
         settings = {"length": 48, "block_length": rng.choice([8, 48]), "steps": 6, "seed": 0}
+        settings["schema_in_prompt"] = False  # it would only slow the model down
         settings |= {"choice": rng.choice(["independent", "sample"]), "temperature": 4}
         forwards.seen.clear()
         try:
@@ -222,6 +223,19 @@ def test_given_text_to_the_right_decides_the_brackets(guided):
     text = guided.infill('{"a":[MASK*6]1]}]}', json_schema={"type": "object"}, steps=3).text
     assert text.endswith("1]}]}")
     assert isinstance(json.loads(text)["a"], list)
+
+
+def test_hundreds_of_titled_constants():
+    schema = {"oneOf": [{"const": f"code {i}", "title": "A"} for i in range(400)]}
+    assert (allows(schema, "code 399"), allows(schema, "code 400")) == (True, False)
+
+
+def test_references_that_multiply_do_not_stall_the_safety_net(guided):
+    shared = {f"{i}": {"allOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(40)}
+    schema = {"$defs": shared | {"40": {"type": "null"}}, "$ref": "#/$defs/0"}
+    assert (
+        guided.generate("Hi", json_schema=schema, schema_in_prompt=False, length=8).text == "null"
+    )
 
 
 def test_what_is_only_a_note_gets_a_notice(guided):

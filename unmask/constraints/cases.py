@@ -108,7 +108,9 @@ class Case:
         values = source.keywords["enum"] if keyword == "enum" else [source.keywords["const"]]
         others = [node for node in self.nodes if node is not source]
         others.append(source.derived({k: v for k, v in source.schema.items() if k != keyword}))
-        return [v for v in values if all(node.accepts(v) for node in others) and self.passes(v)]
+        for node in others:
+            values = node.accepted(values)
+        return [*filter(self.passes, values)]
 
     def passes(self, value: Any) -> bool:
         return all(node.accepts(value, unsure=not wanted) == wanted for node, wanted in self.tests)
@@ -174,7 +176,7 @@ class Splitter:
         choices += [
             (node, keyword, name) for keyword in _DEPENDING for name in own.get(keyword, ())
         ]
-        self._budget.spend(sum(len(own.get(k, ())) for k in ("enum", "required")) * 30)
+        self._budget.spend(30 * len(own.get("required", ())))
         yield _Pending(
             replace(case, is_recursive=case.is_recursive or node in node.document.recursive),
             (*node.referred, *node.children("allOf"), *rest),
@@ -193,9 +195,10 @@ class Splitter:
             branches = [*node.children(keyword)]
             # Cases that overlap cost a state for each set of them, so these are kept apart too.
             are_simple = all(branch.keywords.keys() == {"required"} for branch in branches)
+            may_clash = keyword == "oneOf" and not _are_distinct_constants(branches)
             for i, branch in enumerate(branches):
-                others = branches[:i] if are_simple or keyword == "oneOf" else []
-                others += branches[i + 1 :] if keyword == "oneOf" else []
+                others = branches[:i] if are_simple or may_clash else []
+                others += branches[i + 1 :] if may_clash else []
                 self._budget.spend(len(others) // 8)
                 yield rest.adding(branch, denying=others)
         elif is_crowded:
@@ -236,8 +239,7 @@ class Splitter:
     def _excludes(self, case: Case, denied: Node, depth: int = 2) -> bool:
         """Whether no value of the case can satisfy that schema. False if that is not evident."""
         if case.listed is not None:
-            self._budget.spend(40 * len(case.listed))
-            return not any(denied.accepts(value, unsure=True) for value in case.listed)
+            return not denied.accepted(case.listed, unsure=True)
         other = Case(tuple(self._parts(denied)))
         common = case.named_types & other.named_types
         if not common or any(node.schema is False for node in other.nodes):
@@ -251,6 +253,17 @@ class Splitter:
             for theirs in other.member(name)
             if theirs.schema is False or _is_plain(theirs)
         )
+
+
+def _are_distinct_constants(branches: list[Node]) -> bool:
+    """A common way to give each of many values a title."""
+    knows_const = "const" in branches[0].document.validator.VALIDATORS
+    lists = [
+        one.keywords.get("enum", [one.keywords.get("const") if knows_const else None])
+        for one in branches
+    ]
+    values = [value for own in lists for value in own]
+    return all(type(value) in (str, int) for value in values) and len({*values}) == len(values)
 
 
 def _is_plain(node: Node) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unmask.constraints import regexes
+from unmask.constraints.encoding import MOST_NODES, TextTooLargeError
 from unmask.constraints.grammar import Grammar
 from unmask.constraints.guard import Guard
 from unmask.constraints.machines import MOST_STATES, Budget, Dfa, TooLargeError
@@ -56,14 +57,15 @@ def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
             writer = _Writer(depth, frugal, schema, tools)
             with suppress(TooLargeError):
                 return writer.compiled(name, asked)
-    except TooLargeError:
+    except (TooLargeError, TextTooLargeError):
         pass
     except (RecursionError, TimeoutError):
         raise SettingsError(f"{name} is nested too deeply, or has too slow a pattern.") from None
     place = f", and the limit was reached at {writer.place:.200}" if writer and writer.place else ""
     raise SettingsError(
-        f"{name} is too large: its automaton may have {MOST_STATES:,} states{place}. A large "
-        "minLength or minItems and long patterns cost the most."
+        f"{name} is too large: its automaton may have {MOST_STATES:,} states, of which "
+        f"{MOST_NODES:,} for one text{place}. A large minLength or minItems and long counted "
+        "repeats cost the most."
     )
 
 
@@ -120,9 +122,13 @@ class _Writer:
     def _json(self, document: Document, start: int, end: int) -> None:
         try:
             is_possible = self.grammar.value([document.root], start, end)
-        except TooLargeError:
+        except (TooLargeError, TextTooLargeError):
             self.place = self.grammar.latest + f" ({document.title})" * bool(self._tools)
             raise
+        if document.is_too_slow:
+            raise SettingsError(
+                f"{document.title} has references or patterns that are too slow to check."
+            )
         if not is_possible:
             cause = self.grammar.impossible or "its keywords contradict each other"
             raise SettingsError(f"{document.title} allows no value: {cause:.300}.")

@@ -10,6 +10,8 @@ from unmask.constraints.machines import LAST_CHARACTER, Dfa, Edge, Nfa
 
 Edges = tuple[Edge, ...]
 
+MOST_NODES = 20_000  # for one text
+
 _ASCII = ((0x01, 0x7F),)  # an answer never holds a NUL
 _PLAIN_IN_JSON = (0x20, 0x21), (0x23, 0x5B), (0x5D, 0x7E)
 _SPECIAL_IN_JSON = (0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0x7F, LAST_CHARACTER)
@@ -21,6 +23,10 @@ _UTF8 = (
     (((0x800, 0xD7FF), (0xE000, 0xFFFF)), 0xE0, 2),
     (((0x10000, LAST_CHARACTER),), 0xF0, 3),
 )
+
+
+class TextTooLargeError(Exception):
+    """One text alone is too large, so nothing is gained by simplifying what is around it."""
 
 
 class Encoder:
@@ -35,6 +41,8 @@ class Encoder:
         nfa.jump(start, nodes[0])
         plain, others = (_PLAIN_IN_JSON, _SPECIAL_IN_JSON) if in_json else (_ASCII, _BEYOND_ASCII)
         for node, own, is_final in zip(nodes, dfa.edges, dfa.accepting, strict=True):
+            if len(nfa.edges) - nodes[0] > MOST_NODES:
+                raise TextTooLargeError
             if is_final:
                 nfa.jump(node, end)
             nfa.budget.spend(5 + 3 * len(own))

@@ -10,7 +10,7 @@ from typing import Any
 
 from unmask.constraints import formats, guard
 from unmask.constraints.cases import Case, Splitter
-from unmask.constraints.encoding import Encoder
+from unmask.constraints.encoding import MOST_NODES, Encoder, TextTooLargeError
 from unmask.constraints.machines import ANY_TEXT, Budget, Dfa, Nfa
 from unmask.constraints.numbers import numbers
 from unmask.constraints.schemas import Node
@@ -159,6 +159,8 @@ class Grammar:
             most = None
         counted = most if most is not None and most <= max(_COUNTED_CHARACTERS, least) else None
         if least or counted is not None:
+            if least > MOST_NODES:
+                raise TextTooLargeError
             texts = texts.intersection(Dfa.of_lengths(least, counted, budget), budget)
         opened = nfa.chain(start, b'"')
         if most == counted:

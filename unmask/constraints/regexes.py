@@ -224,7 +224,7 @@ class _Builder:
             if len(listed) + len(shorthands) > _MOST_WORK // 10:
                 raise TooLargeError
         if flags & re.IGNORECASE:
-            self._nfa.budget.spend(100 + sum(min(b - a, 0xFFFF) for a, b in listed) // 5)
+            self._nfa.budget.spend(100 + sum(min(b - a, 0xFFFF) for a, b in listed) // 2)
             listed = [*characters.in_any_case(characters.merged(listed), ascii_only)]
         self._nfa.budget.spend(len(listed) + len(shorthands))
         ranges = characters.merged(listed + shorthands)

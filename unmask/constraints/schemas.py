@@ -13,7 +13,7 @@ import referencing.jsonschema
 
 from unmask.constraints import formats, regexes
 from unmask.constraints.machines import Budget, Dfa, reachable
-from unmask.constraints.validation import format_checker, validator_class
+from unmask.constraints.validation import format_checker, is_valid, validator_class
 from unmask.errors import SettingsError
 
 _DRAFTS = jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator
@@ -88,11 +88,20 @@ class Node:
 
     def accepts(self, value: Any, unsure: bool = False) -> bool:
         """`unsure` is the answer where the validator cannot give one."""
-        errors = self.document.validator.descend(value, self.schema, resolver=self.resolver)
+        document = self.document
         try:
-            return next(errors, None) is None
-        except (TimeoutError, ArithmeticError, ValueError, RecursionError):
-            return unsure
+            if not document.is_too_slow:
+                return is_valid(document.validator, value, self.schema, self.resolver)
+        except TimeoutError:
+            document.is_too_slow = True  # so that the wait is not repeated
+        except (ArithmeticError, ValueError, RecursionError):
+            pass
+        return unsure
+
+    def accepted(self, values: list[Any], unsure: bool = False) -> list[Any]:
+        """While a schema is compiled, so the work counts toward its limits."""
+        self.document.budget.spend(len(values) * (20 + len(json.dumps(self.schema)) // 20))
+        return [value for value in values if self.accepts(value, unsure)]
 
     def refusal(self, keyword: str, cause: str) -> SettingsError:
         return SettingsError(f"{self.document.title}: {keyword} at {self.place:.200} {cause}.")
@@ -101,7 +110,8 @@ class Node:
 class Document:
     def __init__(self, schema: Any, title: str, budget: Budget) -> None:
         """It takes `schema` over. `title` names it in errors."""
-        self.title, self._budget, self.notices = title, budget, list[str]()
+        self.title, self.budget, self.notices = title, budget, list[str]()
+        self.is_too_slow = False  # to validate
         self._nodes: dict[int, Node] = {}
         self._patterns: dict[tuple[str, bool], Dfa] = {}
         self._draft = draft = self._draft_of(schema)
@@ -147,7 +157,7 @@ class Document:
     def pattern(self, node: Node, keyword: str, written: str, generous: bool = False) -> Dfa:
         if (written, generous) not in self._patterns:
             try:
-                found = regexes.containing(written, self._budget, generous)
+                found = regexes.containing(written, self.budget, generous)
             except regexes.RegexError as error:
                 raise node.refusal(keyword, str(error)) from None
             self._patterns[written, generous] = found
@@ -157,7 +167,7 @@ class Document:
         """A reference may lead to a place that the check of the whole schema passed over."""
         folder = "#/definitions" if self.refs_stand_alone else "#/$defs"
         if id(schema) not in self._nodes and reference.rpartition("/")[0] != folder:
-            self._budget.spend(10 * len(json.dumps(schema)))
+            self.budget.spend(10 * len(json.dumps(schema)))
             if fault := _fault_in(schema, self._draft):
                 raise self._invalid(fault, reference)
 
@@ -203,7 +213,7 @@ class Document:
 
     def _leads_back(self, start: Node, through: tuple[str, ...]) -> bool:
         def links(node: Node) -> list[Node]:
-            self._budget.spend(10)
+            self.budget.spend(10)
             return [*node.referred, *node.children(*_BESIDE, *through)]
 
         return start in reachable(links(start), links)

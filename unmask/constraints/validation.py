@@ -1,6 +1,8 @@
 """The `jsonschema` package, set up so that no schema can make it fetch or hang."""
 
+import itertools
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -10,6 +12,15 @@ import regex
 from unmask.constraints import formats
 from unmask.constraints.regexes import in_pythons_syntax
 
+_MOST_REFERENCES = 20_000  # followed for one value; a few shared ones can make billions
+_followed: ContextVar[Iterator[int]] = ContextVar("followed")
+
+
+def is_valid(validator: Any, value: Any, schema: Any, resolver: Any) -> bool:
+    """Raises TimeoutError where that would take too long to tell."""
+    _followed.set(itertools.count())
+    return next(validator.descend(value, schema, resolver=resolver), None) is None
+
 
 def holds_a_match(pattern: str, text: str) -> bool:
     """Raises TimeoutError where the pattern backtracks without end."""
@@ -18,7 +29,13 @@ def holds_a_match(pattern: str, text: str) -> bool:
 
 @cache
 def validator_class(draft: Any) -> Any:
+    def reference(*arguments: Any) -> Iterator[Exception]:
+        if next(_followed.get()) > _MOST_REFERENCES:
+            raise TimeoutError
+        return draft.VALIDATORS["$ref"](*arguments)
+
     own = {
+        "$ref": reference,
         "dependencies": jsonschema.Draft7Validator.VALIDATORS["dependencies"],  # in every draft
         "pattern": _pattern,
         "patternProperties": _pattern_properties,

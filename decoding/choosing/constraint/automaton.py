@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoding.choosing.constraint import kernels
-from decoding.choosing.constraint.kernels import Moves, Small
+from decoding.choosing.constraint.kernels import CHUNK, Moves, Rare, Small
 from decoding.choosing.constraint.tokens import Spellings, bundled, by_source, classify, salts
 from decoding.types import Bools, Floats, Ints
 
@@ -96,6 +96,12 @@ class Automaton:
         own = is_first[of_moves]
         members = self.moves.on[own], groups[of_moves[own]]
         return Edges(Moves(starts, groups, to), *members, len(firsts))
+
+    @cached_property
+    def rare(self) -> Rare:
+        common = int(np.bincount(self.classes).argmax())
+        ids = np.flatnonzero(self.classes != common)
+        return Rare(common, ids, ids.searchsorted(np.arange(0, len(self.classes) + CHUNK, CHUNK)))
 
     @cached_property
     def distances(self) -> Floats:

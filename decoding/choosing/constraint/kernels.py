@@ -15,11 +15,21 @@ from decoding.types import Bools, Floats, Ints
 
 Small = NDArray[np.int32]
 
+CHUNK = 256  # ids
+
 
 class Moves(NamedTuple):
     starts: Ints
     on: Small
     to: Small
+
+
+class Rare(NamedTuple):
+    """The tokens outside the largest class, by chunk of the vocabulary."""
+
+    common: int  # that class
+    ids: Ints
+    starts: Ints  # [chunks + 1]
 
 
 @njit(nogil=True, inline="always")
@@ -170,7 +180,7 @@ def best_path(moves: Moves, scores: Floats, values: Floats, state: int) -> Ints:
 @cached
 @njit(nogil=True)
 def shortlist(
-    log_probs: NDArray[np.float32], classes: NDArray[np.uint32], usable: Bools, k: int
+    log_probs: NDArray[np.float32], classes: NDArray[np.uint32], rare: Rare, usable: Bools, k: int
 ) -> tuple[Ints, Floats, Ints, Floats]:
     """Each row's k best usable ids, and each class's best id, with their log-probabilities."""
     ids, tops = np.zeros((len(usable), k), np.int64), np.full((len(usable), k), -np.inf)
@@ -179,19 +189,26 @@ def shortlist(
     for row in range(len(usable)):
         values, top, best = log_probs[row], tops[row], bests[row]
         bars[:] = -np.inf
-        for token in range(len(values)):
-            value, kind = values[token], classes[token]
-            if not value > bars[kind]:
-                continue
-            if value > best[kind]:
-                best[kind], best_ids[row, kind] = value, token
-            if usable[row, kind] and value > top[-1]:
-                at = k - 1
-                while at > 0 and value > top[at - 1]:
-                    top[at], ids[row, at] = top[at - 1], ids[row, at - 1]
-                    at -= 1
-                top[at], ids[row, at] = value, token
-            bars[kind] = min(best[kind], top[-1]) if usable[row, kind] else best[kind]
+        for chunk in range(len(rare.starts) - 1):
+            # A vectorized count shows that most chunks matter only for their rare tokens.
+            own, bar, above = values[chunk * CHUNK : (chunk + 1) * CHUNK], bars[rare.common], 0
+            for i in range(len(own)):
+                above += own[i] > bar
+            first = rare.starts[chunk]
+            for i in range(len(own) if above else rare.starts[chunk + 1] - first):
+                token = chunk * CHUNK + i if above else rare.ids[first + i]
+                value, kind = values[np.uint64(token)], classes[np.uint64(token)]
+                if not value > bars[kind]:
+                    continue
+                if value > best[kind]:
+                    best[kind], best_ids[row, kind] = value, token
+                if usable[row, kind] and value > top[-1]:
+                    at = k - 1
+                    while at > 0 and value > top[at - 1]:
+                        top[at], ids[row, at] = top[at - 1], ids[row, at - 1]
+                        at -= 1
+                    top[at], ids[row, at] = value, token
+                bars[kind] = min(best[kind], top[-1]) if usable[row, kind] else best[kind]
     return ids, tops, best_ids, bests
 
 

@@ -31,7 +31,7 @@ def shortlist(
     if log_probs.device.type != "cpu":
         return on_the_device(log_probs, automaton, usable, asked, k)
     rows = log_probs.numpy()
-    found = kernels.shortlist(rows, automaton.classes, usable, k)
+    found = kernels.shortlist(rows, automaton.classes, automaton.rare, usable, k)
     return Shortlist(*found, rows[np.arange(len(rows)), asked].astype(np.float64))
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoding.choosing.constraint.automaton import Automaton
+from decoding.choosing.constraint.automaton import ENDING, Automaton
 from decoding.choosing.constraint.room import Lookahead, Slot, first_few
 from decoding.types import Bools, Ints
 
@@ -68,19 +68,18 @@ class Search:
         self._tries_left = _A_STEP
         self.witness = Witness([], [walker.start])
         # Before this position the canvas does not let the answer end.
-        self._horizon = next(
-            (i for i, states in enumerate(ahead) if states[walker.ended.state]), len(slots)
-        )
+        ended = walker.ended.state
+        may_end = (i for i, one in enumerate(slots) if one.classes[ENDING] and ahead[i + 1][ended])
+        self._horizon = next(may_end, len(slots))
 
     def resume(self, known: Iterable[Witness]) -> bool:
         """Takes the first of these that agrees with the canvas, or else looks for a new one."""
         for witness in known:
             self.witness, size = witness, len(witness.tokens)
-            is_whole = size == len(self._slots) or (
-                witness.places[-1] == self._walker.ended and self._horizon <= size
-            )
-            agrees = size <= len(self._slots) and all(map(Slot.takes, self._slots, witness.tokens))
-            if is_whole and agrees:
+            last = witness.places[-1]
+            is_whole = size == len(self._slots) or last == self._walker.ended
+            fits = is_whole and size < len(self._ahead) and self._ahead[size][last.state]
+            if fits and all(map(Slot.takes, self._slots, witness.tokens)):
                 return True
         return self.renew(0)
 
