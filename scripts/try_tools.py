@@ -61,7 +61,7 @@ def answers(pipe: unmask.Pipeline, some: list[Case], choice: str, constrained: b
         else:
             requests.append(engine.prepare(prompt, {"length": LENGTH}))
     return [
-        result.text + "".join(written(**vars(call)) for call in getattr(result, "tool_calls", []))
+        result.text + "".join(written(**vars(call)) for call in result.tool_calls)
         for result in engine.finish(requests)
     ]
 

@@ -36,6 +36,8 @@ def as_on_a_gpu(mode, function, types, args=(), kwargs=None):
     on_device = [one in patching.cuda_aliases for one in args[:1] if torch.is_tensor(one)]
     if function in (torch.Tensor.numpy, torch.Tensor.__array__) and any(on_device):
         raise TypeError("can't convert cuda:0 device type tensor to numpy")
+    if function is torch.histc and any(on_device):  # CUDA's takes integers, and the CPU's does not
+        args = emulated(mode, torch.Tensor.float, types, args[:1]), *args[1:]
     result = emulated(mode, function, types, args, kwargs)
     moves = function in (torch.Tensor.to, torch.as_tensor)
     if moves and (result in patching.cuda_aliases) != any(on_device):

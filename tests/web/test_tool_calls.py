@@ -1,11 +1,13 @@
 """Tool calls on OpenAI's routes, through the real `openai` package with strict validation."""
 
 import json
+import re
 
 import jsonschema
 import openai
 import pytest
 from puppet import strict_client
+from support import ROOT
 
 from unmask.tools.calls import written
 
@@ -187,3 +189,11 @@ def test_what_a_response_cannot_do_is_refused_with_advice(puppet, more, advice):
     with pytest.raises(openai.BadRequestError) as refusal:
         puppet.client.responses.create(model="any", **{"input": "Hi"} | more)
     assert advice in refusal.value.body["message"]
+
+
+def test_the_example_in_the_docs(puppet, monkeypatch, capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tools.md").read_text(), re.DOTALL)
+    puppet.say = lambda prompt: "It snows." if "snow" in prompt else written("get_weather", OSLO)
+    monkeypatch.setattr("unmask.load", lambda name: puppet.pipe)
+    exec(code, {})
+    assert capsys.readouterr().out == "get_weather {'city': 'Oslo'}\nIt snows.\n"

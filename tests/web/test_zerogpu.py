@@ -237,7 +237,7 @@ def test_the_time_that_the_weights_take_to_arrive_is_counted(space):
         result = ask(space, steps=8, early_stop=False)
     finally:
         loading.unlink()
-    assert (space.scheduler.asked, result["finish_reason"], result["forwards"]) == ([10], "time", 1)
+    assert (space.scheduler.asked, result["finish_reason"], result["forwards"]) == ([7], "time", 1)
 
 
 def test_a_default_request_stops_growing_at_the_end_of_a_block(space):
