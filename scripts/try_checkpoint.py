@@ -20,6 +20,7 @@ import torch
 from safetensors.torch import save_file
 
 import unmask
+from unmask.models.backends.pretrained import ModuleDimensions
 from unmask.models.backends.transformers_layers import empty_model
 from unmask.models.families.catalogue import FAMILIES, Family
 from unmask.models.families.dimensions import Dimensions
@@ -73,7 +74,7 @@ def _native_sizes(folder: Path, config: dict[str, Any], family: Family) -> dict[
     """The names come from the real index, so a name that unmask does not know is found out."""
     dimensions = Dimensions.from_config(config, family, str(folder))
     table = dimensions.vocab_size, dimensions.hidden_size
-    by_role = {**dimensions.matrices, "embedding": table, "head": table}
+    by_role: dict[str, tuple[int, ...]] = {**dimensions.matrices, "embedding": table, "head": table}
     by_role |= dict.fromkeys(("q_norm", "k_norm"), (dimensions.head_size,))
     known = {stem: by_role.get(role, table[1:]) for role, stem in family.tensors.items()}
     index = folder / "model.safetensors.index.json"
@@ -89,7 +90,9 @@ def _native_sizes(folder: Path, config: dict[str, Any], family: Family) -> dict[
 
 def _module_sizes(out: Path) -> dict[str, Any]:
     """For a family that runs on transformers' layers, under transformers' names."""
-    empty = empty_model(FolderLoader(str(out)).dimensions.config)
+    dimensions = FolderLoader(str(out)).dimensions
+    assert isinstance(dimensions, ModuleDimensions)
+    empty = empty_model(dimensions.config)
     return {name: one.shape for name, one in empty.state_dict().items()}
 
 

@@ -158,9 +158,10 @@ class _Work:
             for index, ids in enumerate(query.bans):
                 if ids is not None and len(ids):
                     own.setdefault(id(ids), (ids, []))[1].append(index)
-            for ids, indices in [(query.vocabulary.never_chosen, slice(None)), *own.values()]:
+            banned = [(ids, rows[indices]) for ids, indices in own.values()]
+            for ids, where in [(query.vocabulary.never_chosen, rows), *banned]:
                 sets[key := ids.tobytes()] = ids
-                members[key].append(rows[indices])
+                members[key].append(where)
         for number, (key, ids) in enumerate(sets.items()):
             self.bans[group := f"ban {number}"] = ids
             self._add_group(group, [np.unique(np.concatenate(members[key]))])

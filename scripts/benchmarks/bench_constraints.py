@@ -64,7 +64,7 @@ def main() -> None:
     assert pattern
     spellings = Spellings.of(dict(enumerate(own + joined)))
     automaton = Automaton.of(*as_arrays(pattern), spellings, SIZE, [SIZE - 1], padded=False)
-    print("{} states, {} classes".format(*automaton.targets.shape))
+    print(f"{len(automaton.accepting)} states, {automaton.width} classes")
 
     tables = starter_tables(checkpoint)
     canvas = Canvas(Vocabulary(SIZE - 2, (SIZE - 1,)), [7], [SIZE - 2] * OPEN, seed=0)

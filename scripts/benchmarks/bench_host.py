@@ -164,7 +164,7 @@ class _AttentionShapes(TorchFunctionMode):
 def shapes_under_load(engine: Engine, steps: int, rows: int = 16) -> tuple[list[Any], list[Any]]:
     """Each forward's attention shapes while requests join and leave: cached ones, and others."""
     rng, batch = np.random.default_rng(0), engine.batch()
-    cached, others = [], []
+    cached, others = list[Any](), list[Any]()
     for _ in range(steps):
         if len(batch) < rows and (not batch or rng.random() < 0.25):
             batch.add(job(engine, "min_tokens", int(rng.integers(1, 60))))

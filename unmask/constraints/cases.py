@@ -15,6 +15,7 @@ from unmask.constraints.validation import holds_a_match
 _MOST_CASES = 48  # that one choice may split a case into, before it becomes a test instead
 _ALL_TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
 _COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+_CHOOSING = ["anyOf", "oneOf", "if"]
 _DEPENDING = "dependencies", "dependentRequired", "dependentSchemas"
 # A schema that names no type is taken to mean the one that its keywords are about.
 _ABOUT = {
@@ -81,7 +82,7 @@ class Case:
 
     def member(self, name: str) -> list[Node]:
         """The schemas of a property's value."""
-        found = []
+        found: list[Node] = []
         for node in self.nodes:
             own = (
                 [node.child("properties", name)]
@@ -172,7 +173,7 @@ class Splitter:
         own = node.keywords
         if own.keys() - _COMBINING:
             case = replace(case, nodes=(*case.nodes, node))
-        choices = [(node, keyword, "") for keyword in ("anyOf", "oneOf", "if") if keyword in own]
+        choices = [(node, keyword, "") for keyword in _CHOOSING if keyword in own]
         choices += [
             (node, keyword, name) for keyword in _DEPENDING for name in own.get(keyword, ())
         ]

@@ -282,7 +282,7 @@ class Grammar:
         for node, written in patterns:
             inside = node.document.pattern(node, "patternProperties", written)
             outside = node.document.pattern(node, "patternProperties", written, generous=True)
-            sides = (inside, [(node, written)]), (outside.complement(budget), [])
+            sides = [(inside, [(node, written)]), (outside.complement(budget), [])]
             groups = [
                 (both, matched + more)
                 for names, matched in groups

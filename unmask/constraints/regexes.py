@@ -72,7 +72,7 @@ def _automaton(written: str, budget: Budget, searches: bool, generous: bool) -> 
     try:
         items, flags, classes = _parsed(written, budget)
         # A schema's look-aheads at the start each say something about the whole text.
-        looks, anchors = [], []
+        looks, anchors = Items(), Items()
         while searches and not generous and items and _is_about_the_start(*items[0]):
             (anchors if items[0][0].name == "AT" else looks).append(items.pop(0))
         how = classes, budget, searches
@@ -168,7 +168,8 @@ class _Builder:
             _, added, removed, inside = value
             return self._sequence(inside, node, (flags | added) & ~removed)
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            return self._repeat(*value, node, flags)
+            least, most, inside = value
+            return self._repeat(least, most, inside, node, flags)
         end = nfa.node()
         if kind == "BRANCH":
             for branch in value[1]:
@@ -212,7 +213,8 @@ class _Builder:
             return characters.inverted(() if flags & re.DOTALL else ends)
         members = [(k.name, v) for k, v in value] if kind == "IN" else [("LITERAL", value)]
         is_negated = kind == "NOT_LITERAL" or members[0][0] == "NEGATE"
-        ascii_only, listed, shorthands = bool(flags & re.ASCII), [], list[tuple[int, int]]()
+        ascii_only = bool(flags & re.ASCII)
+        listed, shorthands = list[tuple[int, int]](), list[tuple[int, int]]()
         for member, one in members:
             if member == "CATEGORY":
                 is_opposite, letter = "NOT" in one.name, one.name.split("_")[-1][0].lower()

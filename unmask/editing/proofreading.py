@@ -40,7 +40,8 @@ def prepare_proofread(engine: "Engine", text: Any, threshold: Any = None) -> "Re
     if not text.strip():
         raise UnmaskError("The text to proofread is empty.")
     threshold = THRESHOLD if threshold is None else threshold
-    if not isinstance(threshold, Real) or isinstance(threshold, bool) or not abs(threshold) < 1e9:
+    is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if not (is_number and abs(threshold) < 1e9):
         raise UnmaskError(f"threshold must be a number, not {threshold!r:.60}.")
     # Nothing is decoded, so the smallest request will do to carry the text.
     request = engine.prepare(None, {"seed": 0}, Holes(["", ""], [1]))

@@ -269,5 +269,5 @@ class RewriteSearch(FillSearch):
         ]
         original = edit["before"] + edit["span"] + edit["after"]
         best = versions[0] if versions else self.without_tokens(original, step, seconds)
-        reason = best.finish_reason if step.done else "time"
-        return Rewritten(**vars(best) | shared | {"finish_reason": reason}, versions=versions)
+        shared["finish_reason"] = best.finish_reason if step.done else "time"
+        return Rewritten(**vars(best) | shared, versions=versions)

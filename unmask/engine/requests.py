@@ -22,7 +22,7 @@ from unmask.settings.schema import Settings, is_constrained
 from unmask.text.answers import answer_and_reasoning, filled_holes
 from unmask.text.framing import Framing
 from unmask.text.stops import first_stop
-from unmask.tools.calls import text_and_calls
+from unmask.tools.calls import ToolCall, text_and_calls
 from unmask.tools.declarations import toolset_of
 
 
@@ -109,7 +109,7 @@ class Request:
             text, ending, reason = self.text(ids[: step.settled], checkpoint), kept - 1, "stop"
         if self.pattern and step.done:
             check(text, self.pattern)
-        text, calls = text[: first_stop(text, stops)], []
+        text, calls = text[: first_stop(text, stops)], list[ToolCall]()
         if toolset := toolset_of(vars(self.settings)):
             text, calls = text_and_calls(text)
         if row.was_cut and step.done:

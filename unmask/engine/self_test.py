@@ -134,7 +134,7 @@ def seconds_a_step(engine: Engine) -> float:
     length = max(32, engine.abilities.traits.block or 0)
     cache = {"cache": engine.abilities.caches[-1]} if engine.abilities.caches else {}
     request = _question(engine, 0, {"length": length, "early_stop": False, **cache})
-    batch, times = engine.batch(job := engine.job(request)), []
+    batch, times = engine.batch(job := engine.job(request)), list[float]()
     while batch and len(times) < 16:
         started = time.perf_counter()
         batch.step()

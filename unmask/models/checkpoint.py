@@ -25,9 +25,6 @@ class Sizes(Protocol):
     def parameters(self) -> int: ...
 
     @property
-    def store(self) -> tuple[int, int, int]: ...  # TODO: remove this old name
-
-    @property
     def cache_sizes(self) -> tuple[int, int, int]:
         """What a cache keeps of a token: layers, keys' and values' heads, and head size."""
 
@@ -111,8 +108,6 @@ class Checkpoint:
         self.tokenizer = Tokenizer(
             codec, self.dimensions.vocab_size, self.vocabulary, family.reasoning_tokens or ()
         )
-
-        self.shape, self.source = self.dimensions, self.loader  # TODO: remove these old names
 
     @property
     def context(self) -> int:

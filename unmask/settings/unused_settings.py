@@ -45,10 +45,10 @@ def notices_for(
             "top_p needs each token to be sampled alone, so choice is independent and the n-gram "
             "tables are not used. Leave top_p out to sample with guidance."
         )
-    if unguided and not abilities.table_orders and (name := given.get("preset")):
+    if unguided and not abilities.table_orders and given.get("preset"):
         notices.append(
-            f"No effect without n-gram tables: the guidance of preset={name}. Each position is "
-            "chosen alone; unmask.load gives a model tables, even one in memory."
+            f"No effect without n-gram tables: the guidance of preset={given['preset']}. Each "
+            "position is chosen alone; unmask.load gives a model tables, even one in memory."
         )
     return notices
 

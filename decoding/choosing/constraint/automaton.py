@@ -37,7 +37,7 @@ class Edges(NamedTuple):
     moves: Moves
     classes: Small  # with `groups`: each pair of a class and a group that holds it
     groups: Small
-    count: int  # of groups
+    width: int  # the number of groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +90,8 @@ class Automaton:
     @cached_property
     def edges(self) -> Edges:
         starts, to, hashes, of_moves = bundled(self.moves, salts(self.width))
-        _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-        is_first, groups = np.zeros(len(to), bool), groups.astype(np.int32)
+        _, firsts, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+        is_first, groups = np.zeros(len(to), bool), numbers.astype(np.int32)
         is_first[firsts] = True
         own = is_first[of_moves]
         members = self.moves.on[own], groups[of_moves[own]]
@@ -107,7 +107,7 @@ class Automaton:
     def distances(self) -> Floats:
         """The fewest tokens from each state to an accepting one; infinite if there is no way."""
         distances, reached = np.where(self.accepting, 0, np.inf), self.accepting
-        every_group = np.ones(self.edges.count, bool)
+        every_group = np.ones(self.edges.width, bool)
         for length in range(1, len(reached)):
             reached = kernels.step_back(self.edges.moves, every_group, reached)
             if not (new := reached & (distances > length)).any():
@@ -136,7 +136,7 @@ class Automaton:
 
     def groups_of(self, allowed: Bools) -> Bools:
         """[m, classes] -> [m, groups]: those that hold an allowed class."""
-        return kernels.spread(allowed, self.edges.classes, self.edges.groups, self.edges.count)
+        return kernels.spread(allowed, self.edges.classes, self.edges.groups, self.edges.width)
 
     def trim(self, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools, Bools]:
         """The states [m+1, S] and the classes [m, C] that lie on a path from `entry` to an exit."""
@@ -147,5 +147,5 @@ class Automaton:
     def values(self, scores: Floats, live: Bools, summed: bool) -> Floats:
         """[m+1, S]: the best, or the log of the summed, score of the ways on from a live state."""
         edges = self.edges
-        by_group = kernels.pooled(scores, edges.classes, edges.groups, edges.count, summed)
+        by_group = kernels.pooled(scores, edges.classes, edges.groups, edges.width, summed)
         return kernels.values_ahead(edges.moves, by_group, live, summed)

@@ -41,7 +41,8 @@ class Block:
         outlook = constraint.outlook(canvas, span) if self._entry >= 0 else None
         if outlook is None:
             raise DecodingError("The canvas can no longer be completed to a valid answer.")
-        self._outlook, self._only = outlook, None
+        self._outlook = outlook
+        self._only: Ints | None = None  # the path that a repair left
         self._live, usable = self._automaton.trim(outlook.allowed, self._entry, outlook.exits)
 
         witness = outlook.search.witness.tokens if outlook.search else []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import ENDING, Automaton
@@ -26,7 +27,7 @@ class Slot:
 
     @cached_property
     def classes(self) -> Bools:
-        own = self.automaton.classes[[self.token] if self.free is None else self.free]
+        own = self.automaton.classes[self.samples if self.free is None else self.free]
         return np.bincount(own, minlength=self.automaton.width) > 0
 
     @cached_property
@@ -46,7 +47,7 @@ class Slot:
         return tokens[first_few(classes[tokens], _SAMPLES)]
 
 
-def first_few(labels: Ints, most: int) -> Bools:
+def first_few(labels: NDArray[np.integer], most: int) -> Bools:
     """Marks the first `most` occurrences of each label."""
     order = labels.astype(np.min_scalar_type(labels.max(initial=0))).argsort(kind="stable")
     marked, ordered = np.ones(len(labels), bool), labels[order]

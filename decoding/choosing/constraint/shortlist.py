@@ -32,7 +32,7 @@ def shortlist(
         return on_the_device(log_probs, automaton, usable, asked, k)
     rows = log_probs.numpy()
     found = kernels.shortlist(rows, automaton.classes, automaton.rare, usable, k)
-    return Shortlist(*found, rows[np.arange(len(rows)), asked].astype(np.float64))
+    return Shortlist._make([*found, rows[np.arange(len(rows)), asked].astype(np.float64)])
 
 
 def on_the_device(

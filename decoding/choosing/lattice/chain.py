@@ -94,7 +94,8 @@ class Lattice:
             ngram_terms[2:] += self.triples[rows, a, b, :]
         penalties = np.zeros(ngram_terms.shape)
         if self.triple_penalty:
-            penalties += _cell_terms(*self.triple_penalty, path, penalties.shape[1])
+            cells, value = self.triple_penalty
+            penalties += _cell_terms(cells, value, path, ngram_terms[0].size)
             ngram_terms += penalties
         if self.penalties is not None:
             penalties += _edge_terms(self.penalties, path)

@@ -32,7 +32,6 @@ class _Sizes(NamedTuple):
     max_position_embeddings: int
     parameters: int
     cache_sizes: tuple[int, int, int] = 0, 0, 0
-    store: tuple[int, int, int] = 0, 0, 0  # TODO: remove this old name
 
 
 class ModuleLoader:

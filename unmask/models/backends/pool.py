@@ -107,7 +107,8 @@ class Pool:
         # The longest first, since a store that grows leaves a gap in a shorter one.
         for positions in sorted({*self._shelves, *needs.values()}, reverse=True):
             newcomers = [store for store, need in needs.items() if need == positions]
-            if newcomers and positions not in self._shelves:
+            shelf = self._shelves.get(positions)
+            if newcomers and not shelf:
                 shelf = self._shelves[positions] = Shelf(positions, self._sizes, like)
-            if shelf := self._shelves.get(positions):
+            if shelf:
                 shelf.arrange(newcomers)

@@ -58,8 +58,6 @@ class ModuleDimensions:
     has_experts: bool
     cache_sizes: tuple[int, int, int]
 
-    store = property(lambda self: self.cache_sizes)  # TODO: remove this old name
-
     @classmethod
     def of(cls, empty: Any, layer: Any = None) -> Self:
         """From a model on the meta device and, if it keeps a cache, the config of a layer."""

@@ -83,10 +83,6 @@ class Dimensions(BaseModel):
         return self.num_hidden_layers, 2 * self.kv_heads, self.head_size
 
     @property
-    def store(self) -> tuple[int, int, int]:  # TODO: remove this old name
-        return self.cache_sizes
-
-    @property
     def quantizable(self) -> int:
         return self.num_hidden_layers * sum(map(math.prod, self.matrices.values()))
 

@@ -161,14 +161,14 @@ class Message(Part):
 
 
 class NamedSchema(Part):
-    json_schema: Json | None = Field(None, alias="schema")
+    json_schema: Json | None = Field(default=None, alias="schema")
 
 
 class Format(NamedSchema):
     """The Responses API puts the schema beside the type. A chat nests it."""
 
     type: Literal["text", "json_object", "json_schema"] = "text"
-    nested: NamedSchema | None = Field(None, alias="json_schema")
+    nested: NamedSchema | None = Field(default=None, alias="json_schema")
 
     def stated(self, parameter: str) -> Stated:
         schema = (self.nested or self).json_schema

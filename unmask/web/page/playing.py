@@ -64,7 +64,7 @@ class Player:
         raise UnmaskError(UNEXPECTED)
 
     def _admit_sides(self, asked: Asked, feed: Feed) -> list[_Admitted]:
-        common, admitted, runs = asked.common_settings(), [], []
+        common, admitted, runs = asked.common_settings(), list[_Admitted](), []
         for side in asked.sides:
             with _naming(side.label):
                 request = self._worker.admit(asked.messages, common | side.settings(), asked.infill)

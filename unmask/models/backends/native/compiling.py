@@ -42,7 +42,7 @@ def compile_model(model: Denoiser) -> None:
 
 def record_graphs(model: Transformer) -> None:
     model.pool = Pool(model.dimensions.cache_sizes, keep_empty=True)  # a graph holds addresses
-    model.through_layers = _Graphs(model.through_layers, model.embedding.device)  # type: ignore[method-assign,assignment]
+    model.through_layers = _Graphs(model.through_layers, model.embedding.device)  # type: ignore[method-assign]
 
 
 class _Graph(NamedTuple):
@@ -69,7 +69,8 @@ class _Graphs:
             if sum(group.tokens for group in packed.groups) <= _MOST_TOKENS:
                 self._seen.add(key)
             return self._run(packed, rotations)
-        graph = self._graphs[key] = self._graphs.pop(key, None) or self._record(packed, rotations)
+        graph = self._graphs.pop(key) if key in self._graphs else self._record(packed, rotations)
+        self._graphs[key] = graph
         if len(self._graphs) > _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         graph.numbers.copy_(packed.numbers)

@@ -64,10 +64,12 @@ class Transformer:
         heads = self.dimensions.num_attention_heads, 2 * self.dimensions.kv_heads
         x = self.embedding[attend.ids]
         cos, sin = rotations[attend.positions].unbind(1)
-        mixed = attend(0, *self._project(self.layers[0], x, cos, sin).split_with_sizes(heads, 1))
+        q, kv = self._project(self.layers[0], x, cos, sin).split_with_sizes(heads, 1)
+        mixed = attend(0, q, kv)
         for number, (before, layer) in enumerate(pairwise(self.layers), 1):
             x, qkv = self.between_attentions(before, layer, x, mixed, cos, sin)
-            mixed = attend(number, *qkv.split_with_sizes(heads, 1))
+            q, kv = qkv.split_with_sizes(heads, 1)
+            mixed = attend(number, q, kv)
         return x, mixed
 
     def between_attentions(
