@@ -99,15 +99,14 @@ def test_a_version_1_trace_opens_whole():
     (stored,) = json.loads((FORMATS / "trace-v1.json").read_text())["runs"]
     (run,) = json.loads(json.dumps(traces.read(FORMATS / "trace-v1.json")))
     assert run.pop("settings").items() >= stored.pop("settings").items()
-    assert [run["result"].pop(name) for name in ("notices", "logprobs", "tokens_read")] == [
-        [],
-        [],
-        0,
-    ]
+    for name in ("notices", "logprobs", "holes", "tool_calls"):
+        assert run["result"].pop(name) == []
+    assert run["result"].pop("tokens_read") == 0
     for step in run["steps"]:
         assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
-        assert step.pop("edited") == []
-    assert (run.pop("adapter"), run.pop("quantize")) == (None, None)
+        assert [step.pop(name) for name in ("edited", "progress", "length")] == [[], None, None]
+    for name in ("adapter", "quantize", "form", "branch", "parent"):
+        assert run.pop(name) is None
     assert run == stored
 
 

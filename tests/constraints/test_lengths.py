@@ -22,9 +22,7 @@ WAYS = [{"steps": 1}, {"steps": 8}, {"preset": "autoregressive", "block_length":
     "schema", [FRUITS, FRUITS | {"maxProperties": 1}], ids=["plain", "guarded"]
 )
 @pytest.mark.parametrize("way", WAYS, ids=str)
-@pytest.mark.parametrize(
-    ("spare", "reason"), [(-20, "length"), (-2, "length"), (0, "ending"), (2, "ending")]
-)
+@pytest.mark.parametrize(("spare", "reason"), [(-20, "length"), (-2, "length"), (1, "ending")])
 def test_the_reason_is_length_only_if_the_length_closed_the_answer(
     sure, schema, way, spare, reason
 ):
@@ -32,6 +30,29 @@ def test_the_reason_is_length_only_if_the_length_closed_the_answer(
     assert json.loads(result.text)["fruits"][0] == "apple"
     assert (result.finish_reason, result.text == SIX) == (reason, reason == "ending")
     assert any("closed" in notice for notice in result.notices) == (reason == "length")
+
+
+def test_a_model_that_sees_the_cap_may_have_squeezed_its_answer_to_fit(guided, sure, forwards):
+    whole = sure(SIX, 0, json_schema=FRUITS)
+    assert (whole.text, whole.finish_reason, len(whole.notices)) == (SIX, "length", 1)
+    assert sure("the fox", 0, one_of=["the fox", "a cat"]).finish_reason == "ending"
+    forwards.script = None
+    counted = guided.generate("Count from 2 to 7.", regex=r"[\d, ]+\.", length=8)
+    assert (counted.text, counted.finish_reason) == ("2, 3, 4, 5.", "length")
+
+
+def test_a_causal_model_is_cut_only_where_its_answer_does_not_fit(smollm):
+    prompt = "Copy as JSON: apple, banana, cherry, date, fig, grape."
+    whole = smollm.generate(prompt, json_schema=FRUITS, schema_in_prompt=False)
+    fits, cut = (
+        smollm.generate(prompt, json_schema=FRUITS, schema_in_prompt=False, length=length)
+        for length in (whole.tokens - 1, whole.tokens - 6)
+    )
+    assert (fits.text, fits.finish_reason, cut.finish_reason) == (whole.text, "ending", "length")
+
+
+def test_a_suppressed_ending_still_closes_a_format_that_needs_it(pangu):
+    assert pangu.generate("Hi", one_of=["2"], length=4, suppress_ending="logits").text == "2"
 
 
 def test_a_text_that_is_valid_wherever_it_stops_can_be_cut_too(sure):
@@ -52,7 +73,7 @@ def test_a_trial_canvas_is_judged_by_its_own_bans_and_tokens(guided):
         engine.canvas(request),
         map(engine.checkpoint.tokenizer.encode, "12a"),
     )
-    constraint, trial = engine._constraint(request, canvas), canvas.with_tokens({1: one[0]})
+    constraint, trial = engine.constraint(request, canvas), canvas.with_tokens({1: one[0]})
     assert constraint.allows(trial)
     assert not constraint.allows(canvas.with_tokens({1: letter[0]}))
     trial.bans = {2: np.array(one + two)}  # beyond its present length

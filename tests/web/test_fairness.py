@@ -124,13 +124,13 @@ def test_the_batch_stays_within_its_budget(guided, forwards):
 
 
 def test_an_unread_answer_holds_no_keys_and_values(guided, monkeypatch):
-    stores, prepare = [], Transformer.prepare
+    stores, forward = [], Transformer.__call__
 
     def watched(model, passes):
         stores.extend(weakref.ref(one.store) for one in passes)
-        return prepare(model, passes)
+        return forward(model, passes)
 
-    monkeypatch.setattr(Transformer, "prepare", watched)
+    monkeypatch.setattr(Transformer, "__call__", watched)
     request, worker = admit(guided._engine, "Hi", SHORT | {"cache": "dual"}), Worker(guided._engine)
     with closing(worker.frames(request.copies(4), every=False)) as paused:
         next(paused)

@@ -72,6 +72,7 @@ def launched(home, model, tables):
         server_process(
             ROOT / "tests/zerogpu_app.py",
             HOME=home,
+            PYTHONPATH=ROOT,  # or tests/decoding, beside the script, would be imported
             SPACES_ZERO_GPU="true",
             SPACES_ZERO_DEVICE_API_URL=scheduler.url,
             PAUSE_FILE=home / "pause",

@@ -57,6 +57,7 @@ from unmask.settings.parts import REGISTRY
 from unmask.settings.schema import Settings
 
 # pair_score -> the tables' score, and what the lattice keeps of it
+_LAST_RESORT = -1e4  # the bias of a suppressed ending, where a format may leave nothing else
 _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
     "pmi": ("pmi", as_they_are),
     "conditional": ("conditional", as_they_are),
@@ -116,12 +117,13 @@ def row(
         canvas.stopped |= at_text.is_met(canvas)
     query, choose = _choice(settings, tables, constraint, watched)
     commit = _commitment(settings, abilities.traits.grid)
+    sees_ahead = abilities.traits.sees_ahead
     if banned:
         choose, commit = WithoutPhrases(choose, banned), WholeWords(commit, banned)
     return (FinishedRow if canvas.done else Row)(
         canvas,
         ticks,
-        Growth(settings.block_length, abilities.traits.sees_ahead),
+        Growth(settings.block_length, sees_ahead),
         _reopening(settings),
         _reader(settings, abilities, tables, commit),
         query,
@@ -132,7 +134,7 @@ def row(
         commit,
         stops,
         watched,
-        constraint.closed_by_length if constraint else None,
+        constraint and partial(constraint.closed_by_length, sees_the_cap=sees_ahead),
     )
 
 
@@ -182,7 +184,7 @@ def _adjustments(s: Settings, abilities: Abilities) -> Iterator[Adjustment]:
     if s.presence_penalty or s.frequency_penalty:
         yield CountPenalty(s.presence_penalty, s.frequency_penalty)
     if s.suppress_ending == "logits" and abilities.end_of_text is not None:
-        yield Bias({abilities.end_of_text: -np.inf})
+        yield Bias({abilities.end_of_text: _LAST_RESORT if s.is_constrained else -np.inf})
     if s.suppress_ending == "confidence":
         yield with_endings
     if any(part.reads_entropy for part in s.parts):

@@ -115,6 +115,15 @@ class Automaton:
             distances[new] = length
         return distances
 
+    @cached_property
+    def is_unbounded(self) -> bool:
+        """Whether it accepts texts of any length."""
+        going, every_group = self.distances < np.inf, np.ones(self.edges.width, bool)
+        going[self.ended] = False
+        while (going & ~(further := kernels.step_back(self.edges.moves, every_group, going))).any():
+            going &= further
+        return bool(going[0])
+
     @property
     def least_length(self) -> int | None:
         """None if these tokens cannot spell any text that it accepts."""

@@ -73,17 +73,16 @@ class Constraint:
         self._forced.difference_update(positions.tolist())
         self._forced.update(positions[forced].tolist())
 
-    def closed_by_length(self, canvas: Canvas) -> bool:
+    def closed_by_length(self, canvas: Canvas, sees_the_cap: bool) -> bool:
         """Whether the cap, and not the model, closed the finished answer."""
-        automaton, size = (
-            self.automaton,
-            int(np.append(canvas.open[: canvas.cap], True).argmax()),
-        )
+        automaton, size = self.automaton, int(np.append(canvas.open[: canvas.cap], True).argmax())
         endings = np.flatnonzero(automaton.classes[canvas.answer[:size]] == ENDING)
         if min(self._forced, default=size) <= endings.min(initial=size - 1):
             return True
         if len(endings) or size < canvas.cap or canvas.given[size - 1]:
             return False
+        if sees_the_cap and automaton.is_unbounded:  # such a model drops content to fit, unforced
+            return True
         # A text such as a number is valid wherever it stops, so nothing had to be forced.
         on, to = automaton.leaving(automaton.after(canvas.answer[:size]))
         return bool(automaton.accepting[to[on != ENDING]].any())

@@ -50,6 +50,8 @@ class Tokenizer:
     ) -> None:
         self.vocab_size = size  # the width of the logits
         self.mask_id, self.ending_ids = vocabulary.mask_id, vocabulary.ending_ids
+        if not isinstance(codec.template, str | None):
+            raise UnmaskError("The tokenizer's chat_template is not text.")
         self.codec = codec
         self.tokens = {token_id: token for token, token_id in codec.vocab.items()}
         controls = {token for token in codec.vocab if is_control(token, codec)}
