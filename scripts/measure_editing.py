@@ -94,7 +94,7 @@ def _judged(record: Record, shown: list[Record]) -> tuple[bool, bool]:
 
 
 def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
-    """By resampling the sentences."""
+    """By resampling the rows."""
     values, rng = np.asarray(values), np.random.default_rng(0)
     resampled = [statistic(rng.choice(values, len(values))) for _ in range(2000)]
     low, high = np.percentile(resampled, [2.5, 97.5])
