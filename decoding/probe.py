@@ -37,7 +37,8 @@ class Probe:
 
     def queries(self, outputs: Tensor) -> list[Query]:
         k = max(1, self.top_k)
-        return [Query(outputs, self.vocabulary, k, self.bans, targets=self.targets)]
+        targets = self.targets.clip(max=outputs.shape[1] - 1)  # a mask may lie beyond the logits
+        return [Query(outputs, self.vocabulary, k, self.bans, targets=targets)]
 
     def propose(self, distributions: Sequence[Distribution]) -> Scores:
         (distribution,) = distributions

@@ -128,6 +128,8 @@ def main() -> None:
     if options.what == "holes":
         report_holes(measured(fill_hole, [*map(cases.cut, sentences[: options.count])], options))
         return
+    tuned_on = {*sentences[:100], *(slip.original for slip in cases.slips(sentences, 100))}
+    sentences = [one for one in sentences if one not in tuned_on]
     slips = cases.slips(sentences, options.count)
     inputs: list[tuple[Any, ...]] = []
     for slip in slips:

@@ -160,6 +160,13 @@ class Forwards:
         return logits
 
 
+@pytest.fixture(autouse=True)
+def _logs_reach_pytest():
+    """A command sends them to its own terminal instead."""
+    log = logging.getLogger("unmask")
+    log.handlers, log.propagate = [], True
+
+
 @pytest.fixture
 def forwards(guided, monkeypatch):
     model = guided._engine.model

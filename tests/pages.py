@@ -98,7 +98,8 @@ def click(page, name):
 def spot(target):
     """Gives a function that clicks where the target is now, whatever is there by then."""
     expect(target).to_be_in_viewport()
-    box = target.bounding_box()
+    lines = target.evaluate("(node) => [...node.getClientRects()].map((one) => one.toJSON())")
+    box = max(lines, key=lambda line: line["width"])  # a text may wrap
     x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     return lambda times=1: target.page.mouse.click(x, y, click_count=times)
 

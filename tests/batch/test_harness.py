@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import re
 import shlex
 import shutil
@@ -97,9 +96,7 @@ def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(
     assert cut == [whole[:2]] != [whole]
 
 
-def test_repeats_are_different_samples_that_replay(harness, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)  # a command turns it off
-
+def test_repeats_are_different_samples_that_replay(harness, caplog):
     def repeats(**options):
         model = harness(length=32)
         context = model.apply_chat_template([{"role": "user", "content": PROMPTS[1]}])

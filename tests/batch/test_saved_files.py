@@ -2,7 +2,6 @@
 
 import errno
 import json
-import logging
 import os
 import re
 import subprocess
@@ -64,8 +63,7 @@ def test_unusual_tables_that_are_valid(tmp_path, text, expected):
     assert said(tmp_path / "prompts.csv") == expected
 
 
-def test_a_guessed_encoding_is_named(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("unmask"), "propagate", True)
+def test_a_guessed_encoding_is_named(caplog):
     said(INPUTS / "cp1252.csv")
     assert "read as Windows-1252" in caplog.text
 

@@ -316,7 +316,9 @@ def test_ngl_is_accepted_and_says_when_it_can_do_nothing(cli, llada_file, monkey
     from unmask.models.backends.gguf import library
 
     flags = "generate", PROMPTS[2], "--scorer=none", "--length=8", "-ngl", 99
-    assert "no GGUF file: gpu_layers" in cli(*flags, "-m", LLADA).err
+    assert (
+        "gpu_layers has no effect, because this model is not a GGUF" in cli(*flags, "-m", LLADA).err
+    )
     monkeypatch.setattr(library, "can_offload", lambda: False)
     said = cli(*flags, "-m", llada_file)
     assert (said.out[:4], "No layer is offloaded" in said.err) == ("2, 3", True)

@@ -92,4 +92,4 @@ def test_the_uploaded_files_alone_serve_guided_answers(listed, tmp_path):
         client = Client(url, verbose=False, analytics_enabled=False)
         result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
-    assert any((tmp_path / "decoding/__pycache__").glob("kernels.best_sweep*"))
+    assert any((tmp_path / "decoding/choosing/lattice/__pycache__").glob("kernels.best_sweep*"))

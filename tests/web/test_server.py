@@ -161,6 +161,8 @@ def lanes_of(app):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_takes_its_flags_and_tells_its_clients_of_a_signal(stop, tmp_path):
+    # A shell starts background jobs with SIGINT ignored, and the server would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     (saved := tmp_path / "defaults.json").write_text(json.dumps({"seed": 7}))
     flags, before = ["--settings", saved, "--limit", "samples=2"], psutil.Process().children()
     with server_process(ROOT / "app.py", *flags) as url, ThreadPoolExecutor() as pool:

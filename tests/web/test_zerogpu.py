@@ -168,7 +168,7 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, ROOT / "tests/emulation.py"],
         input=json.dumps(asked).encode(),
-        env=os.environ | emulated | {"HOME": str(tmp_path)},
+        env=os.environ | emulated | {"HOME": str(tmp_path), "PYTHONPATH": str(ROOT)},
     )
     found, planted = json.loads(printed)
     for (model, scorer, modes), answers in zip(asked, found, strict=True):

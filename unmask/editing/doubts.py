@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import combinations
 from typing import NamedTuple
 
 from decoding.probe import Scores
@@ -25,13 +26,12 @@ _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
 _FIRST_LETTER, _FURTHER_LETTER = 1.5, 3.0  # for each letter that a replacement changes
 _FEWER_TOKENS = 3.0  # the probability of one token compares badly with that of several
 _INSERTION, _DELETION = 10.5, 2.0
+_INSERTED_LETTER = 2.0  # for each beyond three: writers drop short words, and longer ones are style
 _UNSURE_REPLACEMENT, _UNSURE_INSERTION = 0.3, 1.0  # times the new word's negative log-probability
 _RUNNER_UP = 4.0  # replacements that score this much below the best are left out
-# In English these differ only in number, so they are as close as words that differ in one letter.
-_FORMS = [
-    {*one.split()}
-    for one in ("am is are", "was were", "has have", "do does", "this these", "that those")
-]
+# In English these differ only in number, as "go" and "goes" do. So they count as one letter apart.
+_FORMS = "am is are", "was were", "has have", "this these", "that those"
+_PAIRED_FORMS = [{*pair} for forms in _FORMS for pair in combinations(forms.split(), 2)]
 
 
 @dataclass(frozen=True)
@@ -135,17 +135,23 @@ def _wrong(unit: Unit, pieces: _Reading, whole: _Reading | None) -> Suggestion |
 
 
 def _distance(a: str, b: str) -> int:
-    return 1 if a != b and any({a, b} <= forms for forms in _FORMS) else edit_distance(a, b)
+    short, long = sorted((a, b), key=len)
+    differ_in_number = long in (f"{short}es", f"{short[:-1]}ies") or {a, b} in _PAIRED_FORMS
+    return 1 if differ_in_number else edit_distance(a, b)
 
 
 def _missing(unit: Unit, before: _Reading | None) -> Suggestion | None:
     """If nothing is missing, the model half expects the next word itself at the mask."""
     values = {
-        word: (1 + _UNSURE_INSERTION) * log_prob - before.own - _INSERTION
+        word: (1 + _UNSURE_INSERTION) * log_prob - before.own - _cost_of_inserting(word)
         for word, log_prob in _words_in(before, unit).items()
         if before and _plain(word) != _plain(unit.text)
     }
     return _suggestion(unit, values, lambda word: f"{word} {unit.text}")
+
+
+def _cost_of_inserting(word: str) -> float:
+    return _INSERTION + _INSERTED_LETTER * max(0, len(word) - 3)
 
 
 def _words_in(reading: _Reading | None, unit: Unit) -> dict[str, float]:

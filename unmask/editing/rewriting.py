@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from unmask.engine.requests import Request
 
 MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
-_CHARACTERS_AROUND = 400  # on each side of the span, which the model reads
+_CHARACTERS_AROUND = 250  # on each side of the span, which the model reads
 _LONGEST_CONSTRAINED = 32  # tokens that a constraint may ask for, however short the span is
 _OTHER_LENGTH = 0.5  # taken off a score, times the log of the ratio to the span's own length
 _CONSTRAINTS = "regex", "one_of", "json_schema"
@@ -80,9 +80,13 @@ def prepare_rewrite(
     )
 
     def prepare(left: str, right: str, changed: Mapping[str, Any]) -> "Request":
-        asked = _instruction(prompt, left, span, right) if engine.checkpoint.chats else None
+        chats = engine.checkpoint.chats
+        if prompt and chats:
+            asked: str | None = _instruction(prompt, left, span, right)
+        else:  # a constraint says what is wanted, and an insertion has no meaning to keep
+            asked = None if constraint or not span.strip() else _echo(left, span, right, chats)
         request = engine.prepare(asked, {**settings, **changed}, Holes([left, right], [sizes]))
-        idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not asked)
+        idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not chats)
         edit = {"kind": "rewrite", "n": int(n), "before": before, "span": span, "after": after}
         edit |= {"tokens": own, "constraint": constraint}
         return replace(request, edit=edit, notices=request.notices + idle)
@@ -139,9 +143,16 @@ def _near(before: str, after: str, checkpoint: Checkpoint) -> tuple[str, str]:
         size //= 2
 
 
-def _instruction(prompt: str | None, left: str, span: str, right: str) -> str | None:
+def _instruction(prompt: str, left: str, span: str, right: str) -> str:
     change = f'Change only the words "{span}"' if span.strip() else "Only add words to it"
-    return prompt and f"Rewrite this text. {change}. Instruction: {prompt}\n\n{left}{span}{right}"
+    return f"Rewrite this text. {change}. Instruction: {prompt}\n\n{left}{span}{right}"
+
+
+def _echo(left: str, span: str, right: str, chats: bool) -> str:
+    """A prompt that shows the original. Without it, any words that fit their place would do."""
+    if chats:
+        return _instruction("keep the meaning.", left, span, right)
+    return f"{left}{span}{right} In other words:\n"
 
 
 def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
@@ -243,7 +254,8 @@ class RewriteSearch(FillSearch):
         hole["score"] = round(hole["score"] - self._distance(fill.evidence[0].length), 4)
         words = " ".join(hole["text"].split())
         is_broken = "\ufffd" in words  # it holds part of a character
-        if is_broken or words in ("", " ".join(self._edit["span"].split())):
+        starts_again = "\n" in hole["text"] and "\n" not in self._edit["span"]  # as the prompt does
+        if is_broken or starts_again or words in ("", " ".join(self._edit["span"].split())):
             return
         if words not in self._versions or fill.score > self._versions[words].score:
             self._versions[words] = fill
