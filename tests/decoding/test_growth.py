@@ -130,6 +130,6 @@ def test_any_settings_grow_to_an_ending_or_the_cap(pipe, data):  # noqa: F811
 
 
 def test_a_causal_model_writes_a_story_to_its_end(smollm):
-    result = smollm.generate("Tell me a story about a fox.")
+    result = smollm.generate("Write a short story about a robot.")
     assert result.finish_reason == "ending"
     assert result.tokens > 128
