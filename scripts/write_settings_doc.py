@@ -74,9 +74,8 @@ A setting that can have no effect with your other settings is accepted, and a no
 `result.settings` is complete, and replays the run. `--settings FILE` reads JSON or TOML with these
 names, or a result that was saved with `--json`. The file may have a `"version"` from 1 to 3.
 
-Settings from earlier releases run as they did then. Complete settings that lack `join_endings`,
-`phrase_penalty` or `schema_in_prompt` have them turned off. So do the last two in any file of
-version 1 or 2.
+Settings from earlier releases run as they did then. Complete settings that lack `join_endings` or
+`phrase_penalty` have them turned off. `phrase_penalty` is also off in any file of version 1 or 2.
 """
 
 

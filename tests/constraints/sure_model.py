@@ -12,8 +12,6 @@ def sure(guided, forwards):
         length = settings.pop("length", len(ids) + spare)
         forwards.script = (ids + [EOS] * length)[:length]
         settings = {"steps": 2, "block_length": length, "cache": "none"} | settings
-        if "json_schema" in settings:
-            settings["schema_in_prompt"] = False
         return guided.generate("Hi", length=length, **settings)
 
     return generate

@@ -43,9 +43,9 @@ def test_a_model_that_sees_the_cap_may_have_squeezed_its_answer_to_fit(guided, s
 
 def test_a_causal_model_is_cut_only_where_its_answer_does_not_fit(smollm):
     prompt = "Copy as JSON: apple, banana, cherry, date, fig, grape."
-    whole = smollm.generate(prompt, json_schema=FRUITS, schema_in_prompt=False)
+    whole = smollm.generate(prompt, json_schema=FRUITS)
     fits, cut = (
-        smollm.generate(prompt, json_schema=FRUITS, schema_in_prompt=False, length=length)
+        smollm.generate(prompt, json_schema=FRUITS, length=length)
         for length in (whole.tokens - 1, whole.tokens - 6)
     )
     assert (fits.text, fits.finish_reason, cut.finish_reason) == (whole.text, "ending", "length")

@@ -168,7 +168,6 @@ def test_no_answer_to_a_drawn_schema_is_invalid(guided, forwards, count):
     answered = 0
     for rng, schema, _ in drawn_schemas(count + 1, count):
         settings = {"length": 48, "block_length": rng.choice([8, 48]), "steps": 6, "seed": 0}
-        settings["schema_in_prompt"] = False  # it would only slow the model down
         settings |= {"choice": rng.choice(["independent", "sample"]), "temperature": 4}
         forwards.seen.clear()
         try:
@@ -233,9 +232,7 @@ def test_hundreds_of_titled_constants():
 def test_references_that_multiply_do_not_stall_the_safety_net(guided):
     shared = {f"{i}": {"allOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(40)}
     schema = {"$defs": shared | {"40": {"type": "null"}}, "$ref": "#/$defs/0"}
-    assert (
-        guided.generate("Hi", json_schema=schema, schema_in_prompt=False, length=8).text == "null"
-    )
+    assert guided.generate("Hi", json_schema=schema, length=8).text == "null"
 
 
 def test_what_is_only_a_note_gets_a_notice(guided):

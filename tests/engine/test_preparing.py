@@ -12,9 +12,9 @@ def shown(pipe, **settings):
     return pipe.tokenizer.decode(request.framing.before), request.notices
 
 
-def test_a_chat_model_is_shown_the_schema_unless_that_is_off(plain):
+def test_a_chat_model_is_shown_the_schema_only_if_that_is_asked_for(plain):
     assert json.dumps(SCHEMA) in shown(plain, json_schema=SCHEMA, schema_in_prompt=True)[0]
-    assert shown(plain, json_schema=SCHEMA, schema_in_prompt=False) == shown(plain)
+    assert shown(plain, json_schema=SCHEMA) == shown(plain)
 
 
 def test_an_earlier_releases_settings_do_not_show_it(guided):

@@ -64,9 +64,7 @@ class Answerer:
                 return now | then == now and not continued
             if answer["recipe"] == self._fingerprint.as_of_0_2(request, task.seeded, then):
                 # It holds unless a setting that was added since is now turned on.
-                replayed = self._request(replace(task, settings=then)).settings.model_dump()
-                # The fingerprint covers the prompt, so it has shown whether a schema is in it.
-                return replayed | {"schema_in_prompt": now["schema_in_prompt"]} == now
+                return self._request(replace(task, settings=then)).settings.model_dump() == now
         except UnmaskError:
             return False
         return bool(answer["recipe"] == self._fingerprint(request, task.seeded))

@@ -17,7 +17,6 @@ from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import layout_of
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import resolve
-from unmask.settings.schema import Settings, as_saved, is_saved
 from unmask.settings.unused_settings import notices_for
 from unmask.text.framing import Framing, for_answer, for_infill
 from unmask.text.messages import Raw, TokenIds, as_messages
@@ -25,7 +24,6 @@ from unmask.text.messages import Raw, TokenIds, as_messages
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
 
-_SHOWS_SCHEMAS = Settings().schema_in_prompt
 _ROOM = 8  # tokens that a default length has beyond the last pin, or the shortest valid answer
 
 
@@ -81,8 +79,7 @@ def request_for(
 def _framed(engine: "Engine", prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
     framing, schema = _as_given(engine, prompt, infill, given), given.get("json_schema")
     is_chat = engine.checkpoint.chats and not isinstance(prompt, Raw | TokenIds | None)
-    stated = as_saved(given) if is_saved(given) else given
-    if schema is None or not is_chat or not stated.get("schema_in_prompt", _SHOWS_SCHEMAS):
+    if schema is None or not is_chat or not given.get("schema_in_prompt"):
         return framing
     with suppress(UnmaskError):  # it has too many characters even to be tokenized
         shown = _as_given(engine, with_schema(as_messages(prompt), schema), infill, given)

@@ -22,8 +22,6 @@ def _essential(run: Recorded) -> dict[str, Any]:
     base = Settings().model_dump()
     preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
     always = {"length", "steps", "block_length", *(preset.values if preset else base)}
-    if run["settings"]["json_schema"] is not None:
-        always.add("schema_in_prompt")  # its default depends on the model
     effective = with_effect(run["settings"])
     if run["infill"] is not None:
         del effective["length"]

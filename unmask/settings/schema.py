@@ -36,7 +36,7 @@ _LATER = """
     template_arguments
 """
 # Those that are now on by default, or in a preset, with the values that earlier versions ran with.
-AS_VERSION_2 = {"phrase_penalty": 0.0, "schema_in_prompt": False}
+AS_VERSION_2 = {"phrase_penalty": 0.0}
 AS_VERSION_1 = {"join_endings": False, **AS_VERSION_2}
 
 
@@ -342,7 +342,7 @@ class Settings(BaseModel):
         None, "Output", "A list of texts. The answer is exactly one of them.", min_length=1
     )
     schema_in_prompt: bool = _setting(
-        True, "Output", "Show json_schema to a chat model, so that it can read the descriptions."
+        False, "Output", "Show json_schema to a chat model, so that it can read the descriptions."
     )
     pins: dict[Whole, Text] = _setting(
         {},
