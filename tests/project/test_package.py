@@ -92,7 +92,10 @@ def test_the_python_examples_run(modernbert, monkeypatch, tmp_path, capsys, page
     monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_, **__: modernbert._engine)
     code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     exec(code, {})
-    assert len(capsys.readouterr().out.splitlines()) >= len(re.findall(r"^print\(", code, re.M)) > 0
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) >= len(re.findall(r"^print\(", code, re.M)) > 0
+    for shown in re.findall(r"```\n\n```text\n(.*?)```", page.read_text(), re.DOTALL):
+        assert shown in printed
 
 
 def test_the_limits_page_is_current():
@@ -101,8 +104,11 @@ def test_the_limits_page_is_current():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_name_only_files_that_exist(page):
+def test_the_docs_name_only_files_and_headings_that_exist(page):
     text = page.read_text()
     links = [page.parent / name for name in re.findall(r"\]\((?!http)([^)#]+)", text)]
     named = re.findall(r"\b(?:scripts|tests|unmask|decoding|scorers)/[\w/]+\.(?:py|sh)", text)
     assert [path for path in [*links, *map(ROOT.joinpath, named)] if not path.exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", text):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (name or page.name)).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
