@@ -4,6 +4,7 @@
 set -e
 BASE=answerdotai/ModernBERT-base
 QWEN=${QWEN:-Dream-org/Dream-v0-Instruct-7B}
+TUNED='preset=fluent tables=debian ngram_weight=1.5 left_bias=0.06'
 mkdir -p build
 head -n 64 unmask/data/prompts/continuations.txt >build/prompts.txt
 
@@ -46,17 +47,23 @@ carrying() {
 
 sizes() {
   debian_tables
-  set -- --compare 'unguided@16: preset=llada' --scorer starter \
-    --compare 'starter 0.5@4: preset=fluent tables=starter'
+  set --
   for size in 500000:0.5 2000000:2 7000000:7; do
-    name=debian-${size%:*}
-    tables "$name" build/debian.txt $BASE --max-tokens "${size%:*}"
-    set -- "$@" --scorer "build/$name.safetensors" \
-      --compare "Debian ${size#*:}@4: preset=fluent tables=$name"
+    tables "debian-${size%:*}" build/debian.txt $BASE --max-tokens "${size%:*}"
+    set -- "$@" --compare "Debian ${size#*:}@4: preset=fluent tables=debian-${size%:*}"
   done
-  study build/prompts.txt --model $BASE --out build/sizes "$@" \
-    --scorer build/debian.safetensors --compare 'Debian 22@4: preset=fluent tables=debian'
+  on_every_size --compare 'starter 0.5@4: preset=fluent tables=starter' "$@" \
+    --compare 'Debian 22@4: preset=fluent tables=debian'
   python scripts/plot_corpus_sizes.py build/sizes/summary.json docs/corpus-size.png
+  on_every_size --compare "tuned@4: $TUNED phrase_penalty=1" \
+    --compare "tuned with no penalty@4: $TUNED phrase_penalty=0"
+}
+
+on_every_size() {
+  study build/prompts.txt --model $BASE --out build/sizes --scorer starter \
+    --scorer build/debian-500000.safetensors --scorer build/debian-2000000.safetensors \
+    --scorer build/debian-7000000.safetensors --scorer build/debian.safetensors \
+    --compare 'unguided@16: preset=llada' "$@"
 }
 
 tuning() {
@@ -71,7 +78,7 @@ tuning() {
 
 large() {
   study news --model answerdotai/ModernBERT-large --scorer starter --out build/large \
-    --compare 'unguided@16: preset=llada' --compare fluent@4
+    --compare 'unguided@16: preset=llada' --compare 'fluent@4: preset=fluent phrase_penalty=0'
 }
 
 for name in "$@"; do "$name"; done

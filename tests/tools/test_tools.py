@@ -136,9 +136,21 @@ def test_a_template_without_tools_gets_them_as_text_with_results_in_the_order_of
     ]
     assert results == {
         "role": "user",
-        "content": "<tool_response>\ncold\n</tool_response>\n"
-        "<tool_response>\nhot\n</tool_response>",
+        "content": "The tool returned this result:\ncold\n\nThe tool returned this result:\nhot\n\n"
+        "Use it to answer my question in plain text, unless you need another tool.",
     }
+    assert "<tool" not in str(with_tools(messages, None, False))
+
+
+def test_a_real_model_answers_from_a_result(smollm):
+    call = {"name": "get_weather", "arguments": {"city": "Oslo"}}
+    chat = [
+        {"role": "user", "content": "What is the weather in Oslo?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "3 degrees, with snow"},
+    ]
+    text = smollm.generate(chat, tools=[tool("get_weather")], tool_choice="none", length=24).text
+    assert ("snow" in text, "<tool" in text) == (True, False)
 
 
 @pytest.mark.parametrize("call", [ToolCall("f", {"a": 1}), {"name": "f", "arguments": {"a": 1}}])

@@ -32,7 +32,7 @@ def calls_in(message):
 
 
 def test_calls_go_out_and_their_results_come_back(puppet):
-    puppet.say = lambda prompt: "Yes." if "<tool_response>" in prompt else TWO_CALLS
+    puppet.say = lambda prompt: "Yes." if "The tool returned" in prompt else TWO_CALLS
     (choice,) = chat(puppet).choices
     assert (choice.finish_reason, choice.message.content) == ("tool_calls", "I will look.")
     assert calls_in(choice.message) == [("weather", OSLO), ("weather", ODD)]
@@ -130,7 +130,7 @@ def respond(puppet, stream, **asked):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_response_calls_tools_and_takes_its_output_back(puppet, stream):
-    puppet.say = lambda prompt: "Yes." if "<tool_response>" in prompt else TWO_CALLS
+    puppet.say = lambda prompt: "Yes." if "The tool returned" in prompt else TWO_CALLS
     first = respond(
         puppet, stream, input=ASKED[0]["content"], tools=FLAT_TOOLS, instructions="Be kind."
     )

@@ -53,7 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(2)
     except click.NoSuchOption as error:
         if ours := familiar(error.option_name.strip("-").replace("-", "_")):
-            _fail(f"There is no {error.option_name}; here it is --{ours.replace('_', '-')}.", 2)
+            more = ", or --max-length for an answer that finds its own length" * (ours == "length")
+            ours = ours.replace("_", "-")
+            _fail(f"There is no {error.option_name}; here it is --{ours}{more}.", 2)
         _fail(error.format_message(), 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)

@@ -20,10 +20,11 @@ _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 @click.command()
 @loading_options
 def check(**flags: Any) -> int:
-    """Test a model on this machine, and print a report to paste into a bug report.
+    """Test a model on this machine, and print a report.
 
     It asks questions with known answers under each preset and cache. It then tries a growing
     answer, a hole, JSON and a batch, and compares a step's time with the memory bandwidth.
+    Paste its output into any bug report.
     """
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")

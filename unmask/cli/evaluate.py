@@ -72,7 +72,10 @@ def evaluate(
     workers: int | None,
     **flags: Any,
 ) -> int:
-    """Compare settings on PROMPTS, a file or a built-in set, at several numbers of forwards."""
+    """Compare settings at several numbers of forwards.
+
+    PROMPTS is a file, or the name of a built-in set.
+    """
     from unmask.batch.log import AnswerLog
     from unmask.batch.prompts import located, read_prompts
     from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers

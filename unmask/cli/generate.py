@@ -87,7 +87,7 @@ def generate(
     If PROMPT is -, standard input is read.
 
     \b
-      unmask generate "Tell me a story." --pin 0=Once --ban dragon
+      unmask generate "Tell me a story." --pin "0= Once" --ban dragon
       unmask generate --infill "It rained, so [MASK*?] at home."
       unmask generate --input prompts.csv --output answers.jsonl
     """

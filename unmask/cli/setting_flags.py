@@ -11,6 +11,7 @@ from unmask.cli.help import Decorator, SectionedOption
 from unmask.errors import SettingsError
 from unmask.files.small import read_json
 from unmask.settings.described import Description
+from unmask.settings.parts import REGISTRY
 
 # What most people need comes first in --help.
 COMMON = "length", "max_length", "steps", "temperature", "seed", "json_schema", "stop", "ban"
@@ -36,7 +37,7 @@ def flag_for(described: Description) -> Decorator:
     return click.option(
         *filter(None, [_SINGULAR.get(name), flag, name]),
         metavar=_OWN_VALUES.get(name)
-        or "|".join(map(str, described.options))
+        or "|".join([*map(str, described.options), *["YOURS"] * (name in REGISTRY)])
         or _VALUES[described.kind],
         multiple=repeats,
         help=described.about + " Can be repeated." * repeats,

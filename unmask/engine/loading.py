@@ -138,14 +138,14 @@ def _load(
     return Engine(model, tables, [*map(str, listed(scorer))], notices)
 
 
-def compile_kernels(shapes: bool = False) -> None:
+def compile_kernels(constraints: bool = False) -> None:
     message = "Compiling the guidance kernels, which takes some seconds, once."
     notice = threading.Timer(_SLOW_COMPILE, log.warning, [message])
     notice.start()
     try:
         scorers.tables.compile_kernels()
         decoding.choosing.lattice.guidance.compile_kernels()
-        if shapes:
+        if constraints:
             decoding.choosing.constraint.choice.compile_kernels()
     finally:
         notice.cancel()

@@ -152,7 +152,7 @@ class Request:
     def _closed_early(self, cap: int, inherited: bool) -> str:
         more = "length" if self.settings.max_length is None else "max_length"
         advice = f"raise {more}" if self.framing.template is None else "make its holes longer"
-        cause = f"to fit {cap:,} tokens"
+        cause = f"because more would not fit in {cap:,} tokens"
         if inherited:
             cause, advice = "in the run that this one branches from", f"start again and {advice}"
         return (

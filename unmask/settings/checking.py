@@ -78,15 +78,21 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
         rule = fault["msg"].replace("Input should", "must")
         if fault["loc"][0] == "options":
             rule = "must give each name a number, text, true or false"
+        elif fault["loc"][0] == "tools":
+            rule = 'must be a list of objects such as {"type": "function", "function": {...}}'
+        elif callable(fault["input"]) and fault["loc"][0] in REGISTRY:
+            rule = "takes the name under which a function is registered"
         raise SettingsError(f"{fault['loc'][0]} {rule}, not {fault['input']!r:.60}.") from None
     for name in given:
         if isinstance(value := getattr(settings, name), str | list | dict):
             _check_writable(name, value)
     for name, value in named(vars(settings)):
-        if not (known := REGISTRY[name]):
-            raise SettingsError(f"{name} names {value!r:.60}, but none has been registered.")
-        if value not in known:
-            raise SettingsError(f"{name} must be one of {', '.join(known)}, not {value!r:.60}.")
+        if value not in (known := REGISTRY[name]):
+            choices = f"be one of {', '.join(known)}" if known else "name a registered function"
+            raise SettingsError(
+                f"{name} must {choices}, not {value!r:.60}; a function of your own, even in a "
+                "saved run, must first be registered by its decorator or loaded with --plugin."
+            )
     if not all(map(str.strip, settings.ban)):
         raise SettingsError("ban must hold words or phrases, not white space alone.")
     if 0 < settings.ending_delay < 1:

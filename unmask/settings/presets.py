@@ -1,5 +1,6 @@
 """Named settings. Each starts from the defaults in `Settings`, never from another preset."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -194,7 +195,9 @@ def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]
     """The preset that a request names, and its other settings, checked."""
     name = request.get("preset")
     if name is not None and (not isinstance(name, str) or name not in PRESETS):
-        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}.")
+        close = difflib.get_close_matches(str(name)[:60], PRESETS, n=1)
+        hint = f"; did you mean {close[0]}?" if close else "."
+        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}{hint}")
     return name, checked({key: value for key, value in request.items() if key != "preset"})
 
 

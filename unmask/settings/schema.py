@@ -184,7 +184,12 @@ class Settings(BaseModel):
         le=1,
     )
     apd_aggressiveness: float = _setting(
-        0.0, "Commitment", "Lowers APD's threshold.", only_with("apd_aggressiveness"), ge=0, le=1
+        0.0,
+        "Commitment",
+        "Lowers the falling threshold of adaptive parallel decoding (commit=apd).",
+        only_with("apd_aggressiveness"),
+        ge=0,
+        le=1,
     )
     entropy_bound: float = _setting(
         0.1,

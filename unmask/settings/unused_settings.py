@@ -11,7 +11,7 @@ from unmask.settings.schema import AS_VERSION_2, Settings, is_saved
 
 _OF_THE_TABLES = "tables pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"
-_NO_ENDING = "on a model that has no ending"
+_NO_ENDING = "on a model that has no ending token, and so always writes length tokens"
 _ONE = "when tokens are committed one by one, left to right"
 
 

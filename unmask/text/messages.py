@@ -29,6 +29,8 @@ def as_messages(prompt: Any) -> Messages:
     if not isinstance(given, list | tuple):
         kind = type(prompt).__name__
         raise UnmaskError(f"The prompt must be text or a list of chat messages, not {kind}.")
+    if given and all(isinstance(one, str) for one in given):
+        raise UnmaskError("The prompt is a list of texts; use generate_batch for several prompts.")
     messages = [_checked(message, number) for number, message in enumerate(given, 1)]
     turns = [message for message in messages if message["role"] == "user"] or messages
     if not turns or not turns[-1]["content"].strip() or turns[-1]["role"] == "system":

@@ -24,6 +24,10 @@ _RULES = {
     True: "Answer with a tool call, and nothing else.",
     False: "Call a tool whenever one can help. Otherwise answer in plain text.",
 }
+_GO_ON = {
+    True: "Use it to answer my question in plain text, unless you need another tool.",
+    False: "Use it to answer my question in plain text.",
+}
 
 
 def with_tools(
@@ -32,7 +36,7 @@ def with_tools(
     """The messages for the chat template, and the tools that it is to list by itself."""
     if template_knows_calls:
         return messages, toolset.declarations if toolset else None
-    messages = _in_plain_turns(messages)
+    messages = _in_plain_turns(messages, may_call=toolset is not None)
     return _with_instructions(messages, toolset) if toolset else messages, None
 
 
@@ -47,20 +51,28 @@ def _with_instructions(messages: list[Message], toolset: Toolset) -> list[Messag
     return [{"role": "system", "content": text}, *messages]
 
 
-def _in_plain_turns(messages: list[Message]) -> list[Message]:
-    """Calls become the assistant's text, and results in a row become one turn of the user."""
+def _in_plain_turns(messages: list[Message], may_call: bool) -> list[Message]:
+    """Calls become the assistant's text, and results in a row become one turn of the user.
+
+    A model that was not trained on tags copies them, so it sees none that it may not write.
+    """
     turns: list[Message] = []
     for role, group in groupby(messages, key=lambda message: message["role"]):
         if role == "tool":
-            results = (f"<tool_response>\n{one['content']}\n</tool_response>" for one in group)
-            turns.append({"role": "user", "content": "\n".join(results)})
+            results = (f"The tool returned this result:\n{one['content']}" for one in group)
+            turns.append({"role": "user", "content": "\n\n".join([*results, _GO_ON[may_call]])})
         else:
-            turns += map(_with_calls_as_text, group)
+            turns += (_with_calls_as_text(message, may_call) for message in group)
     return turns
 
 
-def _with_calls_as_text(message: Message) -> Message:
+def _with_calls_as_text(message: Message, may_call: bool) -> Message:
     if "tool_calls" not in message:
         return message
-    calls = [written(**call["function"]) for call in message["tool_calls"]]
+    write = written if may_call else _in_words
+    calls = [write(**call["function"]) for call in message["tool_calls"]]
     return {"role": "assistant", "content": "\n".join(filter(None, [message["content"], *calls]))}
+
+
+def _in_words(name: str, arguments: dict[str, Any]) -> str:
+    return f"I asked the tool {name}, with {json.dumps(arguments, ensure_ascii=False)}."

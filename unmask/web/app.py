@@ -79,7 +79,7 @@ def launch(
     defaults: Mapping[str, Any] | None = None,
 ) -> gr.Blocks:
     """Returns once the server listens. A Space sets the host and the port in the environment."""
-    compile_kernels(shapes=on_zerogpu())  # now: a fork during compilation hangs the child
+    compile_kernels(constraints=on_zerogpu())  # now: a fork during compilation hangs the child
     if on_zerogpu():
         _ = engine.fitter.spellings  # once, and not in each worker's reserved time
     worker = Worker(engine, time_limit, batch_tokens, limits, defaults)
