@@ -15,9 +15,9 @@ from unmask.web.app import launch
 
 OUT = Path(__file__).resolve().parent.parent / "docs/run.gif"
 MODEL = "answerdotai/ModernBERT-base"
-LENGTH, STEPS = 20, 4
-HEIGHT = 440  # pixels, from the tabs down
-STYLE = "#um-app { --stage: 290px !important; } * { caret-color: transparent !important; }"
+PROMPT, LENGTH, STEPS = "Honey bees live in large colonies. Each spring, the workers", 16, 4
+HEIGHT = 436  # pixels, from the tabs down
+STYLE = "#um-app { --stage: 300px !important; } * { caret-color: transparent !important; }"
 
 
 class Recording:
@@ -52,6 +52,7 @@ class Recording:
 def compare(recording: Recording) -> None:
     page = recording.page
     page.get_by_role("tab", name="Compare").click()
+    page.get_by_label("Prompt", exact=True).fill(PROMPT)
     for side in ("Left", "Right"):
         page.get_by_label(f"{side} length").fill(str(LENGTH))
         page.get_by_label(f"{side} steps").fill(str(STEPS))

@@ -1,6 +1,8 @@
 """Carrying synthetic tables of the pinned tables' size from one real vocabulary to another.
 
 python scripts/benchmarks/bench_carrying.py [--source MODEL] [--target MODEL] [--scale 1]
+
+The default vocabularies differ only in special tokens. So nearly all is kept, which costs the most.
 """
 
 import argparse
@@ -15,7 +17,6 @@ from measuring import in_new_process, peak_bytes
 from scorers import table_format
 from scorers.counts import Column, Counts, Ints, summed
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.loading.files import MODERNBERT, SMALL_CHAT
 from unmask.table_sources.sources import load_tables
 from unmask.table_sources.vocabularies import token_bytes_of
 
@@ -61,8 +62,8 @@ def load(path: Path, model: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", default=SMALL_CHAT)
-    parser.add_argument("--target", default=MODERNBERT)
+    parser.add_argument("--source", default="Dream-org/Dream-v0-Instruct-7B")
+    parser.add_argument("--target", default="JetLM/SDAR-4B-Chat")
     parser.add_argument("--scale", type=float, default=1.0)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -114,3 +114,14 @@ def test_a_model_that_cannot_see_ahead_refuses_by_name(pangu):
 def test_modernbert_mends_each_kind_of_mistake(modernbert, wrong, right):
     assert applied(wrong, modernbert.proofread(wrong)[0]) == right
     assert modernbert.proofread(right) == []
+
+
+def test_separate_accents_are_read_as_whole_letters(guided):
+    whole, apart = (
+        guided.proofread(f"The {word} cat sleep at the barn.", threshold=-30)
+        for word in ("caf\xe9", "cafe\u0301")
+    )
+    assert whole
+    assert [(one.replacements, one.score) for one in apart] == [
+        (one.replacements, one.score) for one in whole
+    ]

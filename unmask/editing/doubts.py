@@ -5,12 +5,14 @@ hidden before it is judged, together with others that are far enough away.
 """
 
 import math
-import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import combinations
 from typing import NamedTuple
+
+import regex
 
 from decoding.probe import Scores
 from unmask.editing.search import Question
@@ -20,7 +22,7 @@ from unmask.text.framing import closing_ids
 
 CANDIDATES = 20  # for each hidden position
 _MOST_REPLACEMENTS, _MOST_PIECES = 3, 4
-_WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
+_WORD = regex.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
 # A score is the log of how much likelier the model finds a change than what is written, less
 # these. They were chosen on ModernBERT, so that 0 is a good threshold; see docs/editing.md.
 _FIRST_LETTER, _FURTHER_LETTER = 1.5, 3.0  # for each letter that a replacement changes
@@ -173,7 +175,7 @@ def _suggestion(
 
 
 def _plain(word: str) -> str:
-    return word.lower().replace("’", "'")
+    return unicodedata.normalize("NFC", word).lower().replace("’", "'")
 
 
 def edit_distance(a: str, b: str) -> int:

@@ -1,15 +1,17 @@
 """A text cut into words, and into windows that a model can read at once."""
 
-import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+import regex  # its \w includes combining marks
+
 from unmask.models.checkpoint import Checkpoint
 
-_UNIT = re.compile(r"(\s*)(\w{1,24}(?:['’]\w{1,24})?|[^\w\s])")
+_UNIT = regex.compile(r"(\s*)(\w{1,24}(?:['’]\w{1,24})?|[^\w\s])")
 # A word of prose, and not a part of a path, an address, a number or a name in code.
-_IN_PROSE = re.compile(
+_IN_PROSE = regex.compile(
     r"""(?<![^\s("“‘'\[—*«¿¡])[^\W\d_]+(?:['’][^\W\d_]+)?(?=[)"”’'\]—*».,;:!?…]*(?:\s|$)|—)"""
 )
 _WINDOW_TOKENS, _MARGIN_TOKENS = 96, 16
@@ -54,7 +56,7 @@ def _units(text: str, checkpoint: Checkpoint) -> Iterator[Unit]:
         lead = encode("\n\n") if found[1].count("\n") > 1 else []
         space = " " if found[1] and found.start() and not lead else ""
         word = _IN_PROSE.match(text, found.start(2), found.end() + 8)
-        if ids := encode(space + found[2]):
+        if ids := encode(space + unicodedata.normalize("NFC", found[2])):
             is_word = bool(word and word[0] == found[2])
             yield Unit(found.start(2), found[2], space, lead, ids, is_word)
 
