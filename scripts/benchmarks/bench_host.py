@@ -14,9 +14,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -40,6 +40,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "infill": {"preset": "guided", "steps": BLOCK, "infill": f"the [MASK*{BLOCK}] fox"},
     "min_tokens": {"preset": "llada", "min_tokens": 2 * BLOCK, **_SIZES},
 }
+_ALWAYS_WATCHED = unmask.__version__ == "0.2.0"
 _WAITS = {"cpu", "numpy", "item", "tolist", "nonzero"}
 _WAITS |= {"__bool__", "__int__", "__float__", "__index__"}
 
@@ -73,15 +74,16 @@ def write_narrow(folder: Path, layers: int = 32) -> Path:
     return folder
 
 
-def job(engine: Engine, kind: str, words: int) -> Any:
+def job(engine: Engine, kind: str, words: int, watched: bool = False) -> Any:
     settings = CACHED | KINDS[kind]
     infill = settings.pop("infill", None)
-    return engine.job(engine.prepare("the" + " fox" * words, settings, infill))
+    request = engine.prepare("the" + " fox" * words, settings, infill)
+    return engine.job(request) if watched or _ALWAYS_WATCHED else engine.job(request, watched=False)
 
 
-def past_the_first_steps(engine: Engine, kinds: Sequence[str]) -> Any:
+def past_the_first_steps(engine: Engine, kinds: Sequence[str], watched: bool = False) -> Any:
     """A batch whose prompts differ in length, and whose next 28 steps are cached."""
-    batch = engine.batch(*(job(engine, kind, 4 + row) for row, kind in enumerate(kinds)))
+    batch = engine.batch(*(job(engine, kind, 4 + row, watched) for row, kind in enumerate(kinds)))
     for _ in range(2):
         for stepped in batch.step():
             stepped.check()
@@ -175,24 +177,42 @@ def shapes_under_load(engine: Engine, steps: int, rows: int = 16) -> tuple[list[
     return cached, others
 
 
-def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> dict[str, float]:
-    """The batches have a model each, since those of one model would share its pool."""
-    times: dict[str, list[float]] = {name: [] for name in batches}
+class _Timed:
+    """A model that notes how long its last forward took."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.seconds = model, 0.0
+
+    def __call__(self, passes: Any) -> Any:
+        started = time.process_time()
+        outputs = self._model(passes)
+        self.seconds = time.process_time() - started
+        return outputs
+
+
+def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> dict[str, Any]:
+    """Of a step, and of its forward. Each batch has its own model, and so its own pool."""
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in batches}
+    models = {name: _Timed(engine.model.denoiser) for name, (engine, _) in batches.items()}
+    for name, (engine, _) in batches.items():
+        engine.model = replace(engine.model, denoiser=models[name])
     for _ in range(rounds):
-        running = {name: past_the_first_steps(*asked) for name, asked in batches.items()}
+        running = {
+            name: past_the_first_steps(*asked, "watched" in name) for name, asked in batches.items()
+        }
         for _ in range(28):
             for name, batch in running.items():
                 started = time.process_time()
                 batch.step()
-                times[name].append(1000 * (time.process_time() - started))
+                times[name].append((time.process_time() - started, models[name].seconds))
         del running, batch
-    return {name: median(found) for name, found in times.items()}
+    return {name: 1000 * np.median(found, axis=0) for name, found in times.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compile", action="store_true", help="also time compile=True")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=8)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
 
@@ -202,6 +222,8 @@ def main() -> None:
 
         batches = {"1 row": (load(), mixed(1)), "16 rows": (load(), mixed(16))}
         counts = {title: counts_of_a_step(*asked) for title, asked in batches.items()}
+        batches["1 row, watched"] = load(), mixed(1)  # as the page does, with every candidate
+        batches["16 rows, watched"] = load(), mixed(16)
         if args.compile:
             batches["1 row, compiled"] = load(compile=True), mixed(1)
             batches["16 rows, compiled"] = load(compile=True), mixed(16)
@@ -213,8 +235,9 @@ def main() -> None:
             f"{title:18} {found['waits']} waits, {found['uploads']} uploads, "
             f"{found['operations']} tensor operations ({ratio:.2f} times one row's)"
         )
-    for title, taken in times.items():
-        print(f"{title:18} {taken:5.1f} ms ({taken / times['1 row']:.2f} times one row's)")
+    for title, (taken, forward) in times.items():
+        ratio = taken / times["1 row"][0]
+        print(f"{title:18} {taken:5.1f} ms ({ratio:.2f} times one row's), forward {forward:.1f} ms")
     print(
         f"As requests join and leave, {len(cached)} cached forwards have {len({*cached})} shapes,"
     )

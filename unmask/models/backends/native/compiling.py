@@ -25,7 +25,9 @@ _MOST_TOKENS = 1024  # in a graph; beyond that the arithmetic hides Python's tim
 
 def compile_model(model: Denoiser) -> None:
     assert isinstance(model, Transformer)
-    model.between_attentions = torch.compile(model.between_attentions, fullgraph=True)  # type: ignore[method-assign]
+    options = {"size_asserts": False}  # the guards have checked the sizes already
+    compiled = torch.compile(model.between_attentions, fullgraph=True, options=options)
+    model.between_attentions = compiled  # type: ignore[method-assign]
     try:
         with torch.inference_mode():
             for tokens in (32, 48):  # the second length makes the code general
