@@ -85,16 +85,16 @@ def main() -> None:
             found = row.choose(sample([row.query(logits, canvas, tick)])[0], canvas, tick)
             row.rank(found() if callable(found) else found, canvas, tick)
 
-        added, yardsticks = [], []
+        added, baselines = [], []
         for _ in range(ROUNDS):
             logits = 2 * torch.randn(OPEN, SIZE) + falling
-            yardsticks.append(timed(lambda x: x.log_softmax(-1).topk(16), logits))
+            baselines.append(timed(lambda x: x.log_softmax(-1).topk(16), logits))
             free, held = (timed(step, row, logits.clone()) for row in rows)
             added.append(held - free)
-        extra, yardstick = median(added), median(yardsticks)
+        extra, baseline = median(added), median(baselines)
         print(
             f"{name:22} adds {1000 * extra:5.1f} ms, "
-            f"{extra / yardstick:.2f} of {1000 * yardstick:.1f} ms"
+            f"{extra / baseline:.2f} of {1000 * baseline:.1f} ms"
         )
 
 

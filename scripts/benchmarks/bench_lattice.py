@@ -107,7 +107,7 @@ def readiness(folder: Path) -> tuple[float, int]:
 def compare(tables: Tables) -> None:
     logits, warm = torch.randn(OPEN, SIZE), torch.zeros(OPEN, SIZE)  # no page faults to flatter us
     for name, mode in MODES.items():
-        # The yardstick comes before each step, and pushes it out of the caches as a forward does.
+        # The baseline comes before each step, and pushes it out of the caches as a forward does.
         pairs = [
             (
                 timed(lambda: torch.log_softmax(logits, -1, out=warm).topk(K)),
@@ -115,10 +115,8 @@ def compare(tables: Tables) -> None:
             )
             for _ in range(REPEATS)
         ]
-        yardstick, step = (1000 * median(column) for column in zip(*pairs, strict=True))
-        print(
-            f"  {name:28} {step:5.2f} ms, {step / yardstick:.3f} yardsticks of {yardstick:.1f} ms"
-        )
+        baseline, step = (1000 * median(column) for column in zip(*pairs, strict=True))
+        print(f"  {name:28} {step:5.2f} ms, {step / baseline:.3f} of {baseline:.1f} ms")
 
 
 def compare_cores(tables: Tables, rows: int = 8) -> None:

@@ -134,7 +134,7 @@ def row(
         commit,
         stops,
         watched,
-        constraint and partial(constraint.closed_by_length, sees_the_cap=sees_ahead),
+        partial(constraint.closed_by_length, sees_the_cap=sees_ahead) if constraint else None,
     )
 
 

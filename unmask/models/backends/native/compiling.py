@@ -25,8 +25,10 @@ _MOST_TOKENS = 1024  # in a graph; beyond that the arithmetic hides Python's tim
 
 def compile_model(model: Denoiser) -> None:
     assert isinstance(model, Transformer)
-    options = {"size_asserts": False}  # the guards have checked the sizes already
-    compiled = torch.compile(model.between_attentions, fullgraph=True, options=options)
+    # The guards check the sizes, so the compiled code need not.
+    compiled = torch.compile(
+        model.between_attentions, fullgraph=True, options={"size_asserts": False}
+    )
     model.between_attentions = compiled  # type: ignore[method-assign]
     try:
         with torch.inference_mode():
