@@ -286,8 +286,8 @@ def test_identical_requests_share_one_compilation(monkeypatch):
     assert len(calls) == 1
 
 
-def test_the_schema_follows_the_users_last_message():
+def test_the_schema_precedes_the_users_last_message():
     chat = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
     shown = with_schema(chat, {"description": "é"})
     assert (shown[:2], chat[2]["content"]) == (chat[:2], "Hi")
-    assert re.fullmatch(r'Hi\n\n.*\n\{"description": "é"\}', shown[2]["content"])
+    assert re.fullmatch(r'.*\n\{"description": "é"\}\n\nHi', shown[2]["content"])

@@ -83,7 +83,7 @@ def test_a_constrained_answer_is_closed_early_only_at_the_cap(plain):
     assert (grown.text, grown.finish_reason, grown.notices) == (COUNTED, "ending", [])
     cut = plain.generate(COUNT, length=4, max_length=8, **asked)
     assert (cut.text, cut.finish_reason) == ("1, 2, 3, 4.", "length")
-    assert "closed early to fit 8 tokens" in cut.notices[0]
+    assert "closed early because more would not fit in 8 tokens" in cut.notices[0]
 
 
 def test_a_model_with_no_ending_does_not_grow(tmp_path):
