@@ -22,7 +22,9 @@ WAYS = [{"steps": 1}, {"steps": 8}, {"preset": "autoregressive", "block_length":
     "schema", [FRUITS, FRUITS | {"maxProperties": 1}], ids=["plain", "guarded"]
 )
 @pytest.mark.parametrize("way", WAYS, ids=str)
-@pytest.mark.parametrize(("spare", "reason"), [(-20, "length"), (-2, "length"), (1, "ending")])
+@pytest.mark.parametrize(
+    ("spare", "reason"), [(-20, "length"), (-2, "length"), (1, "ending"), (2, "ending")]
+)
 def test_the_reason_is_length_only_if_the_length_closed_the_answer(
     sure, schema, way, spare, reason
 ):

@@ -94,7 +94,9 @@ def test_a_model_with_no_ending_does_not_grow(tmp_path):
     assert encoder.generate("The old").settings["max_length"] is None
     assert not (short := encoder.generate("The old", max_length=5)).notices
     assert len(short.token_ids) == 5
-    with pytest.warns(UserWarning, match="no ending token, .*: max_length"):
+    with pytest.warns(
+        UserWarning, match="no ending token, and so always writes length tokens: max_length"
+    ):
         assert len(encoder.generate("The old", length=4, max_length=64).token_ids) == 4
 
 

@@ -21,6 +21,7 @@ from unmask.editing.search import Calls
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
+from unmask.settings.schema import CONSTRAINTS
 from unmask.text.framing import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes
 
@@ -32,7 +33,6 @@ MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
 _CHARACTERS_AROUND = 250  # on each side of the span, which the model reads
 _LONGEST_CONSTRAINED = 32  # tokens that a constraint may ask for, however short the span is
 _OTHER_LENGTH = 0.5  # taken off a score, times the log of the ratio to the span's own length
-_CONSTRAINTS = "regex", "one_of", "json_schema"
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +67,7 @@ def prepare_rewrite(
         end = start + len(core)
     before, span, after = text[:start], text[start:end], text[end:]
     prompt = prompt.strip() if prompt else None
-    constraint = {name: settings[name] for name in _CONSTRAINTS if settings.get(name) is not None}
+    constraint = {name: settings[name] for name in CONSTRAINTS if settings.get(name) is not None}
     own = len(engine.checkpoint.tokenizer.encode(" " * before.endswith(" ") + span))
     if own > engine.checkpoint.context // 2:
         raise UnmaskError(
@@ -79,12 +79,12 @@ def prepare_rewrite(
         range(1, max(most, _LONGEST_CONSTRAINED) + 1) if constraint else range(1 + own // 3, most)
     )
 
+    chats = engine.checkpoint.chats
+    # A constraint says what is wanted, and an insertion has no meaning to keep.
+    shows_original = (prompt and chats) or (span.strip() and not constraint)
+
     def prepare(left: str, right: str, changed: Mapping[str, Any]) -> "Request":
-        chats = engine.checkpoint.chats
-        if prompt and chats:
-            asked: str | None = _instruction(prompt, left, span, right)
-        else:  # a constraint says what is wanted, and an insertion has no meaning to keep
-            asked = None if constraint or not span.strip() else _echo(left, span, right, chats)
+        asked = _showing(left, span, right, prompt, chats) if shows_original else None
         request = engine.prepare(asked, {**settings, **changed}, Holes([left, right], [sizes]))
         idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not chats)
         edit = {"kind": "rewrite", "n": int(n), "before": before, "span": span, "after": after}
@@ -143,16 +143,13 @@ def _near(before: str, after: str, checkpoint: Checkpoint) -> tuple[str, str]:
         size //= 2
 
 
-def _instruction(prompt: str, left: str, span: str, right: str) -> str:
-    change = f'Change only the words "{span}"' if span.strip() else "Only add words to it"
-    return f"Rewrite this text. {change}. Instruction: {prompt}\n\n{left}{span}{right}"
-
-
-def _echo(left: str, span: str, right: str, chats: bool) -> str:
+def _showing(left: str, span: str, right: str, prompt: str | None, chats: bool) -> str:
     """A prompt that shows the original. Without it, any words that fit their place would do."""
-    if chats:
-        return _instruction("keep the meaning.", left, span, right)
-    return f"{left}{span}{right} In other words:\n"
+    if not chats:
+        return f"{left}{span}{right} In other words:\n"
+    change = f'Change only the words "{span}"' if span.strip() else "Only add words to it"
+    instruction = prompt or "keep the meaning."
+    return f"Rewrite this text. {change}. Instruction: {instruction}\n\n{left}{span}{right}"
 
 
 def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
@@ -269,7 +266,7 @@ class RewriteSearch(FillSearch):
             notices.append("Time ran out, so there may be fewer versions than were asked for.")
         elif not self._versions:
             notices.append("The model found no other words for this span.")
-        settings = self.request.settings.model_dump() | dict.fromkeys(_CONSTRAINTS)
+        settings = self.request.settings.model_dump() | dict.fromkeys(CONSTRAINTS)
         shared: dict[str, Any] = {"settings": settings | edit["constraint"], "notices": notices}
         versions = [
             replace(

@@ -18,7 +18,8 @@ from pydantic import (
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
-from unmask.settings.schema import MOST_TOKENS, Settings, as_saved
+from unmask.settings.schema import MOST_TOKENS, Settings
+from unmask.settings.versions import as_saved
 from unmask.text.messages import as_messages
 
 FORMAT, VERSION = "unmask-trace", 3

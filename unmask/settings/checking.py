@@ -4,7 +4,7 @@ import difflib
 import json
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -131,7 +131,12 @@ def familiar(name: str) -> str | None:
 def hint_for(name: str) -> str:
     if ours := familiar(name):
         return f"; here it is {ours}{_ASIDES.get(name, '')}."
-    close = difflib.get_close_matches(name, [*Settings.model_fields, "preset"], n=1)
+    return did_you_mean(name, [*Settings.model_fields, "preset"])
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence that refuses this name."""
+    close = difflib.get_close_matches(name, known, n=1)
     return f"; did you mean {close[0]}?" if close else "."
 
 

@@ -56,8 +56,8 @@ from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.parts import REGISTRY
 from unmask.settings.schema import Settings
 
-# pair_score -> the tables' score, and what the lattice keeps of it
 _LAST_RESORT = -1e4  # the bias of a suppressed ending, where a format may leave nothing else
+# pair_score -> the tables' score, and what the lattice keeps of it
 _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
     "pmi": ("pmi", as_they_are),
     "conditional": ("conditional", as_they_are),

@@ -1,11 +1,10 @@
 """Named settings. Each starts from the defaults in `Settings`, never from another preset."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from unmask.errors import SettingsError
-from unmask.settings.checking import checked
+from unmask.settings.checking import checked, did_you_mean
 
 
 class Preset(NamedTuple):
@@ -195,8 +194,7 @@ def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]
     """The preset that a request names, and its other settings, checked."""
     name = request.get("preset")
     if name is not None and (not isinstance(name, str) or name not in PRESETS):
-        close = difflib.get_close_matches(str(name)[:60], PRESETS, n=1)
-        hint = f"; did you mean {close[0]}?" if close else "."
+        hint = did_you_mean(str(name)[:60], PRESETS)
         raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}{hint}")
     return name, checked({key: value for key, value in request.items() if key != "preset"})
 

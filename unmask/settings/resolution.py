@@ -22,7 +22,8 @@ from unmask.settings.checking import checked
 from unmask.settings.conflicts import refuse_conflicts
 from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
-from unmask.settings.schema import Settings, as_saved, is_constrained, is_saved
+from unmask.settings.schema import Settings, is_constrained
+from unmask.settings.versions import as_saved, is_saved
 
 DEFAULT_MAX_LENGTH = 1024
 _LATTICE_TOP_K = 16

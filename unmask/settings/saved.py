@@ -6,7 +6,7 @@ from typing import Any
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json, read_toml
 from unmask.settings.presets import split_preset
-from unmask.settings.schema import AS_VERSION_2
+from unmask.settings.versions import AS_VERSION_2
 
 VERSION = 3
 

@@ -7,7 +7,8 @@ from typing import Any
 from unmask.settings.abilities import Abilities
 from unmask.settings.described import descriptions
 from unmask.settings.presets import PRESETS
-from unmask.settings.schema import AS_VERSION_2, Settings, is_saved
+from unmask.settings.schema import Settings
+from unmask.settings.versions import AS_VERSION_2, is_saved
 
 _OF_THE_TABLES = "tables pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"

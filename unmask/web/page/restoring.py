@@ -14,7 +14,8 @@ from unmask.runs.sharing import LINK_VERSION
 from unmask.settings.described import with_effect
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import usable_presets
-from unmask.settings.schema import AS_VERSION_1, AS_VERSION_2, CONSTRAINTS
+from unmask.settings.schema import CONSTRAINTS
+from unmask.settings.versions import AS_VERSION_1, AS_VERSION_2
 from unmask.text.messages import Messages, as_messages
 from unmask.web.page.forms import Format, Side, typed
 from unmask.web.worker import Worker
