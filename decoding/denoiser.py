@@ -1,5 +1,6 @@
 """What the decoder asks of a model."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,15 +74,24 @@ class Denoiser(Protocol):
         """
 
 
+_cudnn_lock = threading.Lock()
+_cudnn_before: list[bool] = []  # an entry for each forward under way; the first is the user's own
+
+
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds a plan for each exact shape, and ours change with every prompt."""
-    before = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    """cuDNN builds a plan for each exact shape, and ours change with every prompt.
+
+    The switch is the whole process's, so only the last forward to end turns it back.
+    """
+    with _cudnn_lock:
+        _cudnn_before.append(torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(before)
+        with _cudnn_lock:
+            torch.backends.cuda.enable_cudnn_sdp(_cudnn_before.pop())
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from support import LLADA, PROMPTS, ROOT
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
+from decoding.denoiser import without_cudnn_attention
 from decoding.sampler.operations import top_ids
 from unmask.models.loading import choosing, hardware
 
@@ -47,6 +48,16 @@ def test_decoding_uses_nothing_that_mps_lacks(guided, settings):
         assert guided.generate(PROMPTS[2], length=8, **settings).text
         with pytest.raises(AssertionError):
             torch.arange(3).topk(1)
+
+
+def test_forwards_that_overlap_leave_cudnn_as_it_was():
+    first, second = without_cudnn_attention(), without_cudnn_attention()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    second.__exit__(None, None, None)
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_attention_is_kept_off_cudnn_during_a_forward_only():
