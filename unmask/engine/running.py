@@ -17,6 +17,8 @@ from unmask.errors import explained
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 
+_NEXT_BLOCK = 1.25  # times as long as the last, since the canvas grows and times vary
+
 
 class Work(Protocol):
     """What a job does: it decodes one row, or it is a search of `unmask.editing`."""
@@ -43,7 +45,7 @@ class Job:
     step: Step | None = None
     result: Result | None = None
     error: Exception | None = None
-    blocks: int = 0  # that are finished
+    block_began: float = 0.0  # on the same clock
 
     def check(self) -> None:
         if self.error:
@@ -111,14 +113,14 @@ class RunningBatch:
             job.error = _without_frames(error)
             return
         # A first forward loads kernels and reads the whole prompt, so it foretells nothing.
-        needed = took if job.step else 0.0
+        now, needed = time.monotonic(), took if job.step else 0.0
+        job.block_began = job.block_began or now
         job.step = step = work.advance(outcomes)
         job.seconds += took
         job.guidance_seconds += step.guidance_seconds
-        job.blocks += step.block_done
-        if step.block_done and needed:  # stop here, and not in the middle of the next block
-            needed = max(needed, job.seconds / job.blocks)
-        if step.done or time.monotonic() + needed > job.deadline:
+        if step.block_done:  # stop here, and not in the middle of the next block
+            needed, job.block_began = max(needed, _NEXT_BLOCK * (now - job.block_began)), now
+        if step.done or now + needed > job.deadline:
             job.result = work.result(step, job.seconds, job.guidance_seconds)
 
 
