@@ -62,6 +62,8 @@ def test_typing_banning_and_reopening_by_keyboard_and_a_trace_keeps_them(visit, 
     def open_token(position, step=None):
         if branches(page).count():
             button(page, "Original").press("Enter")
+            # Until the next frame is drawn, the tokens are still the branch's.
+            expect(button(page, "Original")).to_have_attribute("aria-pressed", "true")
         if step:
             seek(page, step)
         tokens(page).nth(position).press("Enter")
