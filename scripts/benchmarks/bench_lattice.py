@@ -20,7 +20,7 @@ from decoding.choosing.lattice.guidance import Offers
 from decoding.sampler.distribution import sample
 from decoding.types import Ints, Tick, Vocabulary
 from scorers.tables import Scorer, Tables
-from unmask.engine.loading import compile_kernels
+from unmask.engine.kernels import compile_kernels
 from unmask.settings import plan
 from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.schema import Settings

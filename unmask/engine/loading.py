@@ -2,17 +2,14 @@
 
 import logging
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-import decoding.choosing.constraint.choice
-import decoding.choosing.lattice.guidance
-import scorers.tables
 from unmask.engine.engine import Engine, Model
+from unmask.engine.kernels import announce_compiling, compile_kernels
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
@@ -25,7 +22,6 @@ from unmask.models.tokenizers.codecs import given_codec
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
 
 log = logging.getLogger("unmask")
-_SLOW_COMPILE = 3.0  # seconds
 
 
 def load_engine(
@@ -121,6 +117,7 @@ def _load(
             f"compile cannot be used with {checkpoint.name} on {placement}: it needs a dense "
             "Llama-like model, not quantized, from safetensors, on a CPU or on CUDA."
         )
+    announce_compiling()
     if scorer is not None:
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
@@ -136,17 +133,3 @@ def _load(
     for notice in notices:
         log.warning("%s", notice)
     return Engine(model, tables, [*map(str, listed(scorer))], notices)
-
-
-def compile_kernels(constraints: bool = False) -> None:
-    message = "Compiling the guidance kernels, which takes some seconds, once."
-    notice = threading.Timer(_SLOW_COMPILE, log.warning, [message])
-    notice.start()
-    try:
-        scorers.tables.compile_kernels()
-        decoding.choosing.lattice.guidance.compile_kernels()
-        if constraints:
-            decoding.choosing.constraint.choice.compile_kernels()
-    finally:
-        notice.cancel()
-        notice.join()  # no thread may be running at a fork

@@ -12,7 +12,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 
 from unmask.engine.engine import Engine
-from unmask.engine.loading import compile_kernels
+from unmask.engine.kernels import compile_kernels
 from unmask.errors import UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.api import endpoints, gradio_faults, original_endpoint
