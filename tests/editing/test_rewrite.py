@@ -68,6 +68,22 @@ def test_a_constraint_describes_the_whole_text_or_else_the_new_words(guided):
     assert json.loads(version.text)["n"] != 12
 
 
+@pytest.mark.parametrize(
+    ("constraint", "cause"),
+    [
+        ({"regex": "[a-z]+", "one_of": ["owl"]}, "regex and one_of cannot be combined"),
+        ({"one_of": "owl"}, "one_of"),
+        ({"one_of": [3]}, "one_of"),
+        ({"regex": 3}, "regex"),
+        ({"regex": "a)(b"}, "regex"),
+    ],
+)
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_bad_constraint_is_refused_however_long_the_text_is(guided, constraint, cause, copies):
+    with pytest.raises(unmask.SettingsError, match=cause):
+        guided.rewrite(" ".join([TEXT] * copies), 8, 11, **constraint)
+
+
 def test_banned_words_stay_out(guided):
     first = guided.rewrite(TEXT, 8, 11, n=1)[0].holes[0]["text"].split()[0]
     for version in guided.rewrite(TEXT, 8, 11, ban=[first]):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from decoding.steps import Step
+from unmask.constraints.patterns import pattern_of
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.holes import NoLengthFits
 from unmask.editing.lengths import Evidence
@@ -21,6 +22,7 @@ from unmask.editing.search import Calls
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
+from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS
 from unmask.text.framing import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes
@@ -94,6 +96,7 @@ def prepare_rewrite(
     near = _near(before, after, engine.checkpoint)
     if not constraint:
         return prepare(*near, {})
+    pattern_of(split_preset(settings)[1])  # refuses them as they were given, before any is changed
     # A constraint describes the whole text if it can, as in an infill, and else the new words.
     try:
         if "json_schema" in constraint or len(text) <= engine.checkpoint.context:
