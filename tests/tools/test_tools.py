@@ -142,6 +142,13 @@ def test_a_template_without_tools_gets_them_as_text_with_results_in_the_order_of
     assert "<tool" not in str(with_tools(messages, None, False))
 
 
+def test_a_model_that_must_call_a_tool_is_not_asked_for_plain_text():
+    required = toolset_of({"tools": [tool("f")], "tool_choice": "required"})
+    messages, _ = with_tools(as_messages(HISTORY), required, False)
+    assert messages[-1]["content"].endswith("Use it to make the next tool call.")
+    assert "plain text" not in str(messages)
+
+
 def test_a_real_model_answers_from_a_result(smollm):
     call = {"name": "get_weather", "arguments": {"city": "Oslo"}}
     chat = [

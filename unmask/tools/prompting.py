@@ -24,10 +24,6 @@ _RULES = {
     True: "Answer with a tool call, and nothing else.",
     False: "Call a tool whenever one can help. Otherwise answer in plain text.",
 }
-_GO_ON = {
-    True: "Use it to answer my question in plain text, unless you need another tool.",
-    False: "Use it to answer my question in plain text.",
-}
 
 
 def with_tools(
@@ -36,7 +32,7 @@ def with_tools(
     """The messages for the chat template, and the tools that it is to list by itself."""
     if template_knows_calls:
         return messages, toolset.declarations if toolset else None
-    messages = _in_plain_turns(messages, may_call=toolset is not None)
+    messages = _in_plain_turns(messages, toolset)
     return _with_instructions(messages, toolset) if toolset else messages, None
 
 
@@ -51,7 +47,7 @@ def _with_instructions(messages: list[Message], toolset: Toolset) -> list[Messag
     return [{"role": "system", "content": text}, *messages]
 
 
-def _in_plain_turns(messages: list[Message], may_call: bool) -> list[Message]:
+def _in_plain_turns(messages: list[Message], toolset: Toolset | None) -> list[Message]:
     """Calls become the assistant's text, and results in a row become one turn of the user.
 
     A model that was not trained on tags copies them, so it sees none that it may not write.
@@ -60,10 +56,18 @@ def _in_plain_turns(messages: list[Message], may_call: bool) -> list[Message]:
     for role, group in groupby(messages, key=lambda message: message["role"]):
         if role == "tool":
             results = (f"The tool returned this result:\n{one['content']}" for one in group)
-            turns.append({"role": "user", "content": "\n\n".join([*results, _GO_ON[may_call]])})
+            turns.append({"role": "user", "content": "\n\n".join([*results, _go_on(toolset)])})
         else:
-            turns += (_with_calls_as_text(message, may_call) for message in group)
+            turns += (_with_calls_as_text(message, toolset is not None) for message in group)
     return turns
+
+
+def _go_on(toolset: Toolset | None) -> str:
+    if toolset is None:
+        return "Use it to answer my question in plain text."
+    if toolset.required:
+        return "Use it to make the next tool call."
+    return "Use it to answer my question in plain text, unless you need another tool."
 
 
 def _with_calls_as_text(message: Message, may_call: bool) -> Message:
