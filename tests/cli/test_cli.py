@@ -126,7 +126,18 @@ def test_several_samples_and_the_two_temperatures(cli, guided):
     expected = [result.text for result in guided.sample(PROMPTS[1], 3, length=24, seed=1)]
     assert cli(*asked, "-n", 3).out.splitlines() == expected
     assert "no guidance; --temperature samples with guidance" in cli(*asked, "--temp", 1).err
+    cooler = cli(*asked, "-n", 2, "--temp", 0.5, "--json").out.splitlines()
+    assert [json.loads(line)["settings"]["temperature"] for line in cooler] == [0.5, 0.5]
     assert "here it is --length" in cli(*asked, "--max-new-tokens", 4, status=2).err
+
+
+def test_a_flag_of_llama_cpp_that_ours_overrides_is_named(cli):
+    asked = "generate", "Hi", *MODEL, "--length", 8, "--json", "--diffusion-steps", 4
+    said = cli(*asked, "--steps", 2, "--diffusion-n-seq", 3, "-n", 1)
+    assert json.loads(said.out)["settings"]["steps"] == 2
+    assert "--diffusion-steps has no effect, because steps is also given." in said.err
+    assert "--diffusion-n-seq has no effect, because --samples is also given." in said.err
+    assert "no effect" not in cli(*asked).err
 
 
 @pytest.mark.parametrize("suffix", [".gif", ".svg"])

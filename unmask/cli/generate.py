@@ -94,7 +94,8 @@ def generate(
     loading, settings = Loading.taken_from(flags), settings_from(flags)
     llama = LlamaFlags.taken_from(flags)
     copies = samples or llama.typed.get("copies", 1)
-    settings = for_sampling(settings) if samples and samples > 1 else settings
+    if samples and samples > 1 and "temp" not in llama.typed:
+        settings = for_sampling(settings)
     if prompt is not None and prompt_flag is not None:
         raise click.UsageError("Give PROMPT or --prompt, not both.")
     prompt = prompt_flag if prompt is None else prompt
@@ -128,7 +129,7 @@ def generate(
         raise click.UsageError("--trace saves one answer, so it cannot be used with several.")
     engine = loading.engine()
     request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
-    terminal.show_notices([*llama.notices(settings), *request.notices])
+    terminal.show_notices([*llama.notices(settings, samples), *request.notices])
     if copies > 1:
         _answer_often(engine, request.copies(copies), batch_size, as_json)
     else:

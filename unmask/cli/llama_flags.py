@@ -38,6 +38,16 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     ),
     "copies": ("--diffusion-n-seq", click.IntRange(1, 1024), "How many answers to generate."),
 }
+# The setting that a flag stands for. Our own flag for that setting wins.
+_SETTINGS = {
+    "temp": "temperature",
+    "whole": "length",
+    "steps": "steps",
+    "block": "block_length",
+    "window": "small_block",
+    "threshold": "threshold",
+    "algorithm": "order",
+}
 
 
 def llama_options(command: Command) -> Command:
@@ -84,7 +94,16 @@ class LlamaFlags:
         drawn = {"seed": None} if own.get("seed") == -1 else {}
         return base | {k: v for k, v in said.items() if v is not None} | dict(own) | drawn
 
-    def notices(self, own: Mapping[str, Any]) -> list[str]:
+    def notices(self, own: Mapping[str, Any], samples: int | None) -> list[str]:
+        rivals = {name: ours for name, ours in _SETTINGS.items() if ours in own}
+        rivals |= {"copies": "--samples"} if samples else {}
+        return self._about_guidance(own) + [
+            f"{_FLAGS[name][0]} has no effect, because {rivals[name]} is also given."
+            for name in self.typed
+            if name in rivals
+        ]
+
+    def _about_guidance(self, own: Mapping[str, Any]) -> list[str]:
         if not self.typed or own.keys() & {"preset", "choice"}:
             return []
         flags = ", ".join(_FLAGS[name][0] for name in self.typed)

@@ -189,6 +189,8 @@ def query(
     from unmask.table_sources.queries import scores_along
     from unmask.table_sources.sources import load_tables
 
+    if scorer and text is not None:
+        click.echo("--scorer has no effect, because TABLE is also given.", err=True)
     table, text = (scorer or "auto", table) if text is None else (table or "auto", text)
     if not model and table not in ("auto", "starter"):
         model = _find(table).counts().manifest.get("tokenizer")

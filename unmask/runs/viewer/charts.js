@@ -8,7 +8,6 @@ const FINISHES = {
   length: "Length limit",
   stop: "Stop string",
   time: "Time limit",
-  tool_calls: "Tool call",
 };
 
 // Positions run across and steps run down. A threshold is drawn in a strip on the right.
