@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -134,6 +135,10 @@ def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: in
             )
         if (part.fingerprint, part.vocab_size) != (first.fingerprint, first.vocab_size):
             raise TableError(f"{name} was counted with another tokenizer than {first_name}.")
+        if part.smoothing != first.smoothing:
+            logging.getLogger("unmask").warning(
+                "The smoothing constants of %s differ; those of %s are used.", name, first_name
+            )
     with _work_folder(out) as folder:
         tally = Tally(folder / "merge", first.vocab_size)
         tally.folder.mkdir(exist_ok=True)

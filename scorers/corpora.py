@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scorers import TableError
-from scorers.rows import Fields, RowFile
+from scorers.rows import Fields, RowFile, tidy
+
+log = logging.getLogger("unmask")
 
 _TRUNCATED = "answer_truncated"  # a column that marks texts which get no EOS
+_LISTS = "ids", "messages"  # columns whose text is a JSON list
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Documents:
         self._source, self._vocab_size = source, vocab_size
         self._files_read = 0
         self._file: RowFile | None = None
+        self._unused_rule_named = False
 
     @property
     def share_read(self) -> float:
@@ -50,12 +54,13 @@ class Documents:
 
     def __iter__(self) -> Iterator[Document]:
         source, seen, skipped = self._source, set[bytes](), Counter[str]()
-        columns = [source.column] if source.column else ["text", "content", "ids", "messages"]
+        columns = [source.column] if source.column else ["text", "content", *_LISTS]
         for self._files_read, name in enumerate(source.files):
             self._file = file = RowFile(source.fetch(name), columns, others=[_TRUNCATED])
             for line, row in file.rows(source.whole_files):
                 if isinstance(row, TableError):
                     raise row
+                self._name_unused_rule(file)
                 truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
                 for content in self._contents(file, line, row) or [""]:
                     if isinstance(content, list):
@@ -66,7 +71,20 @@ class Documents:
                         yield Document(content, not truncated, name)
         if skipped:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
-            logging.getLogger("unmask").warning("\nNot counted from %s: %s.", source.name, counts)
+            log.warning("\nNot counted from %s: %s.", source.name, counts)
+
+    def _name_unused_rule(self, file: RowFile) -> None:
+        """Once for a source, and at once, as a build may take hours."""
+        source = self._source
+        if self._unused_rule_named:
+            return
+        if file.is_plain_text and source.column and tidy(source.column) not in _LISTS:
+            log.warning("\n--column has no effect on %s, which is plain text.", file.path.name)
+        elif not file.is_plain_text and source.whole_files:
+            log.warning("\n--whole-files has no effect on %s, which has rows.", file.path.name)
+        else:
+            return
+        self._unused_rule_named = True
 
     def _reason_to_skip(self, text: str, seen: set[bytes], file: RowFile, line: int) -> str | None:
         try:
@@ -93,7 +111,7 @@ class Documents:
         if column is None:
             return []
         value: Any = row[column]
-        if isinstance(value, str) and column not in ("ids", "messages"):
+        if isinstance(value, str) and column not in _LISTS:
             return [value]
         if isinstance(value, str):  # a list in a CSV's cell
             try:

@@ -40,6 +40,7 @@ class RowFile:
     def __init__(self, path: Path, columns: Sequence[str], others: Sequence[str] = ()) -> None:
         self.path, self.columns, self._others = path, [*map(tidy, columns)], others
         self.format = format_of(path.name)
+        self.is_plain_text = False  # known at the first row, as a name may not tell
         self.share_read: Callable[[], float] = lambda: 0.0
 
     def fault(self, line: int, cause: str) -> TableError:
@@ -82,6 +83,7 @@ class RowFile:
                 elif self.format == "csv" or tabbed:
                     yield from self._csv(lines)
                 else:
+                    self.is_plain_text = True
                     yield from self._text([first + text.read()] if whole else lines)
         except (EOFError, zlib.error, UnicodeError, OSError) as error:
             if getattr(error, "errno", None):

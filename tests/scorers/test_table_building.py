@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pyarrow
 import pyarrow.parquet
@@ -23,6 +24,7 @@ from test_reference import assert_recorded_scores, holds
 import unmask
 from scorers import building, table_format
 from scorers.corpora import Corpus
+from scorers.counts import Smoothing
 
 TEXTS = ["The old fox runs, far; away.", 'A "café" by the river.', "Count 1, 2, 3."]
 
@@ -230,6 +232,35 @@ def test_merging_prunes_last_and_refuses_pruned_parts(build, written, cli, tmp_p
         assert grams(merged, order) == grams(whole, order)
     assert "twice" in cli("scorer", "merge", *parts, parts[0], "--out", merged, status=1).err
     assert "is pruned" in cli("scorer", "merge", parts[0], whole, "--out", merged, status=1).err
+
+
+def test_merging_names_a_part_with_other_smoothing(build, written, cli, tmp_path):
+    first = build(written("a.txt", "\n".join(TEXTS)), "--min-trigram-count", 1)
+    same, other, merged = tmp_path / "same", tmp_path / "other", tmp_path / "merged"
+    table_format.write(table_format.read(first), same)
+    table_format.write(replace(table_format.read(first), smoothing=Smoothing(alpha=3.0)), other)
+    said = cli("scorer", "merge", first, same, other, "--out", merged).err
+    assert re.findall("constants of (.*) differ", said) == [str(other)]
+    assert table_format.read(merged).smoothing == Smoothing()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flag", "has_effect"),
+    [
+        ("a.txt", "one\ntwo\n", "--column=body", False),
+        ("a.txt", "body\tyear\none\t1\n", "--column=body", True),
+        ("a.txt", "[5, 6]\n", "--column=ids", True),
+        ("a.txt", "one\ntwo\n", "--whole-files", True),
+        ("a.csv", "text\none\ntwo\n", "--whole-files", False),
+        ("a.jsonl", '{"text": "one"}\n', "--whole-files", False),
+    ],
+)
+def test_a_flag_that_does_not_suit_a_file_is_named_once(
+    cli, written, tmp_path, name, content, flag, has_effect
+):
+    source = written(name, content)
+    said = cli("scorer", "build", source, flag, "--model", LLADA, "--out", tmp_path / "out").err
+    assert said.count(f"{flag.split('=')[0]} has no effect on {name}") == (not has_effect)
 
 
 _KILLED = """

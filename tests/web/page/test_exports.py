@@ -72,3 +72,15 @@ def test_a_link_from_a_server_with_other_tables_says_so(guided):
     form = Actions(Worker(guided._engine), Ledger()).call({"do": "link", "query": query})["form"]
     assert "the n-gram tables 'expanded', and this server has only 'tables'" in form["fault"]
     assert form["prompt"] == "Hi"
+
+
+@pytest.mark.parametrize(("more", "room"), [("", 2), ("&infill=a[MASK]", 1)])
+def test_a_link_with_more_runs_than_the_page_holds_says_so(guided, more, room):
+    def opened(count):
+        sides = json.dumps([{"label": str(n), "settings": {}} for n in range(count)])
+        sent = {"do": "link", "query": f"?sides={sides}{more}"}
+        return Actions(Worker(guided._engine), Ledger()).call(sent)["form"]
+
+    assert "fault" not in opened(room)
+    assert opened(3)["sides"] == opened(room)["sides"]
+    assert opened(3)["fault"] == f"It holds 3 runs; the page has room for {room}."

@@ -40,7 +40,7 @@ def read_link(worker: Worker, query: str) -> dict[str, Any]:
         only = {"label": "", "settings": parts["settings"] or {}, "form": parts["form"]}
         sides: list[dict[str, Any]] = [
             {"label": str(one["label"]), "settings": {**one["settings"]}, "form": one.get("form")}
-            for one in (parts["sides"] or [only])[:2]
+            for one in (parts["sides"] or [only])
         ]
     except (ValueError, RecursionError, TypeError, KeyError):
         message = "The link is cut short or damaged: its settings cannot be read."
@@ -49,7 +49,11 @@ def read_link(worker: Worker, query: str) -> dict[str, Any]:
         side["settings"] = _as_released(given.get("v"), side["settings"])
     messages = [{"role": "system", "content": given["system"]}] if given.get("system") else []
     messages += as_messages(history) if history else []
-    return form_of(worker, messages, given.get("infill"), sides) | {"prompt": given.get("prompt")}
+    most = 2 if given.get("infill") is None else 1
+    form = form_of(worker, messages, given.get("infill"), sides[:most])
+    if len(sides) > most:
+        form.setdefault("fault", f"It holds {len(sides)} runs; the page has room for {most}.")
+    return form | {"prompt": given.get("prompt")}
 
 
 def _as_released(version: str | None, settings: dict[str, Any]) -> dict[str, Any]:
