@@ -117,16 +117,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["holes", "proofread"])
     parser.add_argument("folder", type=Path, help="of HTML pages")
-    parser.add_argument("--count", type=int, help="of holes (by default 150), or of slips (100)")
+    parser.add_argument("--count", type=int, help="of holes (by default 300), or of slips (100)")
     parser.add_argument("--model", default="answerdotai/ModernBERT-base")
     parser.add_argument("--scorer", default="starter")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--log", type=Path, help="keeps each result, so that a stopped run goes on")
     options = parser.parse_args()
-    options.count = options.count or (150 if options.what == "holes" else 100)
+    options.count = options.count or (300 if options.what == "holes" else 100)
     sentences = cases.sentences(options.folder)
     if options.what == "holes":
-        report_holes(measured(fill_hole, [*map(cases.cut, sentences[: options.count])], options))
+        held_out = sentences[-options.count :]  # tuning takes sentences from the start
+        report_holes(measured(fill_hole, [*map(cases.cut, held_out)], options))
         return
     tuned_on = {*sentences[:100], *(slip.original for slip in cases.slips(sentences, 100))}
     sentences = [one for one in sentences if one not in tuned_on]

@@ -5,6 +5,7 @@ python scripts/benchmarks/bench_startup.py [CHECKOUT ...]
 Other checkouts, such as an older release, are timed in turns with this one.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from statistics import median
 
 from measuring import REFERENCE, ROOT, timed
 
-ROUNDS = 5
+ROUNDS = 15
 GENERATE = "-m", "unmask", "generate", "Name a city.", "--device=cpu"
 RUNS = {
     "tiny-llada": (
@@ -30,6 +31,7 @@ def seconds(folder: Path, *arguments: str) -> float:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     runs = [(folder, name) for folder in (ROOT, *map(Path, sys.argv[1:])) for name in RUNS]
     rounds = [
         [seconds(ROOT, "-c", "import torch"), *(seconds(f, *RUNS[name]) for f, name in runs)]
