@@ -20,7 +20,7 @@ from decoding.denoiser import Pass
 from unmask.batch.prompts import SHIPPED
 from unmask.models.loading.files import MODERNBERT
 
-CLIENTS, ROUNDS = 16, 2
+CLIENTS, ROUNDS = 16, 9
 
 
 def batching() -> None:
