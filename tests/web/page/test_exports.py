@@ -83,4 +83,4 @@ def test_a_link_with_more_runs_than_the_page_holds_says_so(guided, more, room):
 
     assert "fault" not in opened(room)
     assert opened(3)["sides"] == opened(room)["sides"]
-    assert opened(3)["fault"] == f"It holds 3 runs; the page has room for {room}."
+    assert opened(3)["fault"] == f"The link holds 3 runs; the page has room for {room}."

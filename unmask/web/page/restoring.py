@@ -52,7 +52,7 @@ def read_link(worker: Worker, query: str) -> dict[str, Any]:
     most = 2 if given.get("infill") is None else 1
     form = form_of(worker, messages, given.get("infill"), sides[:most])
     if len(sides) > most:
-        form.setdefault("fault", f"It holds {len(sides)} runs; the page has room for {most}.")
+        form.setdefault("fault", f"The link holds {len(sides)} runs; the page has room for {most}.")
     return form | {"prompt": given.get("prompt")}
 
 
@@ -84,7 +84,7 @@ def form_of(
         common = {"seed": seed or 0} | (output.settings() if output else {})
         found = [_side_of(worker, one, common, infill, len(sides) > 1) for one in sides]
     except UnmaskError as error:
-        return form | {"fault": f"Its settings were not taken over. {error}"}
+        return form | {"fault": f"The settings were not restored. {error}"}
     return form | {"sides": [side.model_dump() for side in found]}
 
 
@@ -142,7 +142,9 @@ def _check_tables(worker: Worker, settings: Mapping[str, Any]) -> None:
     guides = settings.get("choice") != "independent" and settings.get("ngram_weight") != 0
     if guides and name is not None and name not in loaded:
         have = f"only {', '.join(map(repr, loaded))}" if loaded else "none"
-        raise UnmaskError(f"It used the n-gram tables {name!r:.60}, and this server has {have}.")
+        raise UnmaskError(
+            f"The run used the n-gram tables {name!r:.60}, and this server has {have}."
+        )
 
 
 def _edits_to_each(
