@@ -31,7 +31,7 @@ def announce_compiling() -> None:
     event.register("numba:compile", _Announcer())
 
 
-class _Announcer(event.Listener):
+class _Announcer(event.Listener):  # type: ignore[misc]  # Numba has no types
     def __init__(self) -> None:
         self._announced: set[str] = set()
 
