@@ -293,6 +293,19 @@ def test_quantized_logits_are_those_of_the_rounded_weights(tmp_path, family, bit
 
 
 @quantizes
+@pytest.mark.parametrize("shape", [(64, 128), (64, 96), (48, 128), (33, 50)])
+def test_a_4_bit_layer_of_any_shape_multiplies_by_its_rounded_weights(shape):
+    from bitsandbytes import functional as bnb
+
+    seeded = torch.Generator().manual_seed(0)
+    weight, x = torch.randn(shape, generator=seeded), torch.randn(3, shape[1], generator=seeded)
+    expected = x @ bnb.dequantize_4bit(*bnb.quantize_4bit(weight, quant_type="nf4")).T
+    placement = hardware.Placement(torch.device("cpu"), torch.float32, quantize="4bit")
+    found = quantizing.quantized(weight, None, placement)(x)
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@quantizes
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
 def test_a_quantized_adapter_equals_pefts_merge_quantized(bits, tmp_path):
     merged = with_lora(twin(tmp_path / "base", "Dream"), tmp_path / "lora").merge_and_unload()

@@ -19,8 +19,12 @@ from unmask.models.backends.native.products import with_our_products
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.hardware import Placement
+from unmask.models.loading.hub_kernels import refusing_hub_kernels
 from unmask.models.loading.quantizing import quantized
 from unmask.models.loading.shards import IGNORED, Shards
+
+# transformers chooses for this machine. Those that a config names may be absent, or on the Hub.
+_OWN_KERNELS: dict[str, Any] = {"attn_implementation": None, "experts_implementation": None}
 
 
 def is_masked_lm(model_type: str) -> bool:
@@ -95,13 +99,13 @@ def _inner_linears(model: Any) -> dict[str, torch.nn.Linear]:
 def encoder_dimensions(files: ModelFiles) -> ModuleDimensions:
     from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
-    config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False, **_OWN_KERNELS)
     return ModuleDimensions.of(on_meta(MODEL_FOR_MASKED_LM_MAPPING[type(config)], config))
 
 
 def on_meta(kind: Any, config: Any) -> Any:
     """It takes a class, since importing one under the meta device fails in torch 2.8."""
-    with torch.device("meta"):
+    with refusing_hub_kernels(), torch.device("meta"):
         return kind(config)
 
 
@@ -126,9 +130,9 @@ def pretrained(loader: Any, files: ModelFiles, dtype: torch.dtype, **options: An
 
 def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **options: Any) -> Any:
     """If `exact`, no stored tensor may be left over."""
-    with reading(f"the weights of {name}"):
+    with reading(f"the weights of {name}"), refusing_hub_kernels():
         model, report = loader.from_pretrained(
-            folder, trust_remote_code=False, output_loading_info=True, **options
+            folder, trust_remote_code=False, output_loading_info=True, **_OWN_KERNELS | options
         )
     if missing := sorted(key for key in report["missing_keys"] if "vision" not in key):
         raise UnmaskError(

@@ -40,7 +40,9 @@ _REQUIRED = {
     "ministral3": _SIZES + "head_dim rope_parameters",
 }
 _DEFAULTS = {"glm4_moe": {"use_qk_norm": True}}
-_FOREIGN = "model_type", "auto_map", "architectures", "quantization_config"
+_FOREIGN = {"model_type", "auto_map", "architectures", "quantization_config"} | {
+    f"{prefix}{part}_implementation" for prefix in ("", "_") for part in ("attn", "experts")
+}
 _MOST_LAYERS = 1024
 
 

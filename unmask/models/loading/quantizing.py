@@ -1,6 +1,8 @@
 """4-bit and 8-bit weights, through bitsandbytes. They need the extra `quantize`."""
 
 import logging
+import sys
+from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unmask.errors import UnmaskError
+from unmask.models.loading.hub_kernels import refusing_hub_kernels
 
 if TYPE_CHECKING:
     from unmask.models.loading.hardware import Placement
@@ -20,6 +23,17 @@ def is_installed() -> bool:
     return find_spec("bitsandbytes") is not None
 
 
+@cache
+def import_bitsandbytes() -> Any:
+    """It then uses only the kernels that it ships with."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would complain
+    with refusing_hub_kernels():
+        import bitsandbytes
+    if on_apple := sys.modules.get("bitsandbytes.backends.mps.ops"):  # it asks at its first product
+        vars(on_apple)["_kernel_load_failed"] = True
+    return bitsandbytes
+
+
 def already_quantized(name: str, method: str) -> UnmaskError:
     return UnmaskError(
         f"{name} is quantized with {method}, which is not read; use the original weights with "
@@ -29,15 +43,17 @@ def already_quantized(name: str, method: str) -> UnmaskError:
 
 def quantized(weight: Tensor, bias: Tensor | None, placement: "Placement") -> torch.nn.Module:
     """From tensors on the host."""
-    import bitsandbytes
-
-    nn: Any = bitsandbytes.nn
+    nn = import_bitsandbytes().nn
     sizes = weight.shape[1], weight.shape[0], bias is not None
     if placement.quantize == "4bit":
         layer = nn.Linear4bit(
             *sizes, compute_dtype=placement.dtype, quant_type="nf4", device="meta"
         )
         layer.weight = nn.Params4bit(weight, quant_type="nf4", module=layer)
+        if (
+            weight.shape[0] % 32 or weight.shape[1] % 64
+        ):  # its AVX-512 layout has tiles of this size
+            layer.support_avx512bf16_for_cpu = False
     else:  # LLM.int8(): the few inputs above the threshold stay floats
         # In BF16 it would warn at every product that it computes in float16.
         logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
@@ -45,4 +61,5 @@ def quantized(weight: Tensor, bias: Tensor | None, placement: "Placement") -> to
         layer.weight = nn.Int8Params(weight, requires_grad=False)
     if bias is not None:
         layer.bias = torch.nn.Parameter(bias, requires_grad=False)
-    return layer.to(placement.device).eval()  # which quantizes it
+    placed: torch.nn.Module = layer.to(placement.device)  # which quantizes it
+    return placed.eval()
