@@ -32,6 +32,10 @@ def _log(level: int, text: bytes, _: Any) -> None:
 c.llama_log_set(_log, None)
 c.llama_backend_init()
 
+# Repacking would choose the AMX kernels. As GCC 12 compiles them, they leave the sizes of their
+# tiles at zero, and the process ends with an illegal instruction.
+_CAN_REPACK = b"AMX_INT8 = 1" not in c.llama_print_system_info()
+
 
 def _failure(what: str) -> UnmaskError:
     reason = _errors[0].partition(": ")[2].rstrip(".") if _errors else "it gives no reason"
@@ -49,7 +53,7 @@ class Weights:
     ) -> None:
         options = c.llama_model_default_params()
         options.n_gpu_layers, options.vocab_only = gpu_layers, vocabulary_only
-        options.use_extra_bufts = repack
+        options.use_extra_bufts = repack and _CAN_REPACK
         _errors.clear()
         self.pointer = c.llama_model_load_from_file(os.fsencode(path), options)
         if not self.pointer:
