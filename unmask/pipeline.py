@@ -25,6 +25,7 @@ from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import SettingsError, UnmaskError, explained
 from unmask.models.tokenizers.tokenizer import Tokenizer
 from unmask.runs import traces
+from unmask.runs.recording import Recorder
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
 from unmask.settings import plan
@@ -231,7 +232,7 @@ class Pipeline:
 
     def _traced(self, request: Request, prompt: Any, infill: str | None) -> Run:
         engine, frames = self._engine, [*self._engine.frames(request)]
-        recorder = traces.Recorder(run_header(engine, request, prompt, infill, label=""))
+        recorder = Recorder(run_header(engine, request, prompt, infill, label=""))
         for frame in frames:
             recorder.add(plain_frame(engine, request, frame))
         return Run(frames, recorder.run)

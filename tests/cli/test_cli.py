@@ -41,7 +41,7 @@ def test_every_setting_has_a_flag(cli):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, unmask.cli; print(*{'torch', 'numpy', 'gradio'} & {*sys.modules})"
+    code = "import sys, unmask.cli.commands; print(*{'torch', 'numpy', 'gradio'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b""
 
 

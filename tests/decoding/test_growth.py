@@ -10,6 +10,7 @@ from test_properties import REVISING, combinations, guided_pangu, pipe  # noqa: 
 
 import unmask
 from unmask.runs import traces
+from unmask.runs.recording import pieces_after
 
 COUNT, COUNTED = "Count from 1 to 9.", "1, 2, 3, 4, 5, 6, 7, 8, 9."
 
@@ -111,7 +112,7 @@ def test_a_trace_follows_the_canvas(guided, tmp_path):
     run.save(tmp_path / "run.json")
     (saved,) = traces.read(tmp_path / "run.json")
     for count, frame in enumerate(run.frames, 1):
-        pieces = traces.pieces_after(saved["pieces"], saved["steps"][:count])
+        pieces = pieces_after(saved["pieces"], saved["steps"][:count])
         assert [piece is None for piece in pieces] == [token == MASK for token in frame.token_ids]
     assert "".join(filter(None, pieces)).startswith(COUNTED)
 

@@ -18,6 +18,7 @@ from unmask.editing.cost import cost_of
 from unmask.editing.lengths import best_first
 from unmask.engine.requests import Request
 from unmask.runs import traces
+from unmask.runs.recording import pieces_after
 from unmask.text.holes import Holes
 
 COUNT = "Count from 2 to 7."
@@ -124,7 +125,7 @@ def test_a_trace_follows_the_canvas_as_its_length_changes(guided, tmp_path):
     run.save(tmp_path / "run.json")
     (recorded,) = traces.read(tmp_path / "run.json")
     for count, frame in enumerate(run.frames, 1):
-        pieces = traces.pieces_after(recorded["pieces"], recorded["steps"][:count])
+        pieces = pieces_after(recorded["pieces"], recorded["steps"][:count])
         assert pieces == frame.pieces
     assert "".join(pieces) == run.result.text
     assert len(pieces) < len(recorded["pieces"])

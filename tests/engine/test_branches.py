@@ -12,6 +12,7 @@ from test_properties import combinations, guided_pangu, pipe  # noqa: F401
 import unmask
 from unmask.engine.requests import Request
 from unmask.runs import traces
+from unmask.runs.recording import pieces_after
 
 CAT, COUNT = PROMPTS[1], "Count from 1 to 9."
 
@@ -59,9 +60,7 @@ def test_its_trace_has_the_whole_history_and_can_be_branched_again(guided, cli, 
     (saved,) = traces.read(path)
     assert saved["steps"][:3] == traces.runs_of(as_saved(run), "")[0]["steps"][:3]
     assert saved["branch"] == {"step": 3, "pins": {"5": " fox"}, "reopen": [2]}
-    assert "".join(traces.pieces_after(saved["pieces"], saved["steps"])).startswith(
-        other.result.text
-    )
+    assert "".join(pieces_after(saved["pieces"], saved["steps"])).startswith(other.result.text)
     assert cli("replay", path).out == other.result.text + "\n"
     assert guided.branch(path, 4).result.token_ids == other.result.token_ids
     assert guided.branch(path, 2, temperature=0).result.token_ids == run.result.token_ids
@@ -75,7 +74,7 @@ def test_its_trace_has_the_whole_history_and_can_be_branched_again(guided, cli, 
 def test_a_releases_trace_can_be_branched(guided, name):
     for run in traces.read(ROOT / "tests/formats" / name):
         assert guided.branch(run).result.text == run["result"]["text"]
-        kept = traces.pieces_after(run["pieces"], run["steps"][:1])
+        kept = pieces_after(run["pieces"], run["steps"][:1])
         frame = guided.branch(run, 1, commit="schedule", remask=0).frames[-1]
         assert all(old in (None, "∎", new) for old, new in zip(kept, frame.pieces, strict=True))
 

@@ -12,7 +12,7 @@ from gradio_client import Client
 from support import ROOT, read_lines
 
 import unmask
-from unmask.cli import commands
+from unmask.cli.commands import commands
 from unmask.runs import traces
 
 RELEASES = [ROOT / "tests/formats" / name for name in ("v1", "v2")]

@@ -1,4 +1,4 @@
-"""The command line. Heavy imports wait inside the commands, so that --help answers at once."""
+"""The command line: runs a command, and turns its failures into messages and exit statuses."""
 
 import logging
 import os
@@ -8,39 +8,16 @@ from typing import NoReturn
 
 import click
 
-import unmask
-from unmask.cli.branch import branch
-from unmask.cli.chat import chat
-from unmask.cli.check import check
-from unmask.cli.convert import convert
-from unmask.cli.edit import proofread, rewrite
-from unmask.cli.evaluate import evaluate, harness
-from unmask.cli.generate import generate
-from unmask.cli.replay import replay
-from unmask.cli.scorer import scorer
-from unmask.cli.serve import serve
+from unmask.cli.startup import without_collecting
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError, explained
-from unmask.settings.checking import familiar
-
-
-@click.group(
-    commands=[
-        *(serve, generate, chat, rewrite, proofread, branch, replay),
-        *(scorer, evaluate, harness, convert, check),
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(unmask.__version__, prog_name="unmask")
-def commands() -> None:
-    """Generate and edit text with masked-diffusion language models.
-
-    Start with `unmask serve` for the web page, or `unmask generate "Your prompt"`. Each command
-    has its own --help.
-    """
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    with without_collecting():
+        from unmask.cli.commands import commands
+        from unmask.settings.checking import familiar
+
     log = logging.getLogger("unmask")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

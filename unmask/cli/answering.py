@@ -10,6 +10,7 @@ import click
 
 from unmask.cli import terminal
 from unmask.errors import UnmaskError
+from unmask.runs.recording import Recorder
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -26,9 +27,8 @@ def answer(
 ) -> dict[str, Any]:
     """The request's own notices have been shown. It returns the result."""
     from unmask.engine.serializing import plain_frames, run_header
-    from unmask.runs import traces
 
-    recorder = traces.Recorder(run_header(engine, request, chat, infill, label=""))
+    recorder = Recorder(run_header(engine, request, chat, infill, label=""))
     result: dict[str, Any] = {}
 
     def steps() -> Iterator[dict[str, Any]]:
@@ -45,6 +45,8 @@ def answer(
         terminal.show_result(result, request.settings.seed)
     terminal.show_notices(one for one in result["notices"] if one not in request.notices)
     if trace:
+        from unmask.runs import traces
+
         traces.write([recorder.run], trace)
     return result
 

@@ -1,9 +1,7 @@
 """Flags that several commands share: what to load, and one flag for each setting."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -12,6 +10,7 @@ import click
 
 from unmask.cli.help import SectionedOption
 from unmask.cli.setting_flags import flag_for, value_of
+from unmask.cli.startup import without_collecting
 from unmask.files.stamps import content_stamp
 from unmask.settings.described import descriptions
 from unmask.settings.parts import load_plugin
@@ -56,25 +55,12 @@ class Loading(NamedTuple):
         return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
 
     def engine(self) -> "Engine":
-        with _without_collecting():
+        with without_collecting():
             from unmask.engine.loading import load_engine
 
             scorers = [name for name in self.scorer if name.lower() != "none"]
             arguments: dict[str, Any] = self._asdict() | {"scorer": scorers or None}
             return load_engine(**arguments)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make half a million objects that last. Looking for garbage among them, then and at
-    the exit, would slow a first answer.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 class _Whole(click.types.StringParamType):

@@ -15,6 +15,7 @@ from unmask.engine.requests import Request
 from unmask.engine.resuming import Resumption
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs import traces
+from unmask.runs.recording import pieces_after
 from unmask.settings.abilities import layout_of
 from unmask.settings.described import descriptions
 from unmask.settings.presets import split_preset
@@ -38,7 +39,7 @@ def prepare_branch(
     run = traces.checked_run(run)
     count = _step_count(step, len(run["steps"]))
     kept, (_, changes) = run["steps"][:count], split_preset(settings)
-    pieces = traces.pieces_after(run["pieces"], kept)
+    pieces = pieces_after(run["pieces"], kept)
     request = _with_settings(engine, run, settings, changes, len(pieces))
     pins, reopen = _checked_pins(pins), _checked_positions(reopen)
     history = {name: run[name] for name in ("pieces", "messages", "infill")}

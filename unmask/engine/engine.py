@@ -14,7 +14,6 @@ from scorers.tables import Tables
 from unmask.constraints.fitting import Fitter
 from unmask.editing import search_for
 from unmask.engine.banning import PhraseFinder
-from unmask.engine.branching import prepare_branch
 from unmask.engine.preparing import prepare
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
@@ -78,6 +77,8 @@ class Engine:
     def prepare_branch(
         self, run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
     ) -> Request:
+        from unmask.engine.branching import prepare_branch  # slow, as it builds the trace schemas
+
         return prepare_branch(self, run, step, pins, reopen, settings)
 
     def is_possible(self, request: Request) -> bool:

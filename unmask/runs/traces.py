@@ -167,63 +167,6 @@ class Trace(_Part):
         return self
 
 
-class Recorder:
-    """Turns plain frames into steps that hold only what changed."""
-
-    def __init__(self, header: Mapping[str, Any]) -> None:
-        """A branch's header brings the steps that it shares with its parent."""
-        steps = [*header.get("steps", [])]
-        self.run: dict[str, Any] = {**header, "steps": steps, "result": None}
-        self._pieces = pieces_after(header["pieces"], steps)
-
-    def add(self, frame: Mapping[str, Any]) -> dict[str, Any]:
-        old, self._pieces = self._pieces, frame["pieces"]
-        before = _resized(old, len(self._pieces))
-        step = {
-            "length": None if len(old) == len(before) else len(before),
-            "changed": [[i, piece] for i, piece in enumerate(self._pieces) if piece != before[i]],
-            **{
-                key: frame[key]
-                for key in ("end", "committed", "reopened", "edited", "forced", "threshold")
-            },
-            "predictions": [*map(_compact, frame["predictions"])],
-            "progress": frame["progress"],
-        }
-        self.run["steps"].append(step)
-        if frame["result"]:
-            self.run["result"] = {key: frame["result"][key] for key in TraceResult.model_fields}
-        return step
-
-
-def pieces_after(pieces: Sequence[str | None], steps: Sequence[Any]) -> list[str | None]:
-    """It goes from the last step back, so that the lengths in between cost no time."""
-    lengths = [len(pieces)]
-    for step in steps:
-        lengths.append(lengths[-1] if step["length"] is None else step["length"])
-    changes = [enumerate(pieces), *(step["changed"] for step in steps)]
-    last: dict[int, str | None] = {}
-    kept = lengths[-1]  # a later step cut off the positions from here on
-    for length, changed in zip(reversed(lengths), reversed(changes), strict=True):
-        kept = min(kept, length)
-        last |= {i: piece for i, piece in changed if i < kept and i not in last}
-    return [*map(last.get, range(lengths[-1]))]
-
-
-def _resized(pieces: Sequence[str | None], length: int) -> list[str | None]:
-    return [*pieces[:length], *[None] * (length - len(pieces))]
-
-
-def _compact(prediction: Mapping[str, Any]) -> dict[str, Any]:
-    def short(number: float) -> float:
-        return float(f"{number:.4g}")
-
-    candidates = [
-        [c["token_id"], c["text"], *(short(c[k]) for k in ("probability", "ngram_term", "penalty"))]
-        for c in prediction["candidates"]
-    ]
-    return {**prediction, "confidence": short(prediction["confidence"]), "candidates": candidates}
-
-
 def dumps(runs: Sequence[Mapping[str, Any]]) -> str:
     return json.dumps({**STAMP, "runs": runs}, separators=(",", ":"))
 

@@ -50,9 +50,9 @@ def fetch_tokenizer_files(files: ModelFiles) -> None:
 
 
 class TokenizersCodec:
-    def __init__(self, loaded: Any) -> None:
-        """From one of transformers' tokenizers, which is left as it is."""
-        self.backend = backend = copy.deepcopy(loaded.backend_tokenizer)
+    def __init__(self, loaded: Any, backend: tokenizers.Tokenizer) -> None:
+        """From one of transformers' tokenizers and its backend. The backend is changed."""
+        self.backend = backend
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True
@@ -126,7 +126,8 @@ def read_codec(files: ModelFiles, family: Family) -> Codec:
         import transformers
 
         loader: Any = getattr(transformers, family.tokenizer_class)
-        return TokenizersCodec(loader.from_pretrained(files.folder, trust_remote_code=False))
+        loaded = loader.from_pretrained(files.folder, trust_remote_code=False)
+        return TokenizersCodec(loaded, loaded.backend_tokenizer)
 
 
 def given_codec(tokenizer: Any, family: Family) -> Codec:
@@ -142,4 +143,4 @@ def given_codec(tokenizer: Any, family: Family) -> Codec:
             "tokenizer must be a Hub id, a folder, or a fast tokenizer of transformers or "
             f"tokenizers, not {type(tokenizer).__name__}."
         )
-    return TokenizersCodec(tokenizer)
+    return TokenizersCodec(tokenizer, copy.deepcopy(tokenizer.backend_tokenizer))

@@ -14,6 +14,7 @@ from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import traces
+from unmask.runs.recording import Recorder
 from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import Settings
 from unmask.web.api.gradio_faults import has_left
@@ -91,7 +92,7 @@ def add_endpoints(worker: Worker) -> None:
             return recorded(request, run_header(worker.engine, request, None, None, ""))
 
     def recorded(request: Request, header: dict[str, Any]) -> dict[str, Any]:
-        recorder = traces.Recorder(header)
+        recorder = Recorder(header)
         for _, frame in worker.frames([request], has_left()):
             recorder.add(frame)
         return {**traces.STAMP, "runs": [recorder.run]}

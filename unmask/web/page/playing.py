@@ -11,7 +11,7 @@ from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import sharing
 from unmask.runs.feed import Feed
-from unmask.runs.traces import Recorder
+from unmask.runs.recording import Recorder
 from unmask.web.page.forms import UNEXPECTED, Asked, Side
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import RunFailed, Worker

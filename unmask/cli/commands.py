@@ -1,0 +1,31 @@
+"""The commands. Heavy imports wait inside them, so that --help answers at once."""
+
+import click
+
+import unmask
+from unmask.cli.branch import branch
+from unmask.cli.chat import chat
+from unmask.cli.check import check
+from unmask.cli.convert import convert
+from unmask.cli.edit import proofread, rewrite
+from unmask.cli.evaluate import evaluate, harness
+from unmask.cli.generate import generate
+from unmask.cli.replay import replay
+from unmask.cli.scorer import scorer
+from unmask.cli.serve import serve
+
+
+@click.group(
+    commands=[
+        *(serve, generate, chat, rewrite, proofread, branch, replay),
+        *(scorer, evaluate, harness, convert, check),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(unmask.__version__, prog_name="unmask")
+def commands() -> None:
+    """Generate and edit text with masked-diffusion language models.
+
+    Start with `unmask serve` for the web page, or `unmask generate "Your prompt"`. Each command
+    has its own --help.
+    """
