@@ -12,6 +12,7 @@ from decoding.steps import Prediction, Step
 from scorers.tables import Scorer
 from unmask.editing.lengths import Evidence, Lengths, Trial, by_length, trials
 from unmask.editing.search import Calls, Search, unchanged
+from unmask.engine.results import result_of
 from unmask.runs.results import Result
 from unmask.settings.abilities import layout_of
 from unmask.text.answers import filled_holes
@@ -116,8 +117,8 @@ class FillSearch(Search):
 
     def result_of(self, fill: Fill, seconds: float, guidance_seconds: float) -> Result:
         """Its costs are those of the whole search, and its settings replay that."""
-        result = fill.request.result(
-            fill.step, fill.row, self.checkpoint, seconds, guidance_seconds
+        result = result_of(
+            fill.request, fill.step, fill.row, self.checkpoint, seconds, guidance_seconds
         )
         return replace(
             result,

@@ -13,6 +13,7 @@ from decoding.loop import Row
 from decoding.probe import Probe
 from decoding.steps import Step
 from unmask.engine.requests import Request
+from unmask.engine.results import result_of
 from unmask.errors import explained
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
@@ -63,7 +64,8 @@ class _OneRow:
         return outcomes[0]
 
     def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
-        return self.request.result(step, *self.members, self.checkpoint, seconds, guidance_seconds)
+        (row,) = self.members
+        return result_of(self.request, step, row, self.checkpoint, seconds, guidance_seconds)
 
 
 class RunningBatch:
