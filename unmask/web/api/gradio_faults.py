@@ -1,10 +1,12 @@
 """Works around faults of Gradio's that callers of the API would meet."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable
 from typing import Any
 
+import anyio.from_thread
 import gradio.utils
 from fastapi import Request
 from fastapi.responses import JSONResponse
@@ -36,12 +38,23 @@ def skip_request_statistics() -> None:
 
 
 def has_left() -> Callable[[], bool]:
-    """Whether the caller has cancelled or gone. Gradio tells a handler only at its next yield."""
+    """Gives a test for whether the caller has cancelled or gone. Call it in a handler's thread.
+
+    Gradio tells a handler only at its next yield. It marks a cancelled event only after the
+    event's task has ended, which from anyio 4.17 waits for the handler. So the task is asked too.
+    """
     blocks, event_id = LocalContext.blocks.get(None), LocalContext.event_id.get(None)
     if not (blocks and event_id):  # a call that skipped the queue
         return GONE.get().is_set
     events = blocks._queue.event_ids_to_events
-    return lambda: not getattr(events.get(event_id), "alive", False)
+    running = anyio.from_thread.run_sync(asyncio.all_tasks)
+    tasks = [task for task in running if task.get_name().endswith(event_id)]
+
+    def is_over() -> bool:
+        is_alive = getattr(events.get(event_id), "alive", False)
+        return not is_alive or any(task.cancelling() for task in tasks)
+
+    return is_over
 
 
 def drain_queue(blocks: gradio.Blocks) -> None:
