@@ -65,7 +65,7 @@ class RowFile:
                     raise TableError(
                         f"{self.path} is an archive, a workbook or a document, not plain text."
                     )
-                size, text = self.path.stat().st_size, as_text(raw)
+                size, text = self.path.stat().st_size, as_text(raw, str(self.path))
                 self.share_read = lambda: 1.0 if raw.closed or not size else raw.tell() / size
                 first = text.readline()
                 lines = chain([first], text)

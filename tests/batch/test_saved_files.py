@@ -165,17 +165,18 @@ def test_a_full_disk_names_the_file(job, prompts, cli, tmp_path, monkeypatch):
     assert re.search(f"{tmp_path / 'tables'}.*: No space left", ran.err)
 
 
-def test_a_killed_writers_draft_is_removed_and_a_link_and_permissions_last(tmp_path):
+def test_a_killed_writer_harms_nothing_and_a_link_and_permissions_last(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(0o600)
     link.symlink_to(real)
     killed = "import os, pathlib, sys, scorers.files as f\n"
     killed += "with f.written_whole(pathlib.Path(sys.argv[1])): os._exit(9)"
     subprocess.run([sys.executable, "-c", killed, link], check=False)
-    assert len([*tmp_path.iterdir()]) == 3
+    before = sorted(tmp_path.iterdir())
+    assert real.read_bytes() == b""
     with written_whole(link) as file:
         file.write(b"new")
-    assert sorted(tmp_path.iterdir()) == [link, real]
+    assert sorted(tmp_path.iterdir()) == before
     assert (link.is_symlink(), real.read_bytes(), real.stat().st_mode & 0o777) == (
         True,
         b"new",

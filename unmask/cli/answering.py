@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unmask.cli import terminal
-from unmask.errors import UnmaskError
 from unmask.runs.recording import Recorder
 
 if TYPE_CHECKING:
@@ -49,9 +48,3 @@ def answer(
 
         traces.write([recorder.run], trace)
     return result
-
-
-def check_folder_of(trace: Path | None) -> None:
-    """Before the model is loaded."""
-    if trace and not trace.parent.is_dir():
-        raise UnmaskError(f"The folder of {trace} does not exist.")

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from unmask.cli import terminal
-from unmask.cli.answering import answer, check_folder_of
+from unmask.cli.answering import answer
 from unmask.cli.help import SectionedCommand
 from unmask.cli.options import (
     FILE,
@@ -17,6 +17,7 @@ from unmask.cli.options import (
     setting_options,
     settings_from,
 )
+from unmask.cli.outputs import check_trace
 from unmask.errors import UnmaskError
 
 
@@ -64,7 +65,7 @@ def branch(
     if (number or len(runs)) > (len(runs) if number else 1):
         raise UnmaskError(f"{source} holds {len(runs)} run(s); give --run 1 to {len(runs)}.")
     run = runs[(number or 1) - 1]
-    check_folder_of(trace)
+    check_trace(trace)
     engine = _as_recorded(loading, run).engine()
     request = engine.prepare_branch(run, step, settings.pop("pins", {}), [*reopen], settings)
     terminal.show_notices(request.notices)

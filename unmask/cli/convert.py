@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from unmask.cli.options import FILE
+from unmask.cli.outputs import check_output
 from unmask.cli.terminal import progress_bar
 
 
@@ -22,6 +23,7 @@ def convert(model: str, out: Path, quant: str) -> None:
     """Write MODEL, a Hub id or a folder, as a GGUF file."""
     from unmask.models.backends.gguf import require_extra
 
+    check_output(out)
     require_extra()
     from unmask.models.backends.gguf.convert import convert
     from unmask.models.checkpoint import Checkpoint

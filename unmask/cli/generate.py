@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unmask.cli import terminal
-from unmask.cli.answering import answer, check_folder_of
+from unmask.cli.answering import answer
 from unmask.cli.help import SectionedCommand
 from unmask.cli.llama_flags import LlamaFlags, llama_options
 from unmask.cli.options import (
@@ -20,6 +20,7 @@ from unmask.cli.options import (
     settings_from,
     text_or_input,
 )
+from unmask.cli.outputs import check_output, check_trace
 from unmask.errors import UnmaskError
 from unmask.settings.presets import for_sampling
 from unmask.text.messages import Messages, as_messages, with_system
@@ -115,6 +116,7 @@ def generate(
             )
         from unmask.cli.batch import answer_file
 
+        check_output(output)
         return answer_file(
             input_file, output, loading, settings, system, batch_size, overwrite, workers
         )
@@ -124,7 +126,7 @@ def generate(
         raise click.UsageError("--overwrite and --workers need --input and --output.")
     if chat is None and infill is None:
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
-    check_folder_of(trace)
+    check_trace(trace)
     if trace and copies > 1:
         raise click.UsageError("--trace saves one answer, so it cannot be used with several.")
     engine = loading.engine()

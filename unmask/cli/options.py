@@ -1,6 +1,5 @@
 """Flags that several commands share: what to load, and one flag for each setting."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,11 +10,13 @@ import click
 from unmask.cli.help import SectionedOption
 from unmask.cli.setting_flags import flag_for, value_of
 from unmask.cli.startup import without_collecting
+from unmask.files.small import read_text
 from unmask.files.stamps import content_stamp
 from unmask.settings.described import descriptions
 from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
 from unmask.settings.saved import read_settings
+from unmask.settings.schema import CONSTRAINTS
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -180,6 +181,10 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
         if (typed := flags[described.name]) not in (None, ()):
             settings[described.name] = value_of(described, typed)
     split_preset(settings)
+    if formats := {name: settings[name] for name in CONSTRAINTS if name in settings}:
+        from unmask.constraints.patterns import pattern_of
+
+        pattern_of(split_preset(formats)[1])
     return settings
 
 
@@ -187,4 +192,4 @@ def text_or_input(argument: str) -> str:
     """A dash stands for standard input."""
     if argument != "-":
         return argument
-    return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+    return read_text(None, "Standard input", newline="").rstrip("\r\n")

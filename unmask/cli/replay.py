@@ -10,6 +10,7 @@ import click
 
 from unmask.cli import terminal
 from unmask.cli.options import FILE
+from unmask.cli.outputs import check_output
 
 
 @click.command()
@@ -29,6 +30,7 @@ def replay(trace: Path, delay: float, out: Path | None) -> None:
     if out:
         from unmask.runs import exports
 
+        check_output(out)
         return exports.save(traces.read(trace), out)
 
     def paced(steps: list[Any]) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unmask.cli.options import FILE
+from unmask.cli.outputs import check_output
 from unmask.cli.terminal import printable, progress_bar
 from unmask.errors import UnmaskError
 
@@ -83,10 +84,7 @@ def build(
         raise click.UsageError("Give SOURCES or --recipe." if not ingredients else "Give --model.")
     stated = {name: value for name, value in rules.items() if value}
     located = [recipes.locate(one.model_copy(update=stated)) for one in ingredients]
-    if out.exists() and any(
-        Path(one.location).exists() and out.samefile(one.location) for one in ingredients
-    ):
-        raise UnmaskError(f"{out} is both a source and the output.")
+    check_output(out, [one.location for one in ingredients])
     least = min_trigram_count or next((each.min_trigram_count for each in cooked), 2)
     encoding = recipes.encoding_of(Checkpoint(model))
     with progress_bar("tokens") as report:
@@ -104,6 +102,7 @@ def import_(source: str, trigram: Path | None, out: Path) -> None:
     from unmask.table_sources.sources import TableFiles
 
     files = TableFiles(Path(source), trigram) if trigram else _find(source)
+    check_output(out, filter(None, files))
     table_format.write(files.checked_counts(), out)
     _report(out)
 
@@ -123,8 +122,7 @@ def convert(table: str, model: str, source_model: str | None, out: Path) -> None
     from unmask.table_sources.carried import how_much_was_kept, write_carried
 
     checkpoint, files = Checkpoint(model), _find(table)
-    if out.exists() and any(path and out.samefile(path) for path in files):
-        raise UnmaskError(f"{out} is both the table to convert and the output.")
+    check_output(out, filter(None, files))
     if files.counts().fingerprint == checkpoint.tokenizer.fingerprint:
         raise UnmaskError(f"{table} already fits the tokenizer of {model}.")
     write_carried(table, files.checked_counts, checkpoint, out, source_model)
@@ -140,6 +138,7 @@ def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> N
     """Add up PARTS, built with --min-trigram-count 1, and then drop the rare triples."""
     from scorers import building
 
+    check_output(out)
     if len({Path(name).resolve() for name in parts}) < len(parts):
         raise UnmaskError("A part is named twice, which would double its counts.")
     building.merge(

@@ -1,6 +1,8 @@
 """Small files that users hand us whole: settings, recipes and traces."""
 
+import io
 import json
+import sys
 import tomllib
 import zlib
 from pathlib import Path
@@ -12,10 +14,11 @@ from unmask.errors import UnmaskError
 MOST_CHARACTERS = 64_000_000
 
 
-def read_text(path: Path, name: str) -> str:
+def read_text(path: Path | None, name: str, newline: str | None = None) -> str:
+    """Reads a file, or else standard input. With `newline=""`, line ends stay as they are."""
     try:
-        with path.open("rb") as raw:
-            text = as_text(raw).read(MOST_CHARACTERS + 1)
+        with path.open("rb") if path else io.BytesIO(sys.stdin.buffer.read()) as raw:
+            text = as_text(raw, name, newline).read(MOST_CHARACTERS + 1)
         text.encode()
     except UnicodeError:
         raise UnmaskError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252.") from None

@@ -3,7 +3,9 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from tqdm import tqdm
 
 from scorers import carrying, table_format
 from scorers.counts import Counts
-from scorers.files import naming, scratch_folder
+from scorers.files import naming
 from scorers.tables import Tables
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
@@ -35,9 +37,11 @@ def carried_tables(name: str, source: Opener, checkpoint: Checkpoint) -> Tables:
 def write_carried(
     name: str, source: Opener, checkpoint: Checkpoint, out: Path, source_model: str | None = None
 ) -> None:
-    with naming(out), scratch_folder(out) as folder:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    scratch = partial(TemporaryDirectory, prefix=f".{out.name}.", ignore_cleanup_errors=True)
+    with naming(out), scratch(dir=out.parent) as folder:
         try:
-            counts = _carried(source(), checkpoint, folder, source_model)
+            counts = _carried(source(), checkpoint, Path(folder), source_model)
         except UnmaskError as error:
             raise UnmaskError(
                 f"The tables {name} were counted with another tokenizer than that of "
