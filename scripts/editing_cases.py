@@ -15,6 +15,11 @@ _CONFUSED = [
 ]
 _SLIPS = {a: b for pair in _CONFUSED for a, b in (pair.split(), pair.split()[::-1])}
 _OFTEN_DROPPED = {"the", "a", "an", "to", "of", "is", "are", "be", "in"}
+_FUNCTION_WORDS = re.compile(
+    r"an?|the|th(is|at|ese|ose|ere|en|an|ey|em|eir)|to|of|in(to)?|on|at|by|for|from|with|as|and|or"
+    r"|but|if|so|is|are|was|were|be(en|ing)?|ha(s|ve|d)|do(es)?|will|would|can|it|its|we|you|y?our"
+    r"|wh(ich|at|o|en|ere)|[A-Z].*|.*'.*"
+)
 
 
 class Cut(NamedTuple):
@@ -46,6 +51,25 @@ def cut(sentence: str) -> Cut:
     first = rng.randint(1, len(words) - count)
     start, end = words[first].start(), words[first + count - 1].end()
     return Cut(sentence[:start], sentence[start:end], sentence[end:])
+
+
+def phrase(sentence: str) -> Cut:
+    """One to three words, of which the first and the last are no name and no function word."""
+    words = [*re.finditer(r"[\w']+", sentence)]
+    full = [i for i, word in enumerate(words) if not _FUNCTION_WORDS.fullmatch(word[0])]
+    spans = [(words[a].start(), words[b].end()) for a in full for b in full if 0 <= b - a < 3]
+    start, end = random.Random(sentence).choice(
+        [s for s in spans if "," not in sentence[slice(*s)]]
+    )
+    return Cut(sentence[:start], sentence[start:end], sentence[end:])
+
+
+def half_typed(sentence: str) -> Cut:
+    """The rest of a word of five letters or more, of which at least two are typed."""
+    rng = random.Random(sentence)
+    word = rng.choice([*re.finditer(r"(?<= )[a-z]{5,}(?=[ ,.])", sentence)])
+    start = rng.randrange(word.start() + 2, word.end())
+    return Cut(sentence[:start], sentence[start : word.end()], sentence[word.end() :])
 
 
 def slips(sentences: list[str], count: int) -> list[Mistake]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from unmask.editing.cursor import largest_questions
 from unmask.editing.holes import FINALISTS, options_of
 from unmask.editing.lengths import Trial, trials
 from unmask.editing.rewriting import LENGTHS_TRIED, ROUNDS, rows_for
@@ -32,7 +33,8 @@ def cost_of(request: "Request") -> Cost:
     questions = (q for lengths in trials(options) for q in Trial(framing, lengths).questions)
     if edit:
         return _with_probes(rows_for(edit["n"]), ROUNDS, call_sizes(questions))
-    return _with_probes(FINALISTS + (len(options) > 1), 1, call_sizes(questions))
+    calls = call_sizes(largest_questions(framing)) + call_sizes(questions)
+    return _with_probes(FINALISTS + (len(options) > 1), 1, calls)
 
 
 def _with_probes(rows: int, rounds: int, calls: list[tuple[int, int]]) -> Cost:

@@ -73,14 +73,18 @@ class FillSearch(Search):
             return step
         # A branch from this step goes on with the fill that it shows.
         progress = progress_of(self.leader.row.canvas, (), whole=True)
-        lengths = [one.length for one in self.leader.evidence]
-        return replace(step, progress=progress | {"hole_lengths": lengths})
+        progress["hole_lengths"] = [one.length for one in self.leader.evidence]
+        if self.request.framing.retyped:
+            progress["retyped"] = self.request.framing.retyped
+        return replace(step, progress=progress)
 
     def probe(
         self, options: Sequence[Sequence[int]], top_k: int
     ) -> Calls[list[dict[int, Evidence]]]:
         """For each hole, what is known of each of these lengths."""
         tried = [Trial(self.request.framing, lengths) for lengths in trials(options)]
+        for trial in tried:
+            trial.keep_the_spelling(self.request.framing, self.checkpoint)
         self.shown = unchanged(self.request.framing.template or [])
         answers = iter((yield from self.ask((q for one in tried for q in one.questions), top_k)))
         by_hole = zip(*[trial.evidence(answers) for trial in tried], strict=True)

@@ -5,17 +5,19 @@ the user's settings, and the best of those is the answer.
 """
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from decoding.steps import Step
+from unmask.editing.cursor import edges
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.lengths import Lengths, best_first
-from unmask.editing.search import Calls
+from unmask.editing.search import Calls, unchanged
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs.results import Result
+from unmask.text.framing import with_retyped
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -52,10 +54,18 @@ def check_ranges(engine: "Engine", request: "Request") -> None:
 
 def as_shown(engine: "Engine", request: "Request", progress: Mapping[str, Any] | None) -> "Request":
     """For a branch: the request with the lengths that its holes had at a step of its trace."""
+    if progress and len(retyped := progress.get("retyped", [])) == len(request.framing.holes):
+        request = _retyping(engine, request, retyped)
     lengths, options = progress["hole_lengths"] if progress else [], options_of(request)
     if len(lengths) != len(options) or not all(map(operator.contains, options, lengths)):
         raise UnmaskError("The holes have no lengths yet at that step; branch from a later one.")
     return fixed(engine, request, tuple(lengths))
+
+
+def _retyping(engine: "Engine", request: "Request", retyped: Sequence[Sequence[str]]) -> "Request":
+    longest = [stop - start for start, stop in request.framing.holes]
+    framing = with_retyped(request.framing, retyped, longest, engine.checkpoint)
+    return replace(request, framing=framing)
 
 
 def _shortest_first(request: "Request") -> Iterator[Lengths]:
@@ -71,6 +81,8 @@ def _possible(engine: "Engine", request: "Request", tried: Iterable[Lengths]) ->
 class HoleSearch(FillSearch):
     def run(self) -> Calls[None]:
         self._ranked: list[Fill] = []
+        if not self.request.pattern:
+            yield from self._back_up()
         evidence = yield from self.probe(options_of(self.request), top_k=1)
         promise = [{length: one.promise for length, one in hole.items()} for hole in evidence]
         fills = [
@@ -83,6 +95,17 @@ class HoleSearch(FillSearch):
         yield from self.decode(fills)
         self._ranked = sorted(fills, key=lambda fill: -fill.score)
         self.show(self._ranked[0])
+
+    def _back_up(self) -> Calls[None]:
+        """Lets each hole spell again the parts of words that it touches."""
+        framing = self.request.framing
+        found, retyped = [*edges(framing, self.checkpoint)], [["", ""] for _ in framing.holes]
+        self.shown = unchanged(framing.template or [])
+        answers = iter((yield from self.ask((q for edge in found for q in edge.questions), 1)))
+        for edge in found:
+            if edge.is_inside_a_token([next(answers) for _ in edge.questions], self.checkpoint):
+                retyped[edge.hole][edge.side] = edge.text
+        self.request = _retyping(self.engine, self.request, retyped)
 
     def _finalists(self, promise: list[dict[int, float]]) -> list[Lengths]:
         def first(count: int, tried: Iterable[Lengths]) -> list[Lengths]:

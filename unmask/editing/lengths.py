@@ -6,17 +6,21 @@ best when the hole is as long as what is missing, and it is surer of a hole of t
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from decoding.probe import Scores
 from unmask.editing.search import Question
-from unmask.text.framing import Framing
+from unmask.models.checkpoint import Checkpoint
+from unmask.text.framing import Framing, misspellings
 
 Lengths = tuple[int, ...]  # one for each hole
 
-_TOKENS_BEFORE, _TOKENS_AFTER = 128, 64  # of the given text, which a probe reads around the holes
+# Tokens of given text that a probe reads before the holes, and that all probes of one kind do
+# together, so that a wide range costs little more than a narrow one. Half as many are read after.
+_TOKENS_BEFORE, _TOKENS_IN_ALL = 128, 1536
 # The weights in a score, beside a mean log-probability. Chosen on ModernBERT; see docs/editing.md.
 _NEIGHBOURS, _CONFIDENCE = 0.35, 2.0
 # An empty hole has no tokens to score. It gets this, and its lead in predicting the neighbours.
@@ -67,16 +71,23 @@ class Trial:
         assert framing.template is not None
         template, holes = framing.template, framing.holes
         ids, self._spans = [*framing.before], []
-        taken = max(0, holes[0][0] - _TOKENS_BEFORE)
+        count = max(most - least + 1 for least, most in framing.ranges)
+        reach = min(_TOKENS_BEFORE, _TOKENS_IN_ALL // count)
+        taken = max(0, holes[0][0] - reach)
         for (start, stop), length in zip(holes, lengths, strict=True):
             ids += template[taken : start + length]
             self._spans.append(range(len(ids) - length, len(ids)))
             taken = stop
-        ids += template[taken : taken + _TOKENS_AFTER]
+        ids += template[taken : taken + reach // 2]
         inside = {position for span in self._spans for position in span}
         self._given = {*range(len(framing.before), len(ids))} - inside
         hidden = inside, inside.union(*map(self._neighbours, self._spans))
         self._inside, self._around = (Question(ids + framing.after, sorted(one)) for one in hidden)
+
+    def keep_the_spelling(self, framing: Framing, checkpoint: Checkpoint) -> None:
+        """Limits the tokens at the holes' edges to those that spell the retyped characters."""
+        moved = replace(framing, holes=[[span.start, span.stop] for span in self._spans])
+        self._inside = self._inside._replace(bans=dict(misspellings(moved, checkpoint)))
 
     @property
     def questions(self) -> list[Question]:

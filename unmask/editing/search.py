@@ -1,7 +1,7 @@
 """A request that needs several rows or probes, and so decides what to read as it goes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from decoding.loop import Row
 from decoding.probe import Probe, Scores
 from decoding.steps import Step
+from decoding.types import Ints
 from unmask.runs.results import Result
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Question(NamedTuple):
 
     ids: list[int]
     positions: list[int]
+    bans: Mapping[int, Ints] = {}  # by position, the ids to leave out of the answer
 
 
 class Search(ABC):
@@ -93,11 +95,12 @@ class Search(ABC):
         )
 
     def _probe(self, question: Question, top_k: int) -> Probe:
-        ids, positions = (np.array(one, np.int64) for one in question)
+        ids, positions = np.array(question.ids, np.int64), np.array(question.positions, np.int64)
         targets, vocabulary = ids[positions], self.checkpoint.vocabulary
         ids[positions] = vocabulary.mask_id
         shift = self.engine.abilities.traits.shift
-        return Probe(ids, positions, targets, top_k, shift, vocabulary)
+        bans = [*map(question.bans.get, question.positions)]
+        return Probe(ids, positions, targets, top_k, shift, vocabulary, bans)
 
 
 def in_calls(questions: Iterable[Question]) -> Iterator[list[Question]]:

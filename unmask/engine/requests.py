@@ -15,7 +15,7 @@ from unmask.settings import plan
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.schema import Settings
 from unmask.text.answers import answer_and_reasoning
-from unmask.text.framing import Framing
+from unmask.text.framing import Framing, misspellings
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,6 @@ class Request:
             tokenizer, endings = checkpoint.tokenizer, self.vocabulary(checkpoint).endings
             glued = tokenizer.unspaced if self.pattern else tokenizer.word_continuations
             bans = dict.fromkeys(self.framing.word_starts, np.union1d(glued, endings))
-        for position, ids in self.framing.avoided:
+        for position, ids in [*self.framing.avoided, *misspellings(self.framing, checkpoint)]:
             bans[position] = np.union1d(bans.get(position, NONE), np.array(ids, np.int64))
         return bans

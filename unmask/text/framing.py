@@ -1,21 +1,26 @@
 """What a user typed, as the ids of a canvas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
 
-from decoding.types import Bools
+from decoding.types import Bools, Ints
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
+from unmask.settings.schema import is_constrained
 from unmask.text.holes import Holes, holes_in_a_prompt, parse
 from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
+from unmask.text.token_healing import half_typed_head, half_typed_tail, spellers
 from unmask.tools.declarations import toolset_of
 from unmask.tools.prompting import with_tools
 
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
 _CLOSING_MARKS = ".,;:!?)]}"  # no space stands before these
+_READ_OF_A_LONG_TEXT = 768  # tokens around the holes of a text that exceeds the context
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,18 @@ class Framing:
     typed: bool = False  # the holes were marked in a text, so an empty one takes its space along
     avoided: list[tuple[int, list[int]]] = field(default_factory=list)  # a position; ids not for it
     notices: list[str] = field(default_factory=list)
+    # For each hole, or for a continuation: the given characters before it that its first token
+    # spells again, and those after it that its last token does. See token_healing.py.
+    retyped: list[list[str]] = field(default_factory=list)
+    unread: list[int] = field(default_factory=lambda: [0, 0])  # characters at each end of `given`
+    line_end: str = ""  # of the given text, which the fills take over
+
+    def own_text(self, decoded: str, hole: int = 0) -> str:
+        """Turns the text of a hole's tokens, or of a continuation's, into what is added."""
+        left, right = self.retyped[hole] if self.retyped else ("", "")
+        is_spaced = self.holes and self.holes[hole][0] in self.word_starts
+        text = decoded.removeprefix(" " if is_spaced else left).removesuffix(right)
+        return re.sub(r"\r*\n|\r", self.line_end, text) if self.line_end else text
 
     def open(self, length: int) -> Bools:
         """Which of the answer's positions are to be filled."""
@@ -68,8 +85,22 @@ def check_unicode(text: str, what: str) -> None:
 def for_answer(
     prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
 ) -> Framing:
-    """Of the `settings`, the tools and the template's arguments become part of a chat."""
-    settings = settings or {}
+    """Frames a prompt. Of the `settings`, the tools and the template's arguments become part of a
+    chat. Without any, the prompt is only to be scored, so a half-typed word stays as it is.
+    """
+    return _prompted(
+        prompt, checkpoint, settings or {}, settings is not None and _may_heal(settings)
+    )
+
+
+def _may_heal(settings: Mapping[str, Any]) -> bool:
+    """Whether the canvas may differ from the text. Pins and constraints refer to it as typed."""
+    return not (settings.get("pins") or is_constrained(settings))
+
+
+def _prompted(
+    prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any], heals: bool
+) -> Framing:
     toolset, own_arguments = toolset_of(settings), settings.get("template_arguments") or {}
     is_chat = checkpoint.chats and not isinstance(prompt, Raw | TokenIds)
     if toolset and not is_chat:
@@ -83,9 +114,10 @@ def for_answer(
     notices += holes_in_a_prompt(messages[-1]["content"])
     # A word's token holds the space before it, so a trailing space would split the next word.
     if not is_chat:
-        before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" "))]
-        after, spaced = closing_ids(checkpoint), text.endswith(" ")
-        return Framing(before, after, continues=True, spaced=spaced, notices=notices)
+        tail = _tail_to_retype(text, checkpoint) if heals else ""
+        before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" ").removesuffix(tail))]
+        framing = Framing(before, closing_ids(checkpoint), continues=True, notices=notices)
+        return replace(framing, spaced=text.endswith(" "), retyped=[[tail, ""]] if tail else [])
     # A template would close the assistant's last message, and ask for another.
     begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
     family = checkpoint.family
@@ -97,6 +129,11 @@ def for_answer(
     before = tokenizer.encode_chat(messages, arguments, family.template_omits, tools)
     ids = tokenizer.encode(begun.rstrip(" "))
     return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "), notices=notices)
+
+
+def _tail_to_retype(text: str, checkpoint: Checkpoint) -> str:
+    tail = half_typed_tail(text, checkpoint.tokenizer)
+    return tail if tail != text or checkpoint.family.encoder else ""  # a decoder needs a token
 
 
 def _unread_arguments(names: Iterable[str], is_chat: bool, checkpoint: Checkpoint) -> list[str]:
@@ -119,26 +156,88 @@ def closing_ids(checkpoint: Checkpoint) -> list[int]:
 def for_infill(
     text: Any, prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
 ) -> Framing:
-    """`text` is a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
+    """Frames a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
     if not isinstance(text, str | Holes):
         raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
-    check_text(text if isinstance(text, str) else "".join(text.given), "text to infill", checkpoint)
-    (given, sizes), notices = parse(text) if isinstance(text, str) else (text, [])
-    ranges = [[size, size] if isinstance(size, int) else [size[0], size[-1]] for size in sizes]
-    if sum(most for _, most in ranges) > checkpoint.context:
+    holes, notices = parse(text) if isinstance(text, str) else (text, [])
+    given, settings = holes.given, settings or {}
+    check_unicode(whole := "".join(given), "text to infill")
+    ranges = [[n, n] if isinstance(n, int) else [n[0], n[-1]] for n in holes.sizes]
+    lengths = [max(most, 1) for _, most in ranges]
+    if sum(lengths) > checkpoint.context:
         raise UnmaskError(f"The holes exceed the model's context of {checkpoint.context:,} tokens.")
 
     if prompt is None:
         around = Framing([*checkpoint.tokenizer.codec.prefix], closing_ids(checkpoint))
     else:
-        around = for_answer(prompt, checkpoint, settings)
+        around = _prompted(prompt, checkpoint, settings, heals=False)
     framing = Framing(around.before, around.after, continues=True, given=given, notices=notices)
-    framing = with_lengths(framing, [max(most, 1) for _, most in ranges], checkpoint)
     if any(least < most or not least for least, most in ranges):
         framing = replace(framing, ranges=ranges, typed=isinstance(text, str))
+    if not is_constrained(settings) and (line_end := re.search(r"\r?\n", whole)):
+        framing = replace(framing, line_end=line_end[0])
+    if _may_heal(settings):
+        framing = _within_the_context(framing, sum(lengths), holes.most_read, checkpoint)
+    else:
+        check_text(whole, "text to infill", checkpoint)
+    retyped = []
+    if _may_heal(settings) and not framing.ranges:  # with a range, the search asks the model
+        retyped = [
+            [_tail_to_retype(before, checkpoint), half_typed_head(after, checkpoint.tokenizer)]
+            for before, after in pairwise(given)
+        ]
+    framing = with_retyped(framing, retyped, lengths, checkpoint)
     if not checkpoint.family.traits.sees_ahead:
         _check_left_to_right(framing, checkpoint)
     return framing
+
+
+def _within_the_context(
+    framing: Framing, masks: int, most_read: int | None, checkpoint: Checkpoint
+) -> Framing:
+    """Leaves the far ends of a text unread, if it is too long. What lies between holes stays."""
+    tokenizer, (first, *between, last) = checkpoint.tokenizer, framing.given
+    check_text("".join(between), "text between the holes", checkpoint)
+    fixed = (
+        masks + len(framing.before + framing.after) + sum(map(len, tokenizer.encode_many(between)))
+    )
+    if (room := checkpoint.context - fixed) < 0:
+        raise UnmaskError(
+            f"The holes, the text between them and any prompt have {fixed:,} tokens, which exceeds "
+            f"the model's context of {checkpoint.context:,}."
+        )
+    limit = room if most_read is None else min(room, most_read)
+    reach = (limit + 1) * _MOST_CHARACTERS_A_TOKEN  # so that a huge text is not tokenized
+    before, after = tokenizer.encode_many([first[-reach:], last[:reach]])
+    if len(before) + len(after) <= limit and max(len(first), len(last)) <= reach:
+        return framing
+    # A cut through a character or a word may cost a few tokens more.
+    limit = max(0, min(limit - 8, most_read or _READ_OF_A_LONG_TEXT))
+    count = min(len(before), max(limit * 2 // 3, limit - len(after)))
+    read = [
+        len(tokenizer.decode(ids))
+        for ids in (before[len(before) - count :], after[: limit - count])
+    ]
+    return replace(framing, unread=[max(0, len(first) - read[0]), max(0, len(last) - read[1])])
+
+
+def with_retyped(
+    framing: Framing,
+    retyped: Sequence[Sequence[str]],
+    lengths: Sequence[int],
+    checkpoint: Checkpoint,
+) -> Framing:
+    """The same infill, with holes of these lengths that spell these characters again."""
+    edges, ranges = [[*pair] for pair in retyped], [[*one] for one in framing.ranges]
+    for hole, (left, right) in enumerate(edges):
+        if hole and len(edges[hole - 1][1] + left) > len(framing.given[hole]):
+            left = ""  # the hole before has taken those characters
+        apart = left and right and not len(spellers(left, right, checkpoint.tokenizer))
+        edges[hole] = [left, "" if apart and lengths[hole] == 1 else right]
+        if ranges and (left or right):
+            ranges[hole][0] = max(ranges[hole][0], min(2 if apart else 1, lengths[hole]))
+    framing = replace(framing, retyped=edges if any(map(any, edges)) else [])
+    return replace(with_lengths(framing, lengths, checkpoint), ranges=ranges)
 
 
 def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoint) -> Framing:
@@ -151,20 +250,36 @@ def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoin
             given[-1] = given[-1].removesuffix(" ") + after
         else:
             given[-1] += after
+    read, retyped = [*given], [*compress(framing.retyped, lengths)]
+    read[-1] = read[-1][: len(read[-1]) - framing.unread[1]]
+    read[0] = read[0][framing.unread[0] :]
 
     encode, mask_id = checkpoint.tokenizer.encode, checkpoint.vocabulary.mask_id
     template: list[int] = []
     holes, word_starts = [], []
-    for before, length in zip(given, filter(None, lengths), strict=False):
-        template += encode(before.removesuffix(" "))
-        if before.endswith(" "):  # the hole's first token brings that space
+    for hole, length in enumerate(filter(None, lengths)):
+        left, right = retyped[hole] if retyped else ("", "")
+        template += encode(read[hole].removesuffix(left or " "))
+        if not left and read[hole].endswith(" "):  # the hole's first token brings that space
             word_starts.append(len(template))
         holes.append([len(template), len(template) + length])
         template += [mask_id] * length
-    template += encode(given[-1])
-    return replace(
-        framing, template=template, given=given, holes=holes, word_starts=word_starts, ranges=[]
-    )
+        read[hole + 1] = read[hole + 1].removeprefix(right)
+    template += encode(read[-1])
+    framing = replace(framing, template=template, given=given, holes=holes, retyped=retyped)
+    return replace(framing, word_starts=word_starts, ranges=[])
+
+
+def misspellings(framing: Framing, checkpoint: Checkpoint) -> Iterator[tuple[int, Ints]]:
+    """Yields each position that retypes given characters, with the ids that would change them."""
+    everything = np.arange(checkpoint.dimensions.vocab_size)
+    for (start, stop), (left, right) in zip(
+        framing.holes or [[0, 1]], framing.retyped, strict=False
+    ):
+        edges = {start: (left, ""), stop - 1: (left if stop - start == 1 else "", right)}
+        for position, edge in edges.items():
+            if any(edge):
+                yield position, np.delete(everything, spellers(*edge, checkpoint.tokenizer))
 
 
 def check_sees_ahead(checkpoint: Checkpoint, what: str) -> None:

@@ -28,6 +28,7 @@ class Holes(NamedTuple):
 
     given: list[str]
     sizes: Sequence[int | range]  # in tokens; with a range, the hole finds its own length
+    most_read: int | None = None  # tokens before the first hole and after the last, together
 
 
 def parse(text: str) -> tuple[Holes, list[str]]:

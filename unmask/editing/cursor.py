@@ -1,0 +1,64 @@
+"""Asks the model whether a hole begins or ends inside a word.
+
+"man" may be a word, or the start of "manage". So those characters are hidden, and the model chooses
+among the tokens that agree with them. If it takes a longer one, the hole spells them again.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from decoding.probe import Scores
+from unmask.editing.search import Question
+from unmask.models.checkpoint import Checkpoint
+from unmask.text.framing import Framing
+from unmask.text.token_healing import agreeing, open_head, open_tail
+
+_MASKS = 1, 3  # the word may be all that is missing, or more may follow
+_TOKENS_AROUND = 32  # on each side
+
+
+class Edge(NamedTuple):
+    """Given characters that touch a hole, and that a longer token could hold."""
+
+    hole: int
+    side: int  # 0 before the hole, 1 after it
+    text: str
+    questions: list[Question]
+
+    def is_inside_a_token(self, answers: Sequence[Scores], checkpoint: Checkpoint) -> bool:
+        row = -self.side  # the first mask, or the last
+        best = max(answers, key=lambda scores: scores.log_probs[row, 0])
+        return len(checkpoint.tokenizer.token_text(best.ids[row, 0])) > len(self.text)
+
+
+def edges(framing: Framing, checkpoint: Checkpoint) -> Iterator[Edge]:
+    tokenizer, reach = checkpoint.tokenizer, 16 * _TOKENS_AROUND
+    for hole, (before, after) in enumerate(pairwise(framing.given)):
+        if not framing.ranges[hole][1]:
+            continue
+        tail, head = open_tail(before, tokenizer), open_head(after, tokenizer)
+        for side, text in enumerate((tail, head)):
+            if not text:
+                continue
+            texts = before.removesuffix(tail or " ")[-reach:], after.removeprefix(head)[:reach]
+            left, right = tokenizer.encode_many(texts)
+            left, right = framing.before + left[-_TOKENS_AROUND:], right[:_TOKENS_AROUND]
+            allowed = agreeing(text, bool(side), tokenizer)
+            banned = np.delete(np.arange(tokenizer.vocab_size), allowed)
+            questions = []
+            for count in _MASKS:
+                ids = [*left, *[tokenizer.mask_id] * count, *right, *framing.after]
+                positions = [*range(len(left), len(left) + count)]
+                questions.append(Question(ids, positions, {positions[-side]: banned}))
+            yield Edge(hole, side, text, questions)
+
+
+def largest_questions(framing: Framing) -> Iterator[Question]:
+    """Yields stand-ins for the questions of `edges`, for an estimate that has no tokenizer."""
+    size = len(framing.before + framing.after) + 2 * _TOKENS_AROUND
+    for before, after in pairwise(framing.given):
+        for count in _MASKS * (bool(before[-1:].strip()) + after[:1].isalnum()):
+            yield Question([0] * (size + count), [0] * count)
