@@ -175,6 +175,16 @@ def test_a_ranged_infill_keeps_its_text_from_step_0(guided):
     assert guided.branch(guided.branch(run, 0)).result.text == run.result.text
 
 
+def test_a_ranged_infill_keeps_its_text_from_every_step(plain):
+    run = plain.trace(infill="The [MASK*1-4] sleeps.")
+    assert len(run.frames[1].token_ids) != len(run.frames[-1].token_ids)  # another fill won
+    for step in range(len(run.frames) + 1):
+        assert plain.branch(run, step).result.text == run.result.text
+    steered = plain.branch(run, 2, pins={run.frames[1].pieces.index(None): " owl"})
+    assert "owl" in steered.result.text
+    assert plain.branch(steered).result.text == steered.result.text
+
+
 def test_settled_tokens_stay_when_several_windows_are_partly_written(guided):
     run = guided.trace(CAT, length=12, block_length=4, steps=12, remask=1, min_tokens=12)
     *earlier, last = guided.branch(run, reopen=[1, 6], remask=3, temperature=3, seed=1).frames

@@ -35,20 +35,23 @@ _MOST_GROWTHS = 256
 def prepare_branch(
     engine: "Engine", run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
 ) -> Request:
-    """`step` is how many of the run's steps are kept, by default all of them."""
+    """Builds the request that goes on after `step` of the run's steps, by default all of them."""
     run = traces.checked_run(run)
     count = _step_count(step, len(run["steps"]))
     kept, (_, changes) = run["steps"][:count], split_preset(settings)
     pieces = pieces_after(run["pieces"], kept)
     request = _with_settings(engine, run, settings, changes, len(pieces))
     pins, reopen = _checked_pins(pins), _checked_positions(reopen)
+    is_unchanged = not pins and not reopen and request.settings.model_dump() == run["settings"]
+    if is_unchanged and _fill_shown(kept) != _fill_shown(run["steps"]):
+        count, kept = 0, []  # another fill won later, and a trace holds only the one in view
     history = {name: run[name] for name in ("pieces", "messages", "infill")}
     history |= {"steps": kept, "branch": {"step": count, "pins": pins, "reopen": reopen}}
     request = replace(request, history=history)
     if request.framing.ranges:
         if not kept and not pins and not reopen:
             return request  # the holes find their lengths again
-        request = as_shown(engine, request, kept[-1]["progress"] if kept else None)
+        request = as_shown(engine, request, {"hole_lengths": _fill_shown(kept)})
     request = _as_it_stood(engine, request, run, kept, pieces)
     request = _with_changes(engine, request, pins, reopen)
 
@@ -61,6 +64,32 @@ def prepare_branch(
     return request
 
 
+def _fill_shown(steps: Sequence[Recorded]) -> list[int]:
+    """Returns the lengths that self-sizing holes last had in these steps."""
+    shown = (step["progress"]["hole_lengths"] for step in reversed(steps) if step["progress"])
+    return next(filter(None, shown), [])
+
+
+def with_masks_inserted(run: Recorded, step: int, at: int, count: int, mask_id: int) -> Recorded:
+    """Returns the run after `step` steps, with `count` masks put in before position `at`.
+
+    A branch of it can replace one token by several, and keep the tokens that follow.
+    """
+    kept = run["steps"][:step]
+    pieces = pieces_after(run["pieces"], kept)
+    pieces[at:at] = [None] * count
+
+    def moved(position: int) -> int:
+        return position + count * (position >= at)
+
+    progress = kept[-1]["progress"] or {"pinned": [], "rng": "1 0 0"}
+    progress = progress | {"whole": True, "tick": None, "tentative": False, "memory": {}}
+    progress["written"] = [[moved(i), *rest] for i, *rest in _written(kept, mask_id)]
+    progress["pinned"] = [*map(moved, progress["pinned"])]
+    last = kept[-1] | {"length": len(pieces), "changed": [*enumerate(pieces)], "progress": progress}
+    return {**run, "steps": [last]}
+
+
 def _as_it_stood(
     engine: "Engine",
     request: Request,
@@ -68,7 +97,7 @@ def _as_it_stood(
     kept: Sequence[Recorded],
     pieces: Sequence[str | None],
 ) -> Request:
-    """The request for the parent's canvas, which must read as its trace says."""
+    """Returns the request for the parent's canvas, which must read as its trace says."""
     checkpoint, last, result = (
         engine.checkpoint,
         kept[-1]["progress"] if kept else None,
@@ -156,7 +185,7 @@ def _with_settings(
 
 
 def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
-    """Each position's last entry: its id, its confidence and the model's own probability."""
+    """Finds each position's last entry: its id, its confidence and the model's own probability."""
     written: dict[int, list[Any]] = {}
     for step in steps:
         if progress := step["progress"]:
@@ -177,7 +206,7 @@ def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
 def _all_reopened(
     engine: "Engine", request: Request, parent: Canvas, pinned: Mapping[int, int], asked: list[int]
 ) -> set[int]:
-    """With those that the changes leave no place for: early endings, and banned phrases."""
+    """Adds to the reopened positions those of early endings and of banned phrases."""
     reopened, changed = {*asked}, parent.with_tokens(pinned)
     endings = np.flatnonzero(parent.vocabulary.is_ending(parent.answer) & ~parent.given)
     reach = max(request.settings.min_tokens - 1, *pinned, *asked, -1)

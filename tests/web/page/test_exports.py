@@ -67,6 +67,13 @@ def test_the_feed_only_grows_and_not_with_the_square_of_the_steps(guided):
     assert size(128) * 3 > size(384)
 
 
+def test_json_with_a_null_schema_is_refused(guided):
+    sent = {"page": "p", "number": 1, "messages": "Hi", "sides": [{"preset": "llada"}]}
+    sent["format"] = {"kind": "json_schema", "text": " null "}
+    *_, feed = Player(Worker(guided._engine), Ledger()).play(json.dumps(sent))
+    assert "The schema is null" in json.loads(feed.splitlines()[-1])["error"]
+
+
 def test_a_link_from_a_server_with_other_tables_says_so(guided):
     query = '?v=2&prompt=Hi&settings={"choice":"viterbi","tables":"expanded"}'
     form = Actions(Worker(guided._engine), Ledger()).call({"do": "link", "query": query})["form"]

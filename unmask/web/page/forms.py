@@ -45,8 +45,10 @@ class Format(BaseModel):
 
     def settings(self) -> dict[str, Any]:
         if self.kind == "json_schema":
-            any_object = '{"type": "object"}'
-            return {self.kind: _json(self.text if self.text.strip() else any_object, "The schema")}
+            schema = _json(self.text, "The schema") if self.text.strip() else {"type": "object"}
+            if schema is None:  # as a setting, this would mean free text
+                raise SettingsError("The schema is null; write a schema, or choose Free text.")
+            return {self.kind: schema}
         if not self.text.strip():
             box = "regular expression" if self.kind == "regex" else "list of answers"
             raise SettingsError(f"The {box} is empty; fill it in, or choose Free text.")
