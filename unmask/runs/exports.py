@@ -1,5 +1,7 @@
 """Runs as a file: a trace, a replay in one HTML file, or an animation."""
 
+import json
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from string import Template
@@ -7,15 +9,27 @@ from string import Template
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.runs import feed, traces
-from unmask.runs.bundling import VIEWER, bundled, viewer_file
 from unmask.runs.feed import Recorded
+
+VIEWER = Path(__file__).parent / "viewer"
+
+
+def viewer_file(name: str) -> str:
+    return (VIEWER / name).read_text(encoding="utf-8")
+
+
+def _as_data_url(module: str) -> str:
+    """Embeds a module. It then has no folder, so it imports by the names in the import map."""
+    code = viewer_file(module).replace('from "./', 'from "')
+    return f"data:text/javascript;base64,{b64encode(code.encode()).decode()}"
 
 
 def as_html(runs: Sequence[Recorded]) -> str:
+    imports = {path.name: _as_data_url(path.name) for path in sorted(VIEWER.glob("*.js"))}
     return Template(viewer_file("replay.html")).substitute(
         style=viewer_file("viewer.css"),
         viewer=viewer_file("viewer.html"),
-        script=bundled(VIEWER / "replay.js"),
+        import_map=json.dumps({"imports": imports}),
         feed=feed.whole(runs),
     )
 

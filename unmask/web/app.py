@@ -19,7 +19,7 @@ from unmask.web.api import endpoints, gradio_faults, original_endpoint
 from unmask.web.gate import Gate
 from unmask.web.limits import Limits
 from unmask.web.openai.routes import OpenAi
-from unmask.web.page.layout import STYLES, add_page
+from unmask.web.page.layout import MODULES, STYLES, add_page
 from unmask.web.worker import Worker
 
 log = logging.getLogger("unmask")
@@ -98,14 +98,14 @@ def launch(
                 font_mono=[gr.themes.Font("monospace")],
             ),
             css_paths=STYLES,
-            footer_links=["api", "settings"],
+            footer_links=["api"],
             ssr_mode=False,
             run_history=False,
             state_session_capacity=128,  # Gradio keeps a copy of the page for each
             max_threads=worker.threads,
             quiet=True,
             app_kwargs={
-                "routes": OpenAi(worker, api_key, auth).routes(),
+                "routes": [*OpenAi(worker, api_key, auth).routes(), *MODULES],
                 "middleware": [Middleware(Gate, limits=worker.limits)],
                 "exception_handlers": {TypeError: gradio_faults.refuse_wrong_keys},
             },

@@ -1,12 +1,12 @@
 // The page's one run, and its other calls to the server.
-import { callServer, submitToQueue } from "./host.js";
 
 const QUIET_MS = 3000; // without news of a run, after which the server is asked if it is there
 const LOST = "The server does not answer. Check your connection, and try again.";
+const FULL = "The server is full or did not answer. Try again in a moment.";
 
 export async function ask(what, more = {}) {
   try {
-    return (await callServer({ do: what, ...more })) ?? { error: LOST };
+    return (await window.unmask.server.call({ do: what, ...more })) ?? { error: LOST };
   } catch {
     return { error: LOST };
   }
@@ -20,17 +20,15 @@ export class Connection {
 
   constructor(onEvent) {
     this.onEvent = onEvent;
-    window.unmask = {
-      read: (text) => this.#read(text),
-      failed: () => this.#fail("The server is full or did not answer. Try again in a moment."),
-    };
+    window.unmask.read = (text) => this.#read(text);
+    window.unmask.failed = () => this.#fail(FULL);
   }
 
   start(asked) {
     this.stop(); // which does not wait in the queue
     Object.assign(this, { number: this.number + 1, active: true, taken: 0 });
     window.unmask.request = JSON.stringify({ ...asked, page: this.page, number: this.number });
-    submitToQueue();
+    window.unmask.trigger("submit");
     this.#watch();
   }
 

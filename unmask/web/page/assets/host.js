@@ -1,6 +1,4 @@
-// What Gradio and the server give this script.
+// What Gradio and the server give this script; see layout.py.
 
-export const config = CONFIG; // see content.py
-export const find = (id) => element.querySelector(`#um-${id}`);
-export const callServer = (message) => server.call(message);
-export const submitToQueue = () => trigger("submit");
+export const { config } = window.unmask; // see content.py
+export const find = (id) => window.unmask.element.querySelector(`#um-${id}`);
