@@ -63,9 +63,7 @@ def result_of(
         guidance_seconds=guidance,
         reasoning=reasoning,
         notices=notices,
-        logprobs=[
-            None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)
-        ],
+        logprobs=[None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)],
         tokens_read=row.tokens_read,
         holes=filled_holes(ids, request.framing, checkpoint),
         tool_calls=calls,

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
+from unmask.errors import UnmaskError
 from unmask.runs.feed import Recorded
 
 COLUMNS = 72
 INK, QUIET, ACCENT, WARNING = "#0f172a", "#475569", "#1d4ed8", "#b45309"
 _MASK, _MASK_COLUMNS = "#e2e6ec", 4
-_MOST_LINES, _MOST_FRAMES = 24, 48
+_MOST_LINES, _MOST_FRAMES = 120, 48
 _STEP_SECONDS, _PLAY_SECONDS, _LAST_SECONDS = 0.7, 6.0, 3.0
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_UNDERLINES = {ACCENT: "guidance overruled the model", WARNING: "changed"}
+_UNDERLINES = {ACCENT: "chosen over the model's favourite", WARNING: "changed"}
 
 
 class Mark(NamedTuple):
@@ -36,7 +37,7 @@ class Film(NamedTuple):
 
 
 def film_of(runs: Sequence[Recorded]) -> Film:
-    """Of a trace with branches, it shows the last branch and its parent."""
+    """Lays out the runs. Of a trace with branches, it shows the last branch and its parent."""
     if (parent := runs[-1].get("parent")) is not None:
         runs = [runs[parent], {**runs[-1], "label": runs[-1]["label"] or "Branch"}]
     last = max(len(run["steps"]) for run in runs)
@@ -63,7 +64,9 @@ def _panel(run: Recorded, count: int) -> Iterator[Mark]:
     line, column = (2, 0) if run["chats"] and said else (1, lead.width)
     for mark in _flowed(_tokens(run, count), line, column):
         if mark.line >= _MOST_LINES:
-            return
+            raise UnmaskError(
+                f"An animation holds {_MOST_LINES} lines, and this run has more; save it as HTML."
+            )
         yield mark
 
 
@@ -95,6 +98,8 @@ def _history(run: Recorded, count: int) -> list[list[_Written]]:
     """What each position has held, in order, up to that step."""
     cells = [[_Written(piece)] for piece in run["pieces"]]
     for index, step in enumerate(run["steps"][:count]):
+        at, added = step.get("inserted") or (0, 0)
+        cells[at:at] = [[_Written(None)] for _ in range(added)]
         length = step.get("length") or len(cells)
         texts = {i: cell[-1].text for i, cell in enumerate(cells)} | dict(step["changed"])
         if run["infill"] is not None and length != len(cells):

@@ -7,8 +7,12 @@ from typing import Any
 class Recorder:
     """Turns plain frames into steps that hold only what changed."""
 
-    def __init__(self, header: Mapping[str, Any]) -> None:
-        """A branch's header brings the steps that it shares with its parent."""
+    def __init__(self, header: Mapping[str, Any], inserted: tuple[int, int] | None = None) -> None:
+        """Starts a run. A branch's header brings the steps that it shares with its parent.
+
+        `inserted` says where the branch put in new positions, and how many.
+        """
+        self._first = {"inserted": inserted} if inserted else {}
         steps = [*header.get("steps", [])]
         self.run: dict[str, Any] = {**header, "steps": steps, "result": None}
         self._pieces = pieces_after(header["pieces"], steps)
@@ -17,6 +21,8 @@ class Recorder:
         old, self._pieces = self._pieces, frame["pieces"]
         before = _resized(old, len(self._pieces))
         step = {
+            "number": len(self.run["steps"]) + 1,
+            **self._first,
             "length": None if len(old) == len(before) else len(before),
             "changed": [[i, piece] for i, piece in enumerate(self._pieces) if piece != before[i]],
             **{
@@ -27,13 +33,14 @@ class Recorder:
             "progress": frame["progress"],
         }
         self.run["steps"].append(step)
+        self._first = {}
         if result := frame["result"]:  # the header has its settings
             self.run["result"] = {key: result[key] for key in result if key != "settings"}
         return step
 
 
 def pieces_after(pieces: Sequence[str | None], steps: Sequence[Any]) -> list[str | None]:
-    """It goes from the last step back, so that the lengths in between cost no time."""
+    """Finds the canvas after these steps. It works backward, so that lengths cost no time."""
     lengths = [len(pieces)]
     for step in steps:
         lengths.append(lengths[-1] if step["length"] is None else step["length"])

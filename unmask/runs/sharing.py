@@ -7,24 +7,26 @@ from typing import Any
 from urllib.parse import urlencode
 
 from unmask.settings import parts
+from unmask.settings.abilities import Abilities
 from unmask.settings.described import with_effect
 from unmask.settings.presets import PRESETS
 from unmask.settings.schema import Settings
+from unmask.settings.unused_settings import notices_for
 
 Recorded = Mapping[str, Any]
 
-LINK_VERSION = 3  # 3 added `form`
+LINK_VERSION = 4  # 3 added `form`, and 4 `end`
 _LOADED_WITH = "tokenizer", "adapter", "quantize"
 
 
 def _essential(run: Recorded) -> dict[str, Any]:
-    """The settings that the defaults would not supply."""
+    """Picks the settings that the defaults would not supply."""
     base = Settings().model_dump()
     preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
     always = {"length", "steps", "block_length", *(preset.values if preset else base)}
     effective = with_effect(run["settings"])
-    if run["infill"] is not None:
-        del effective["length"]
+    for name in [*run.get("idle", ()), *["length"] * (run["infill"] is not None)]:
+        del effective[name]
     return {k: v for k, v in effective.items() if v is not None and (k in always or v != base[k])}
 
 
@@ -99,7 +101,7 @@ def _command(run: Recorded) -> str:
 
 
 def shell_word(word: str) -> str:
-    """The word in printable ASCII, quoted for bash and zsh.
+    """Writes the word in printable ASCII, quoted for bash and zsh.
 
     A terminal takes a pasted control character for a key, even between quotes, and in the C
     locale it does the same with the bytes of a letter such as é.
@@ -135,14 +137,29 @@ def as_query(runs: Sequence[Recorded]) -> str:
         query["history"] = turns[:-1]
     if first["infill"] is not None:
         query["infill"] = first["infill"]
+    query["end"] = 1  # a link that lacks it was cut short
     compact: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False}
     return urlencode(
         {k: v if isinstance(v, str) else json.dumps(v, **compact) for k, v in query.items()}
     )
 
 
-def shared(runs: Sequence[Recorded]) -> dict[str, str]:
-    """None of the three can hold a branch."""
-    if any(run.get("branch") for run in runs):
+def shared(runs: Sequence[Recorded], abilities: Abilities | None = None) -> dict[str, str]:
+    """Writes the runs in all three forms, none of which can hold a branch or a rewrite.
+
+    With their model's `abilities`, the code leaves out the settings that it would warn about.
+    """
+    if any(run.get("branch") or "rewrite" in (run.get("form") or {}) for run in runs):
         return {}
-    return {"python": as_python(runs), "command": as_command(runs), "query": as_query(runs)}
+    code = [_without_idle_settings(run, abilities) for run in runs] if abilities else runs
+    return {"python": as_python(code), "command": as_command(code), "query": as_query(runs)}
+
+
+def _without_idle_settings(run: Recorded, abilities: Abilities) -> Recorded:
+    settings, infilling = Settings(**run["settings"]), run["infill"] is not None
+    idle = [
+        name
+        for name, value in _essential(run).items()
+        if notices_for({name: value}, settings, abilities, infilling)
+    ]
+    return {**run, "idle": idle}

@@ -18,6 +18,7 @@ from pydantic import (
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
+from unmask.runs.recording import pieces_after
 from unmask.settings.schema import MOST_TOKENS, Settings
 from unmask.settings.versions import as_saved
 from unmask.text.messages import as_messages
@@ -61,6 +62,8 @@ class TraceProgress(_Part):
 
 
 class TraceStep(_Part):
+    number: Index | None = None  # from 1; earlier releases did not count
+    inserted: tuple[Index, Annotated[int, Field(ge=1, le=MOST_TOKENS)]] | None = None  # at, count
     length: Annotated[int, Field(ge=0, le=MOST_TOKENS)] | None = None  # if it has changed
     changed: list[tuple[Index, str | None]]  # position, its new text
     end: Index  # the first ending's position, or the length
@@ -166,6 +169,16 @@ class Trace(_Part):
             raise ValueError("a run's parent must come before it")
         return self
 
+    @model_validator(mode="after")
+    def _no_step_is_missing(self) -> Self:
+        for run in self.runs:
+            is_counted = all(step.number in (None, i) for i, step in enumerate(run.steps, 1))
+            finished = run.result if run.result and run.result.finish_reason != "time" else None
+            pieces = pieces_after(run.pieces, [*map(vars, run.steps)])
+            if not is_counted or (finished and None in pieces[: len(finished.token_ids)]):
+                raise ValueError("a step is missing")
+        return self
+
 
 def dumps(runs: Sequence[Mapping[str, Any]]) -> str:
     return json.dumps({**STAMP, "runs": runs}, separators=(",", ":"))
@@ -177,7 +190,7 @@ def write(runs: list[dict[str, Any]], path: Path) -> None:
 
 
 def read(path: Path, name: str | None = None) -> list[dict[str, Any]]:
-    """Its runs, with every value of the type and range that a viewer expects."""
+    """Reads a trace's runs, with every value of the type and range that a viewer expects."""
     name = name or str(path)
     return runs_of(read_json(path, name), name)
 
@@ -194,7 +207,7 @@ def runs_of(content: Any, name: str) -> list[dict[str, Any]]:
 
 
 def checked_run(run: Any) -> dict[str, Any]:
-    """One run of a trace, of any version."""
+    """Validates one run of a trace, of any version."""
     return _validated(TraceRun, run, "The run")
 
 

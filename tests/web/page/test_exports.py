@@ -44,7 +44,12 @@ def test_each_frame_of_an_animation_holds_whole_tokens(guided, asked):
 def test_an_animation_has_a_key_and_names_what_its_font_cannot_draw(guided):
     run = guided.trace("蜜蜂", length=16, steps=2)._recorded
     key = ElementTree.fromstring(exports.exported([run], ".svg")).findall("{*}text")
-    assert [one.text for one in key] == ["masked", "early", "late", "guidance overruled the model"]
+    assert [one.text for one in key] == [
+        "masked",
+        "early",
+        "late",
+        "chosen over the model's favourite",
+    ]
     with pytest.raises(UnmaskError, match=r"cannot draw '蜂', '蜜'; save the run as SVG"):
         exports.exported([run], ".gif")
 

@@ -153,7 +153,7 @@ def test_on_a_space_a_link_points_at_its_page_and_a_reload_does_not_follow_it_ag
         link = f"{app.local_url}?{urlencode({'prompt': 'Hi', 'settings': json.dumps(SHORT)})}"
         page = visit(url=link)
         press(page)
-        assert copied(page, "Copy link").startswith("https://huggingface.co/spaces/owner/name?v=3&")
+        assert copied(page, "Copy link").startswith("https://huggingface.co/spaces/owner/name?v=4&")
         prompt(page).fill("A draft")
         page.goto(link)
         page.wait_for_selector("#um-app[data-ready]")

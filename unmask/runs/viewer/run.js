@@ -59,6 +59,8 @@ export class Run {
       (_, position) => state.cells[position]?.text ?? null,
     );
     for (const [position, text] of step.changed) texts[position] = text;
+    const [at, added] = step.inserted ?? [0, 0]; // room for a typed text of several tokens
+    state.cells.splice(at, 0, ...Array.from({ length: added }, () => newCell(null, false)));
     const cells = this.#resized(state.cells, texts, index);
     const [reopened, committed, edited] = [step.reopened, step.committed, step.edited].map(
       (positions) => new Set(positions),

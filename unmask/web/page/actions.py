@@ -23,7 +23,7 @@ class Actions:
         self._heavy = threading.Semaphore(2)
 
     def call(self, sent: Any) -> dict[str, Any]:
-        """`{"do": a name, …}` -> its answer, or `{"error"}`."""
+        """Does what `sent["do"]` names, and returns its answer or `{"error"}`."""
         try:
             if sent["do"] == "stop":  # also how the page learns that the server is still there
                 self._ledger.advance(str(sent["page"])[:64], int(sent["number"]))
@@ -60,7 +60,9 @@ class Actions:
         originals = [run for run in runs if run.get("parent") is None][:2]
         first = originals[0]
         form = restoring.form_of(self._worker, first["messages"], first["infill"], originals)
-        return {"feed": whole(runs, shared=sharing.shared(originals)), "form": form}
+        engine = self._worker.engine
+        abilities = engine.abilities if first["model"] == engine.checkpoint.name else None
+        return {"feed": whole(runs, shared=sharing.shared(originals, abilities)), "form": form}
 
     def _export(self, sent: Any) -> dict[str, Any]:
         runs = _short_enough(traces.runs_of(json.loads(sent["trace"]), "this run"))

@@ -29,7 +29,7 @@ _LABELS = {
 def configuration(
     engine: Engine, limits: Mapping[str, float] = LIMITS, preset: str | None = None
 ) -> dict[str, Any]:
-    """`preset` is the server's default, if it has its own."""
+    """Describes the server to the page. `preset` is the server's default, if it has its own."""
     abilities, space = engine.abilities, os.environ.get("SPACE_ID")
     front_row = [*dict.fromkeys(filter(None, [preset, *_front_row(engine)]))]
     offered = dict.fromkeys([*usable_presets(abilities), *front_row])
@@ -37,6 +37,7 @@ def configuration(
         "model": engine.checkpoint.name,
         "about": [f"Model: {engine.model}.", f"Tables: {engine.tables_summary}."],
         "notices": engine.notices,
+        "role": _role(engine),
         "chats": engine.checkpoint.chats,
         "seesAhead": abilities.traits.sees_ahead,
         # Only inside this page's frame does Gradio pass on a visitor's ZeroGPU quota.
@@ -51,8 +52,18 @@ def configuration(
     }
 
 
+def _role(engine: Engine) -> str:
+    """Says what the model can and cannot do."""
+    if engine.abilities.short_canvas:
+        return (
+            "A small model like this can mend words and fill gaps, but it cannot chat, and its "
+            "own text drifts after a sentence."
+        )
+    return "" if engine.checkpoint.chats else "It continues text; it does not chat."
+
+
 def _settings(engine: Engine) -> list[dict[str, Any]]:
-    """With only those options that the model and the tables allow."""
+    """Describes the settings, with only those options that the model and the tables allow."""
     abilities, listed = engine.abilities, []
     allowed: dict[str, list[Any]] = {**parts.usable(abilities), "tables": [*abilities.table_orders]}
     allowed["cache"] = ["none", *abilities.caches]
@@ -75,12 +86,20 @@ def _preset(engine: Engine, name: str) -> dict[str, Any]:
         "title": preset.title,
         "about": preset.about,
         "values": typed(values | {"seed": None}),
+        "listed": name in _front_row(engine) or not _is_another_models(engine, name),
         "stepsFollow": "steps" not in preset.values and not engine.abilities.traits.block,
     }
 
 
+def _is_another_models(engine: Engine, name: str) -> bool:
+    """Tells whether a preset is left out of the menus. A link or a trace may still choose it."""
+    if name == "space":
+        return "original" not in engine.tables
+    return name.startswith("pangu")
+
+
 def _front_row(engine: Engine) -> list[str]:
-    """The default first."""
+    """Lists the presets that get a button, the default first."""
     traits, default = engine.abilities.traits, engine.abilities.default_preset
     if own := engine.abilities.own_presets:
         return [*own] if traits.random_noise else [*own, "guided"]

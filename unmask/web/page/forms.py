@@ -55,6 +55,14 @@ class Format(BaseModel):
         return {self.kind: self.text if self.kind == "regex" else _list(self.text, "The list")}
 
 
+class Rewrite(BaseModel):
+    """The text and the selection of a rewrite, as its trace keeps them."""
+
+    text: str
+    start: int
+    end: int
+
+
 class Asked(BaseModel):
     """A request of the page."""
 
@@ -88,7 +96,7 @@ class Asked(BaseModel):
         return asked
 
     def common_settings(self) -> dict[str, Any]:
-        """The seed and the output format, which a side's own changes may override."""
+        """Returns the seed and the output format, which a side's own changes may override."""
         return {"seed": _seed(self.seed)} | (self.format.settings() if self.format else {})
 
 
@@ -109,7 +117,7 @@ def _parsed(setting: Description, text: str) -> Any:
 
 
 def _list(text: str, what: str) -> Any:
-    """JSON, or one item on each line."""
+    """Reads JSON, or one item on each line."""
     return _json(text, what) if _JSON_LIST.match(text) else [*filter(None, text.split("\n"))]
 
 
@@ -124,7 +132,7 @@ def _json(text: str, what: str) -> Any:
 
 
 def typed(settings: Mapping[str, Any]) -> Typed:
-    """As the controls show them."""
+    """Writes settings as the controls show them."""
     return {name: _typed(value) for name, value in settings.items()}
 
 

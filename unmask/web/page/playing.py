@@ -6,20 +6,22 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
+from unmask.engine.branching import with_masks_inserted
 from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
-from unmask.runs import sharing
-from unmask.runs.feed import Feed
-from unmask.runs.recording import Recorder
-from unmask.web.page.forms import UNEXPECTED, Asked, Side
+from unmask.runs import sharing, traces
+from unmask.runs.feed import Feed, Recorded
+from unmask.runs.recording import Recorder, pieces_after
+from unmask.web.page.forms import UNEXPECTED, Asked, Rewrite, Side
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import RunFailed, Worker
 
 _UPDATE_SECONDS = 0.04  # faster forwards share an update
 _CHARACTERS_A_SECOND = 4e6  # Gradio and the browser go over the whole feed at each update
 _ALTERNATIVES = 4  # of a rewrite
-_EDITS = "holes", "versions", "suggestions"  # the fields of a result that the editor uses
+# The fields of a result that the editor uses.
+_EDITS = "holes", "versions", "suggestions", "notices", "finish_reason"
 
 
 class _Admitted(NamedTuple):
@@ -33,7 +35,7 @@ class Player:
         self._worker, self._engine, self._ledger = worker, worker.engine, ledger
 
     def play(self, sent: str) -> Generator[str, None, None]:
-        """The feed so far, whose first line names the run."""
+        """Runs a request, and yields the feed so far, whose first line names the run."""
         try:
             content = json.loads(sent)
             page, number = str(content["page"])[:64], int(content["number"])
@@ -72,7 +74,7 @@ class Player:
             recorder = Recorder(header | {"form": _form(side, "" if admitted else asked.hint)})
             admitted.append(_Admitted(request, recorder, side.label))
             runs.append(recorder.run)
-        feed.start(runs, shared=sharing.shared(runs))
+        feed.start(runs, shared=sharing.shared(runs, self._engine.abilities))
         return admitted
 
     def _admit_branch(self, asked: Asked, feed: Feed) -> _Admitted:
@@ -80,12 +82,32 @@ class Player:
             settings = asked.run["settings"] | {"seed": int(asked.run["settings"]["seed"])}
         except (KeyError, TypeError, ValueError):
             raise UnmaskError(UNEXPECTED) from None
-        changes = asked.step, asked.pins, asked.reopen, asked.settings
-        request = self._worker.admit_branch(asked.run | {"settings": settings}, *changes)
-        header = run_header(self._engine, request, None, None, "")
-        recorder = Recorder(header | {"parent": asked.parent})
+        run, changes = traces.checked_run(asked.run | {"settings": settings}), asked.settings
+        parent, step = run, asked.step
+        if inserted := self._room_for_typed_text(run, asked):
+            mask_id = self._engine.checkpoint.vocabulary.mask_id
+            parent = with_masks_inserted(run, step or 0, *inserted, mask_id)
+            step, changes = None, changes | {"length": parent["steps"][-1]["length"]}
+        request = self._worker.admit_branch(parent, step, asked.pins, asked.reopen, changes)
+        header = run_header(self._engine, request, None, None, "") | {"parent": asked.parent}
+        if inserted:
+            header["steps"] = run["steps"][: asked.step]
+            header["branch"] = header["branch"] | {"step": asked.step}
+        recorder = Recorder(header, inserted)
         feed.branch(recorder.run)
         return _Admitted(request, recorder)
+
+    def _room_for_typed_text(self, run: Recorded, asked: Asked) -> tuple[int, int] | None:
+        """Finds where to insert how many positions, so that a typed text replaces one token."""
+        kept = run["steps"][: asked.step or 0]
+        if not kept or len(kept) != asked.step or run["infill"] is not None:
+            return None
+        pieces = pieces_after(run["pieces"], kept)[: kept[-1]["end"]]
+        for position, pin in asked.pins.items():
+            size = len(self._engine.checkpoint.tokenizer.encode(pin)) if isinstance(pin, str) else 1
+            if position >= 0 and {*pieces[position + 1 : position + size]} - {None}:
+                return position + 1, size - 1
+        return None
 
     def _admit_rewrite(self, asked: Asked, feed: Feed) -> _Admitted:
         text, start, end, side = asked.text, asked.start, asked.end, asked.sides[0]
@@ -95,7 +117,8 @@ class Player:
         )
         with_a_hole = f"{text[:start]}[MASK*?]{text[end:]}"
         header = run_header(self._engine, request, asked.messages, with_a_hole, "")
-        recorder = Recorder(header | {"form": _form(side, "")})
+        rewrite = Rewrite(text=text, start=start, end=end).model_dump()
+        recorder = Recorder(header | {"form": _form(side, "") | {"rewrite": rewrite}})
         arguments = {"n": _ALTERNATIVES, "prompt": asked.messages} | settings
         python = sharing.rewrite_as_python(recorder.run, text, start, end, arguments)
         feed.start([recorder.run], shared={"python": python})
@@ -131,7 +154,7 @@ def _report(feed: Feed, number: int, recorder: Recorder | None, frame: dict[str,
 
 
 def _form(side: Side, hint: str) -> dict[str, Any]:
-    """What a link or a trace needs, beside the settings, to bring the form back as it was."""
+    """Returns what a link or a trace needs, beside the settings, to restore the form."""
     return side.model_dump(exclude={"label"}, exclude_defaults=True) | (
         {"hint": hint} if hint else {}
     )

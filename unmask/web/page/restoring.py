@@ -17,7 +17,7 @@ from unmask.settings.resolution import usable_presets
 from unmask.settings.schema import CONSTRAINTS
 from unmask.settings.versions import AS_VERSION_1, AS_VERSION_2
 from unmask.text.messages import Messages, as_messages
-from unmask.web.page.forms import Format, Side, typed
+from unmask.web.page.forms import Format, Rewrite, Side, typed
 from unmask.web.worker import Worker
 
 # One side of a link or a run of a trace: a label, settings, and perhaps the form that gave them.
@@ -32,8 +32,11 @@ def resolved(worker: Worker, settings: Mapping[str, Any], infill: str | None) ->
 
 def read_link(worker: Worker, query: str) -> dict[str, Any]:
     given = dict(parse_qsl(query.removeprefix("?"), keep_blank_values=True))
-    if given.get("v", "1") not in map(str, range(1, LINK_VERSION + 1)):
+    version = given.get("v") or "1"
+    if version not in map(str, range(1, LINK_VERSION + 1)):
         raise UnmaskError("The link is from a newer unmask.")
+    if int(version) >= 4 and not given.get("end"):
+        raise UnmaskError("The link is cut short: its end is missing. Ask for all of it again.")
     try:
         parts = {n: json.loads(given.get(n, "null")) for n in ("settings", "form", "sides")}
         history = json.loads(given.get("history", "[]"))
@@ -66,7 +69,7 @@ def _as_released(version: str | None, settings: dict[str, Any]) -> dict[str, Any
 def form_of(
     worker: Worker, messages: Messages, infill: str | None, sides: Sequence[Stored]
 ) -> dict[str, Any]:
-    """Settings that do not suit this server give a `fault` in the place of `sides`."""
+    """Builds the form. Settings that do not suit this server give a `fault`, and no `sides`."""
     if infill is not None:
         sides = sides[:1]
     seed, output = _common_seed(sides), _common_format(sides)
@@ -80,6 +83,11 @@ def form_of(
         "format": output and output.model_dump(),
         "hint": hint if isinstance(hint, str) else "",
     }
+    with suppress(ValidationError):  # a rewrite samples, so its settings are not the form's
+        stored = _stored_form(sides[0])
+        rewrite, side = Rewrite.model_validate(stored.get("rewrite")), Side.model_validate(stored)
+        if infill is not None and side.preset in usable_presets(worker.engine.abilities):
+            return form | {"rewrite": rewrite.model_dump(), "sides": [side.model_dump()]}
     try:
         common = {"seed": seed or 0} | (output.settings() if output else {})
         found = [_side_of(worker, one, common, infill, len(sides) > 1) for one in sides]
@@ -93,7 +101,7 @@ def _stored_form(stored: Stored) -> Mapping[str, Any]:
 
 
 def _common_seed(sides: Sequence[Stored]) -> Any:
-    """That of a side which did not name its own."""
+    """Finds the seed of a side which did not name its own."""
     plain = [one for one in sides if "seed" not in str(_stored_form(one).get("more"))]
     return plain[0]["settings"].get("seed") if plain else None
 
@@ -112,7 +120,7 @@ def _common_format(sides: Sequence[Stored]) -> Format | None:
 def _side_of(
     worker: Worker, stored: Stored, common: dict[str, Any], infill: str | None, compared: bool
 ) -> Side:
-    """The form as it stood, if that still gives these settings, or else the nearest that does."""
+    """Finds the form as it stood, if it still gives these settings, or else the nearest one."""
     _check_tables(worker, stored["settings"])
     seeded = {k: v for k, v in stored["settings"].items() if k != "seed" or v is not None}
     wanted = with_effect(resolved(worker, {"seed": common["seed"]} | seeded, infill))
