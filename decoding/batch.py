@@ -69,7 +69,7 @@ class Batch:
     def _forward(self, asked: Sequence[list[Pass]]) -> Sequence[Tensor]:
         together = [one for passes in asked for one in passes]
         logits = self._call(together) if together else torch.empty(0)
-        return logits.split([sum(len(one.wanted) for one in passes) for passes in asked])
+        return logits.split([sum(len(one.logit_positions) for one in passes) for passes in asked])
 
     def _call(self, passes: Sequence[Pass]) -> Tensor:
         with self._turn, without_cudnn_attention():

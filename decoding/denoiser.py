@@ -21,7 +21,7 @@ class Attention(Enum):
 
     FULL = auto()  # everything
     CAUSAL = auto()  # itself and what comes before
-    # Its own pass, and the store except at its own position. This alone writes nothing there.
+    # Its own pass, and the cache except at its own position. This alone writes nothing there.
     SHADOW = auto()
 
 
@@ -45,23 +45,23 @@ class Traits:
 
 
 @dataclass(eq=False)
-class Store:
+class SequenceCache:
     """Keys and values for one sequence. It grows with what passes reach, and frees when dropped."""
 
-    kept: Any = None  # the back end's
+    slot: Any = None  # the back end's
 
 
 @dataclass(frozen=True)
 class Pass:
-    """Consecutive tokens of one sequence. Without a store they see only each other."""
+    """Consecutive tokens of one sequence. Without a cache they see only each other."""
 
     ids: Ints
-    wanted: Ints  # indices into `ids`, ascending: the outputs that are needed
+    logit_positions: Ints  # indices into `ids`, ascending: the outputs that are needed
     start: int = 0  # the position of ids[0]
-    store: Store | None = None  # takes these tokens' keys and values at their positions
-    reach: int = 0  # the store's positions that are attended to
+    cache: SequenceCache | None = None  # takes these tokens' keys and values at their positions
+    kv_length: int = 0  # the cache's positions that are attended to
     attention: Attention = Attention.FULL
-    grain: int = 1  # a causal token also sees the rest of its block of this size
+    block_size: int = 1  # a causal token also sees the rest of its block of this size
     adapted: bool = True  # or with the adapter off
     hint: Tensor | None = None  # [tokens, V]: the last step's logits, where a model reads them
 
@@ -70,7 +70,7 @@ class Denoiser(Protocol):
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         """One forward -> logits [all wanted, V], which the caller may overwrite.
 
-        A pass sees what earlier passes of the same call wrote to its store.
+        A pass sees what earlier passes of the same call wrote to its cache.
         """
 
 
@@ -108,7 +108,9 @@ class FunctionDenoiser:
         for _, group in groupby(by_length, lambda i: len(passes[i].ids)):
             alike = [*group]
             logits = self._logits(torch.from_numpy(np.stack([passes[i].ids for i in alike])))
-            found |= {i: row[passes[i].wanted] for i, row in zip(alike, logits, strict=True)}
+            found |= {
+                i: row[passes[i].logit_positions] for i, row in zip(alike, logits, strict=True)
+            }
         return torch.cat([found[i] for i in range(len(passes))])
 
     def _logits(self, ids: Tensor) -> Tensor:

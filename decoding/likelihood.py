@@ -10,7 +10,14 @@ import torch
 
 from decoding import DecodingError
 from decoding.canvas import Canvas
-from decoding.denoiser import Attention, Denoiser, Pass, Store, Traits, without_cudnn_attention
+from decoding.denoiser import (
+    Attention,
+    Denoiser,
+    Pass,
+    SequenceCache,
+    Traits,
+    without_cudnn_attention,
+)
 from decoding.types import Floats, Ints, Proposal
 
 _TOKENS_AT_ONCE, _ROWS_AT_ONCE = 4096, 512  # read, and given logits
@@ -23,13 +30,15 @@ class Likelihood(NamedTuple):
 
 def causal(denoiser: Denoiser, ids: Ints, start: int) -> Likelihood:
     """Of ids[start:], exactly."""
-    store, total, is_greedy, done = Store(), 0.0, True, 0
+    cache, total, is_greedy, done = SequenceCache(), 0.0, True, 0
     for first in range(start, len(ids), _ROWS_AT_ONCE):
         targets = np.arange(first, min(first + _ROWS_AT_ONCE, len(ids)))
-        reach = int(targets[-1])
-        one = Pass(ids[done:reach], targets - 1 - done, done, store, reach, Attention.CAUSAL)
+        kv_length = int(targets[-1])
+        one = Pass(
+            ids[done:kv_length], targets - 1 - done, done, cache, kv_length, Attention.CAUSAL
+        )
         own, best = _log_probs(denoiser, [one], ids[targets])
-        total, done = total + own.sum(), reach
+        total, done = total + own.sum(), kv_length
         is_greedy &= bool((own >= best).all())
     return Likelihood(float(total), is_greedy)
 

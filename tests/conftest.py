@@ -159,7 +159,9 @@ class Forwards:
         self.seen.append((passes, logits.shape))
         if self.script:  # the ids that the end of the canvas is to hold
             (one,) = passes
-            logits[range(len(logits)), [self.script[i - len(one.ids)] for i in one.wanted]] += 50
+            logits[
+                range(len(logits)), [self.script[i - len(one.ids)] for i in one.logit_positions]
+            ] += 50
         return logits
 
 

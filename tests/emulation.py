@@ -52,7 +52,7 @@ spaces.zero.torch.move = read_the_packs_back
 
 if __name__ == "__main__":
     import unmask
-    from unmask.models.backends.native.forward import Transformer
+    from unmask.models.backends.native.transformer import Transformer
 
     def outcome(pipe, settings):
         try:

@@ -12,7 +12,7 @@ from pathlib import Path
 import emulation  # noqa: F401
 from spaces.zero import torch as zero_torch
 
-from unmask.models.backends.native.forward import Transformer
+from unmask.models.backends.native.transformer import Transformer
 
 forward, pause = Transformer.__call__, Path(os.environ["PAUSE_FILE"])
 

@@ -41,7 +41,7 @@ class DraftingReader:
         passes = []
         for one in (canvas, *map(canvas.with_tokens, guesses)):
             own = self.inner.passes(one, tick)
-            self._asked[_key(one, tick)] = sum(len(each.wanted) for each in own)
+            self._asked[_key(one, tick)] = sum(len(each.logit_positions) for each in own)
             passes += own
         return passes
 

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.denoiser import Attention, Pass, Store
+from decoding.denoiser import Attention, Pass, SequenceCache
 from decoding.sampler.query import Query
 from decoding.types import Ints, Tick
 
@@ -33,7 +33,7 @@ class CachedView:
 
     keep_suffix: bool
     shift: int
-    _store: Store = field(default_factory=Store)
+    _cache: SequenceCache = field(default_factory=SequenceCache)
     _size: int = 0
     _block: slice | None = None
 
@@ -44,29 +44,29 @@ class CachedView:
         if block == self._block:
             start, stop = max(0, block.start - self.shift), block.stop if self.keep_suffix else stop
         self._block = block
-        return [Pass(ids[start:stop], outputs - start, start, self._store, reach=len(ids))]
+        return [Pass(ids[start:stop], outputs - start, start, self._cache, kv_length=len(ids))]
 
 
 @dataclass
 class ContextCausalView:
     """Finished text is appended causally; a block sees that and all of itself."""
 
-    grain: int = 1  # on a grid, the block's length
-    _store: Store = field(default_factory=Store)
+    block_size: int = 1  # on a grid, the block's length
+    _cache: SequenceCache = field(default_factory=SequenceCache)
     _appended: int = 0
 
     def __call__(self, ids: Ints, block: slice, outputs: Ints) -> list[Pass]:
-        store = self._store
-        start = block.start - block.start % self.grain  # the prompt may end inside a block
+        cache = self._cache
+        start = block.start - block.start % self.block_size  # the prompt may end inside a block
         done, self._appended = self._appended, start
         before, inside = outputs[outputs < start] - done, outputs[outputs >= start] - start
         passes = []
         if done < start:
             passes.append(
-                Pass(ids[done:start], before, done, store, start, Attention.CAUSAL, self.grain)
+                Pass(ids[done:start], before, done, cache, start, Attention.CAUSAL, self.block_size)
             )
         if len(inside):
-            passes.append(Pass(ids[start : block.stop], inside, start, store, reach=block.stop))
+            passes.append(Pass(ids[start : block.stop], inside, start, cache, kv_length=block.stop))
         return passes
 
 

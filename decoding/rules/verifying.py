@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.denoiser import Attention, Pass, Store
+from decoding.denoiser import Attention, Pass, SequenceCache
 from decoding.reading.readers import Reading, View, ViewReader
 from decoding.rules.commitment import Decision, Ruled
 from decoding.sampler.query import Query
@@ -21,17 +21,17 @@ class ShadowReader(ViewReader):
 
     def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
         super().__init__(new_view, shift, cfg_scale)
-        self._stores = {True: Store(), False: Store()}  # for views that keep none
+        self._caches = {True: SequenceCache(), False: SequenceCache()}  # for views that keep none
 
     def _through(self, prompted: bool, canvas: Canvas, tick: Tick) -> list[Pass]:
         (real,), size = super()._through(prompted, canvas, tick), len(canvas.ids)
         checked = canvas.commitments(tick.window) - tick.block.start
         if not len(checked):
             return [real]
-        real = replace(real, store=real.store or self._stores[prompted], reach=size)
+        real = replace(real, cache=real.cache or self._caches[prompted], kv_length=size)
         masks = np.full(tick.block.stop - tick.block.start, canvas.vocabulary.mask_id)
         start = canvas.start + tick.block.start
-        return [real, Pass(masks, checked, start, real.store, size, Attention.SHADOW)]
+        return [real, Pass(masks, checked, start, real.cache, size, Attention.SHADOW)]
 
     def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
         tokens, logits = canvas.answer[canvas.commitments(tick.window)], self._guided(outputs)

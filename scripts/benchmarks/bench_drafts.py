@@ -18,7 +18,7 @@ import unmask
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.guidance import no_ngrams
 from decoding.denoiser import Pass
-from decoding.reading.guessing import TreeDrafter
+from decoding.reading.drafter import TreeDrafter
 from decoding.types import Seen, Tick
 from unmask.batch.prompts import SHIPPED
 from unmask.batch.statistics import estimate
@@ -46,7 +46,7 @@ def main() -> None:
             known[real] = model.denoiser(passes[:1])
         unused = known[real]
         return torch.cat(
-            [known.get(one.ids.tobytes(), unused[: len(one.wanted)]) for one in passes]
+            [known.get(one.ids.tobytes(), unused[: len(one.logit_positions)]) for one in passes]
         )
 
     pipe._engine.model = replace(model, denoiser=remembering)

@@ -18,7 +18,7 @@ from measuring import ROOT, timed
 import unmask
 from decoding.denoiser import Pass
 from decoding.types import Stopwatch
-from unmask.models.backends.native.products import with_our_products
+from unmask.models.backends.native.linear import with_fast_linears
 from unmask.web.app import launch
 
 PROMPT = "Honey bees live in large colonies. Each spring, the workers"
@@ -75,7 +75,7 @@ def the_page(pipe: unmask.Pipeline, threads: int) -> None:
 def autoregression() -> None:
     pipe, question = unmask.load(SMOLLM, None, "cpu"), "Write a long story about a lighthouse."
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
-    with_our_products(model)
+    with_fast_linears(model)
     ids = torch.tensor([pipe._engine.prepare(question, {}).framing.before])
     ratios = []
     for _ in range(5):

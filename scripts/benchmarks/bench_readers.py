@@ -17,7 +17,7 @@ from measuring import in_turns
 
 from unmask.engine.loading import load_engine
 from unmask.engine.requests import Request
-from unmask.models.backends.native.products import with_our_products
+from unmask.models.backends.native.linear import with_fast_linears
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing
 
@@ -29,7 +29,7 @@ def compare(
 ) -> dict[str, float]:
     """Prints each reader's speed, and returns its seconds a step."""
     engine = load_engine(folder, None, device, dtype)
-    llama = with_our_products(random_llada.as_llama(folder, device, dtype))
+    llama = with_fast_linears(random_llada.as_llama(folder, device, dtype))
     prompt = np.random.default_rng(0).integers(0, 490, prompt_tokens).tolist()
     vocabulary = engine.checkpoint.vocabulary
 

@@ -19,8 +19,8 @@ from torch.nn import functional
 from unmask.engine.engine import Engine
 from unmask.engine.loading import load_engine
 from unmask.engine.requests import Request
-from unmask.models.backends.native.forward import Transformer
-from unmask.models.backends.native.products import with_our_products
+from unmask.models.backends.native.linear import with_fast_linears
+from unmask.models.backends.native.transformer import Transformer
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing
 
@@ -95,7 +95,7 @@ def main() -> None:
         folder = Path(name)
         random_llada.write(folder, args.width, args.layers, args.width * args.layers)
         engine = load_engine(folder, None, "cpu", torch.float32)
-        llama = with_our_products(random_llada.as_llama(folder, "cpu", torch.float32))
+        llama = with_fast_linears(random_llada.as_llama(folder, "cpu", torch.float32))
         for rows in (1, 8):
             compare(engine, llama, rows, args.blocks)
 

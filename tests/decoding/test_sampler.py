@@ -12,7 +12,7 @@ from support import PROMPTS, scripted
 
 import unmask
 from decoding.batch import Batch
-from decoding.denoiser import Store
+from decoding.denoiser import SequenceCache
 from decoding.probe import Probe
 from decoding.sampler.distribution import sample
 from decoding.sampler.query import Draw, Query
@@ -127,9 +127,9 @@ def test_nobody_pays_for_predictions_that_nobody_reads(guided):
 
 def test_verify_keeps_one_cache_for_the_run(guided, forwards):
     guided.generate(PROMPTS[1], preset="verify", length=32, threshold=1)
-    stores = [one.store for passes, _ in forwards.seen for one in passes if one.store]
+    stores = [one.cache for passes, _ in forwards.seen for one in passes if one.cache]
     assert len(stores) > 4
-    assert all(isinstance(store, Store) and store is stores[0] for store in stores)
+    assert all(isinstance(store, SequenceCache) and store is stores[0] for store in stores)
 
 
 def test_what_decode_ids_calls_settled_never_changes():

@@ -32,9 +32,11 @@ def test_a_hole_takes_the_length_of_what_is_missing(guided, forwards, missing):
 
     def knows_one_sentence(passes):
         logits = model(passes) * 0
-        for own, one in zip(logits.split([len(p.wanted) for p in passes]), passes, strict=True):
+        for own, one in zip(
+            logits.split([len(p.logit_positions) for p in passes]), passes, strict=True
+        ):
             if len(one.ids) == len(known):
-                own[range(len(own)), known[one.wanted]] = 20
+                own[range(len(own)), known[one.logit_positions]] = 20
         return logits
 
     forwards.denoiser = knows_one_sentence

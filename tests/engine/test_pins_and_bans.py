@@ -28,8 +28,8 @@ def wanting(plain, monkeypatch):
 
         def denoiser(passes):
             (one,) = passes
-            logits = torch.linspace(1, 0, 512).repeat(len(one.wanted), 1)
-            for row, at in enumerate(one.wanted - len(one.ids)):
+            logits = torch.linspace(1, 0, 512).repeat(len(one.logit_positions), 1)
+            for row, at in enumerate(one.logit_positions - len(one.ids)):
                 logits[row, ids[at]] = 9 + (at * 7 % 5) / 10
             return logits
 

@@ -12,7 +12,7 @@ from support import LLADA, MASK, PANGU, PROMPTS, TABLES, cases, twin, unavailabl
 from test_reference import holds
 
 import unmask
-from decoding.denoiser import Pass, Store
+from decoding.denoiser import Pass, SequenceCache
 from unmask.models.backends.gguf import require_extra
 from unmask.models.backends.gguf.header import Header
 from unmask.models.checkpoint import Checkpoint
@@ -91,7 +91,7 @@ def test_unequal_sequences_in_a_batch(blocks, preset):
 
 def test_a_store_grows_and_keeps_what_it_holds(blocks, pangu):
     def logits(pipe):
-        store, spans = Store(), [(0, 200), (200, 260), (260, 270), (270, 900)]
+        store, spans = SequenceCache(), [(0, 200), (200, 260), (260, 270), (270, 900)]
         passes = [Pass(ids[a:b], np.arange(3), a, store, b) for a, b in spans]
         return torch.cat([pipe._engine.model.denoiser([one]) for one in passes])
 
@@ -155,7 +155,7 @@ def test_calls_that_would_abort_or_mislead_are_refused(llada_file, pangu_file, l
             context.logits(*arguments)
     assert cached.logits(ids[:20], np.array([3, 19]), causal=True).shape == (2, 544)
     with pytest.raises(unmask.UnmaskError, match="no dual cache"):
-        llada._engine.model.denoiser([Pass(ids[:4], first, 2, Store(), reach=10)])
+        llada._engine.model.denoiser([Pass(ids[:4], first, 2, SequenceCache(), kv_length=10)])
     with pytest.raises(unmask.UnmaskError, match="prompt is too long"):
         llada.generate("z" * 5000)
 

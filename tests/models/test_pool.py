@@ -11,7 +11,7 @@ from support import PROMPTS, twin
 from twins import logits_under
 
 import unmask
-from decoding.denoiser import Attention, Pass, Store
+from decoding.denoiser import Attention, Pass, SequenceCache
 from unmask.models.backends.packing import pack
 
 
@@ -25,7 +25,7 @@ class Sequence:
     """Appends random passes. What each token has seen is kept as a mask for the oracle."""
 
     def __init__(self, rng):
-        self.rng, self.store = rng, Store()
+        self.rng, self.store = rng, SequenceCache()
         self.ids, self.visible = np.zeros(0, np.int64), torch.zeros(0, 0, dtype=torch.bool)
 
     def extend(self, size):
@@ -67,7 +67,7 @@ def test_sequences_that_join_grow_wait_and_leave_keep_their_own_keys(models, see
 
 def test_shadows_of_unequal_length_equal_each_alone(models):
     def passes(size):
-        ids, store = np.arange(20 + size), Store()
+        ids, store = np.arange(20 + size), SequenceCache()
         shadow = Pass(ids[:size], np.arange(size), 9, store, len(ids), Attention.SHADOW)
         return [Pass(ids, ids[:1], 0, store, len(ids)), shadow]
 
@@ -78,7 +78,7 @@ def test_shadows_of_unequal_length_equal_each_alone(models):
 
 
 def filled(model, size=10):
-    model([Pass(np.arange(size), np.arange(1), 0, store := Store(), size)])
+    model([Pass(np.arange(size), np.arange(1), 0, store := SequenceCache(), size)])
     return store
 
 
@@ -86,7 +86,7 @@ def test_memory_follows_the_stores_that_live(models):
     model = models[0]
     gc.collect()
     stores = [filled(model) for _ in range(9)]
-    shelf = weakref.ref(stores[0].kept.shelf)
+    shelf = weakref.ref(stores[0].slot.shelf)
     assert shelf().layers[0].shape[::2] == (12, 256)
     del stores[:-1]
     stores.append(filled(model))
@@ -101,8 +101,8 @@ def test_an_overflow_in_one_sequence_reaches_no_neighbour_and_no_successor(model
 
     model = models[0]
     broken, sound = filled(model, 40), filled(model)
-    for layer in broken.kept.shelf.layers:
-        layer[broken.kept.slot] = torch.nan
+    for layer in broken.slot.shelf.layers:
+        layer[broken.slot.slot] = torch.nan
     assert step(broken, sound).isnan().any(1).tolist() == [True, True, False, False]
     del broken
     assert step(filled(model), sound).isfinite().all()

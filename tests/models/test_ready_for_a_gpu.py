@@ -11,7 +11,7 @@ from support import LLADA, PROMPTS, TABLES
 
 import unmask
 from unmask.models.backends.native import compiling
-from unmask.models.backends.native.forward import Transformer
+from unmask.models.backends.native.transformer import Transformer
 
 CACHED = {"preset": "llada", "cache": "dual", "length": 16, "block_length": 8, "early_stop": False}
 

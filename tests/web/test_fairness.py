@@ -13,7 +13,7 @@ from gradio_client import Client
 from support import PROMPTS, ROOT, until
 
 import unmask
-from unmask.models.backends.native.forward import Transformer
+from unmask.models.backends.native.transformer import Transformer
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Busy, Worker
 
@@ -127,7 +127,7 @@ def test_an_unread_answer_holds_no_keys_and_values(guided, monkeypatch):
     stores, forward = [], Transformer.__call__
 
     def watched(model, passes):
-        stores.extend(weakref.ref(one.store) for one in passes)
+        stores.extend(weakref.ref(one.cache) for one in passes)
         return forward(model, passes)
 
     monkeypatch.setattr(Transformer, "__call__", watched)

@@ -16,8 +16,8 @@ from decoding.choosing.lattice.guidance import Guidance, NgramScorer, no_ngrams
 from decoding.choosing.lattice.phrases import PhrasePenalty
 from decoding.choosing.lattice.repetition import REPETITIONS
 from decoding.loop import FinishedRow, Row
+from decoding.reading.drafter import TreeDrafter
 from decoding.reading.drafts import DraftingReader
-from decoding.reading.guessing import TreeDrafter
 from decoding.reading.readers import (
     CachedView,
     ContextCausalView,

@@ -52,15 +52,15 @@ class GemmaDenoiser:
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         model, outputs = self._model, []
         for one in passes:
-            assert one.store
-            ids, cache = torch.from_numpy(one.ids[None]).to(model.device), one.store.kept
+            assert one.cache
+            ids, cache = torch.from_numpy(one.ids[None]).to(model.device), one.cache.slot
             if one.attention is not Attention.CAUSAL:
                 hint = None if one.hint is None else one.hint[None].to(model.dtype)
                 logits = model(
                     decoder_input_ids=ids, cache=cache, self_conditioning_logits=hint
                 ).logits
-                outputs.append(logits[0, one.wanted])
-            elif cache is None or cache.get_seq_length() < one.reach:
+                outputs.append(logits[0, one.logit_positions])
+            elif cache is None or cache.get_seq_length() < one.kv_length:
                 # This cache only appends, and a pass may be run again after a failure.
-                one.store.kept = model.model.encoder(ids, cache=copy.deepcopy(cache)).cache
+                one.cache.slot = model.model.encoder(ids, cache=copy.deepcopy(cache)).cache
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)

@@ -57,7 +57,9 @@ def pack(passes: Sequence[Pass], pool: Pool, like: Tensor) -> Packed:
         own = [passes[i] for i in members]
         group = _group_of(own)
         token_numbers, query_numbers, firsts = _numbers(own, group)
-        wanted |= {i: passes[i].wanted + at for i, at in zip(members, done + firsts, strict=True)}
+        wanted |= {
+            i: passes[i].logit_positions + at for i, at in zip(members, done + firsts, strict=True)
+        }
         groups.append(group)
         shelves.append(_shelf(own[0]))
         tokens.append(token_numbers)
@@ -72,15 +74,15 @@ def pack(passes: Sequence[Pass], pool: Pool, like: Tensor) -> Packed:
 
 
 def _shelf(one: Pass) -> Shelf | None:
-    return one.store.kept.shelf if one.store else None
+    return one.cache.slot.shelf if one.cache else None
 
 
 def _slot(one: Pass) -> int:
-    return one.store.kept.slot if one.store else 0
+    return one.cache.slot.slot if one.cache else 0
 
 
 def _reads_its_store(one: Pass) -> bool:
-    return bool(one.store) and (one.reach != len(one.ids) or one.attention is Attention.SHADOW)
+    return bool(one.cache) and (one.kv_length != len(one.ids) or one.attention is Attention.SHADOW)
 
 
 def _grouped(passes: Sequence[Pass]) -> Iterator[list[int]]:
@@ -89,8 +91,8 @@ def _grouped(passes: Sequence[Pass]) -> Iterator[list[int]]:
     earlier: Counter[Any] = Counter()
     for i, one in enumerate(passes):
         kind = _shelf(one), _reads_its_store(one), one.attention is Attention.SHADOW
-        kinds[earlier[one.store], *kind].append(i)
-        earlier[one.store] += bool(one.store)
+        kinds[earlier[one.cache], *kind].append(i)
+        earlier[one.cache] += bool(one.cache)
     for kind in sorted(kinds, key=lambda kind: kind[0]):
         by_length = sorted(kinds[kind], key=lambda i: (len(passes[i].ids), _slot(passes[i])))
         yield from _of_like_size(by_length, passes)
@@ -123,9 +125,9 @@ def _group_of(passes: Sequence[Pass]) -> Group:
     tokens, queries = sum(lengths), max(lengths)
     if rows > 1:
         tokens, queries = rounded(tokens, 32), rounded(queries, 8)
-    reach = max(one.reach for one in passes) if _reads_its_store(one) else 0
+    reach = max(one.kv_length for one in passes) if _reads_its_store(one) else 0
     causal = queries > 1 and any(one.attention is Attention.CAUSAL for one in passes)
-    square = causal and rows == 1 and not reach and one.grain == 1
+    square = causal and rows == 1 and not reach and one.block_size == 1
     shadow = one.attention is Attention.SHADOW
     return Group(tokens, rows, queries, reach + -reach % _KEYS, first, causal, square, shadow)
 
@@ -140,9 +142,9 @@ def _numbers(passes: Sequence[Pass], group: Group) -> tuple[Ints, Ints, Ints]:
         (
             len(one.ids),
             one.start,
-            one.reach,
+            one.kv_length,
             _slot(one),
-            one.grain * (one.attention is Attention.CAUSAL),
+            one.block_size * (one.attention is Attention.CAUSAL),
         )
         for one in passes
     ]

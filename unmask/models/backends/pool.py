@@ -12,7 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 import torch
 from torch import Tensor
 
-from decoding.denoiser import Pass, Store
+from decoding.denoiser import Pass, SequenceCache
 
 _SMALLEST_SHELF = 256  # positions
 _MOST_SPARE = 2048  # positions in a shelf's unused slots, which save copying it at every change
@@ -57,7 +57,7 @@ class Shelf:
             self._view[asked] = [part.chunk(2, 1) for part in parts]
         return self._view[asked]
 
-    def arrange(self, newcomers: Sequence[Store]) -> None:
+    def arrange(self, newcomers: Sequence[SequenceCache]) -> None:
         """Gives these stores slots, closes the gaps that others left, and frees spare memory."""
         places = [*self._places]
         used = len(places) + len(newcomers)
@@ -65,8 +65,8 @@ class Shelf:
         self._resize(max(slots, self.layers[-1].shape[0]))
         free = sorted({*range(used)} - {place.slot for place in places})
         for store in newcomers:
-            store.kept = self._filled(free.pop(0), store.kept)
-            self._places.add(store.kept)
+            store.slot = self._filled(free.pop(0), store.slot)
+            self._places.add(store.slot)
         for place in places:
             if place.slot >= used:
                 place.slot = self._filled(free.pop(0), place).slot
@@ -99,11 +99,11 @@ class Pool:
 
     def admit(self, passes: Sequence[Pass], like: Tensor) -> None:
         """Gives each store room for what these passes reach. It keeps what it holds."""
-        needs: dict[Store, int] = {}
+        needs: dict[SequenceCache, int] = {}
         for one in passes:
-            reach = max(one.reach, one.start + len(one.ids))
-            if one.store and (not one.store.kept or one.store.kept.shelf.positions < reach):
-                needs[one.store] = max(needs.get(one.store, 0), positions_held(reach))
+            reach = max(one.kv_length, one.start + len(one.ids))
+            if one.cache and (not one.cache.slot or one.cache.slot.shelf.positions < reach):
+                needs[one.cache] = max(needs.get(one.cache, 0), positions_held(reach))
         # The longest first, since a store that grows leaves a gap in a shorter one.
         for positions in sorted({*self._shelves, *needs.values()}, reverse=True):
             newcomers = [store for store, need in needs.items() if need == positions]

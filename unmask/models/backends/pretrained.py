@@ -15,7 +15,7 @@ from torch import Tensor
 
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError, first_line
-from unmask.models.backends.native.products import with_our_products
+from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.hardware import Placement
@@ -165,7 +165,7 @@ def placed(model: Any, placement: Placement) -> Any:
         if not hasattr(card, "memory_clock_rate"):
             model.set_experts_implementation("grouped_mm")
     model = model.to(placement.device)
-    return with_our_products(model) if placement.device.type == "cpu" else model
+    return with_fast_linears(model) if placement.device.type == "cpu" else model
 
 
 def read_encoder(
@@ -224,7 +224,7 @@ def _padded(passes: Sequence[Pass], pad_id: int) -> tuple[Tensor, Tensor, tuple[
     real = np.arange(lengths.max()) < lengths[:, None]
     ids = np.full(real.shape, pad_id, np.int64)
     ids[real] = np.concatenate([one.ids for one in passes])
-    rows = np.repeat(np.arange(len(passes)), [len(one.wanted) for one in passes])
-    columns = np.concatenate([one.wanted for one in passes])
+    rows = np.repeat(np.arange(len(passes)), [len(one.logit_positions) for one in passes])
+    columns = np.concatenate([one.logit_positions for one in passes])
     wanted = torch.from_numpy(rows), torch.from_numpy(columns)
     return torch.from_numpy(ids), torch.from_numpy(real), wanted

@@ -148,7 +148,7 @@ class PackedDenoiser:
                 use_cache=False,
                 attend=attend,
             ).logits
-        return logits[0, : sum(len(one.wanted) for one in passes)]
+        return logits[0, : sum(len(one.logit_positions) for one in passes)]
 
 
 def read_byod(

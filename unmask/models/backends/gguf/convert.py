@@ -18,7 +18,7 @@ from unmask.models.backends.gguf import library
 from unmask.models.backends.gguf.header import ORIGINAL
 from unmask.models.backends.gguf.loader import SIZE_KEYS
 from unmask.models.backends.gguf.vocabulary import add_tokenizer
-from unmask.models.backends.native.forward import frequencies
+from unmask.models.backends.native.transformer import frequencies
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import Family
 from unmask.models.families.dimensions import Dimensions

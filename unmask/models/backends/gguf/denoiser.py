@@ -41,25 +41,25 @@ class GgufDenoiser:
 
     def _run(self, one: Pass) -> NDArray[np.float32]:
         size, causal = len(one.ids), one.attention is Attention.CAUSAL
-        if not one.store:
+        if not one.cache:
             if not self._shared or self._shared.widest < size:
                 self._shared = None  # freed before the larger one is made
                 self._shared = self._context(size, widest=size)
-            return self._shared.logits(one.ids, one.wanted, causal=causal)
-        if one.reach != one.start + size:
+            return self._shared.logits(one.ids, one.logit_positions, causal=causal)
+        if one.kv_length != one.start + size:
             raise UnmaskError(
                 "llama.cpp cannot cache the text after a block, so it has no dual cache."
             )
-        kept: Context | None = one.store.kept
-        if not kept or kept.positions < one.reach or (kept.widest < size and not causal):
+        kept: Context | None = one.cache.slot
+        if not kept or kept.positions < one.kv_length or (kept.widest < size and not causal):
             self._switch_to_the_cached_copy()
-            positions = max(positions_held(one.reach), kept.positions if kept else 0)
+            positions = max(positions_held(one.kv_length), kept.positions if kept else 0)
             widest = max(_CAUSAL_TOKENS_AT_ONCE, 0 if causal else rounded(size, 256))
             larger = self._context(positions, min(positions, widest))
             if kept and one.start:
                 larger.copy_cache_of(kept)
-            one.store.kept = kept = larger
-        return kept.logits(one.ids, one.wanted, one.start, causal)
+            one.cache.slot = kept = larger
+        return kept.logits(one.ids, one.logit_positions, one.start, causal)
 
     def _context(self, positions: int, widest: int) -> Context:
         return Context(self._weights, positions, widest, self._threads, self._exact)

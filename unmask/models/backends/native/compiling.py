@@ -14,7 +14,7 @@ from torch import Tensor
 
 from decoding.denoiser import Denoiser, Pass
 from unmask.errors import UnmaskError, first_line
-from unmask.models.backends.native.forward import Transformer
+from unmask.models.backends.native.transformer import Transformer
 from unmask.models.backends.packing import Packed
 from unmask.models.backends.pool import Pool
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unmask.models.backends.native.forward import Layer, Product, Transformer
-from unmask.models.backends.native.products import Linear
+from unmask.models.backends.native.linear import Linear
+from unmask.models.backends.native.transformer import Layer, Product, Transformer
 from unmask.models.families.catalogue import Family
 from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading.hardware import Placement

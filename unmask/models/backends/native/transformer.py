@@ -49,7 +49,9 @@ class Transformer:
             x, mixed = self.through_layers(packed, self._rotations_for(passes))
             # The last layer's other outputs feed nothing.
             x = self._after_attention(self.layers[-1], x[packed.wanted], mixed[packed.wanted])
-        return self.head(self._norm(x, self.final_norm))[: sum(len(one.wanted) for one in passes)]
+        return self.head(self._norm(x, self.final_norm))[
+            : sum(len(one.logit_positions) for one in passes)
+        ]
 
     def _rotations_for(self, passes: Sequence[Pass]) -> Tensor:
         needed = max(1024, *(one.start + len(one.ids) for one in passes))

@@ -45,7 +45,7 @@ class Linear:
         return functional.linear(x, self.weight, self.bias)
 
 
-def with_our_products(model: Any) -> Any:
+def with_fast_linears(model: Any) -> Any:
     """Sends the linear layers of a model that is ours to change through `Linear`."""
 
     def forward(layer: torch.nn.Linear, x: Tensor) -> Tensor:
