@@ -61,8 +61,8 @@ class Block:
         kinds = path[self._open]
         self._best = found.class_ids[rows, kinds]
         self._include(self._best, found.class_log_probs[rows, kinds])
-        forced = self._forced(scores[: canvas.cap - span.start], path)
-        constraint.note_forced(self._positions, forced[self._open])
+        forced, barred = self._forced(scores[: canvas.cap - span.start], path)
+        constraint.note_forced(self._positions, forced[self._open], barred[self._open])
 
     def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
         """Columns [open] of the best valid path, or of one drawn from the product of p^(1/T)."""
@@ -194,15 +194,21 @@ class Block:
             state = to[move]
         return np.array(path)[self._open]
 
-    def _forced(self, scores: Floats, path: Ints) -> Bools:
-        """[block]: where the best path would differ if there were no cap. `scores` stop at it."""
+    def _forced(self, scores: Floats, path: Ints) -> tuple[Bools, Bools]:
+        """Finds [block] where the best path would differ if there were no cap, and the first such
+        position if the cap rules out the other token there. `scores` stop at the cap.
+        """
         forced, exits, size = np.zeros(len(path), bool), self._outlook.unhurried_exits, len(scores)
+        barred = forced.copy()
         if size == len(path) and np.array_equal(exits, self._outlook.exits):
-            return forced
+            return forced, barred
         live = np.ones((size + 1, len(exits)), bool)
         live[-1] = exits
         values = self._automaton.values(scores, live, summed=False)
         if values[0, self._entry] > scores[np.arange(size), path[:size]].sum() + 1e-6:
             free = kernels.best_path(self._automaton.moves, scores, values, self._entry)
             forced[:size] = free != path[:size]
-        return forced
+            after = forced.argmax() + 1
+            state = kernels.walk(self._automaton.moves, free.astype(np.uint32), self._entry)[after]
+            barred[after - 1] = not self._live[after, state]
+        return forced, barred

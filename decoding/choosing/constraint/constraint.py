@@ -36,7 +36,7 @@ class Constraint:
         self._unhurried = Lookahead(automaton, automaton.distances < np.inf)
         self._walker = Walker(automaton) if automaton.guard else None
         self._witnesses: list[Witness] = []  # the canvas's own, then the latest trial canvas's
-        self._forced: set[int] = set()
+        self._forced: dict[int, bool] = {}  # by position, whether the better token could not fit
         self.possible = self.allows(canvas)
 
     def allows(self, canvas: Canvas) -> bool:
@@ -68,16 +68,21 @@ class Constraint:
     def keep(self, witness: Witness) -> None:
         self._witnesses = [witness]
 
-    def note_forced(self, positions: Ints, forced: Bools) -> None:
+    def note_forced(self, positions: Ints, forced: Bools, barred: Bools) -> None:
         """Where only the cap keeps the model from its best path. A later step may say otherwise."""
-        self._forced.difference_update(positions.tolist())
-        self._forced.update(positions[forced].tolist())
+        for position in positions.tolist():
+            self._forced.pop(position, None)
+        self._forced |= zip(positions[forced].tolist(), barred[forced].tolist(), strict=True)
 
     def closed_by_length(self, canvas: Canvas, sees_the_cap: bool) -> bool:
         """Whether the cap, and not the model, closed the finished answer."""
         automaton, size = self.automaton, int(np.append(canvas.open[: canvas.cap], True).argmax())
         endings = np.flatnonzero(automaton.classes[canvas.answer[:size]] == ENDING)
-        if min(self._forced, default=size) <= endings.min(initial=size - 1):
+        # An early step's guesses for far masks often run on to the cap. If the answer then leaves
+        # a quarter of the canvas unused, only a token that could not fit shows a lack of room.
+        end = endings.min(initial=size - 1)
+        is_roomy = end <= 0.75 * canvas.cap
+        if any(at <= end and (barred or not is_roomy) for at, barred in self._forced.items()):
             return True
         if len(endings) or size < canvas.cap or canvas.given[size - 1]:
             return False
