@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unmask.engine.engine import Engine, Model
-from unmask.engine.kernels import announce_compiling, compile_kernels
+from unmask.engine.kernels import compile_kernels
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.files import hub
@@ -117,7 +117,6 @@ def _load(
             f"compile cannot be used with {checkpoint.name} on {placement}: it needs a dense "
             "Llama-like model, not quantized, from safetensors, on a CPU or on CUDA."
         )
-    announce_compiling()
     if scorer is not None:
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
