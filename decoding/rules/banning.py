@@ -25,7 +25,17 @@ class Match(NamedTuple):
     inside: range  # the positions of its tokens
 
 
+class Span(NamedTuple):
+    phrase: str
+    start: int  # in bytes
+    stop: int
+
+
 class Finder(Protocol):
+    longest: int  # bytes that hold any phrase, and the characters around it
+
+    def spans(self, data: bytes) -> Iterator[Span]: ...
+
     def __call__(self, ids: Ints) -> list[Match]:
         """A mask or an ending counts as the edge of a word."""
 

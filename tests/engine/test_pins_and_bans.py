@@ -1,6 +1,8 @@
 """Text that must appear at a position, and text that must appear nowhere."""
 
+import json
 import re
+import unicodedata
 from dataclasses import replace
 
 import pytest
@@ -140,3 +142,57 @@ def test_a_model_that_cannot_see_a_pin_coming_refuses_it(pangu):
     assert pangu.generate(CAT, pins={0: "The old"}, length=8).text.startswith("The old")
     with pytest.raises(unmask.UnmaskError, match="cannot lead up to pins"):
         pangu.generate(CAT, pins={6: " fox"}, block_length=4)
+
+
+@pytest.mark.parametrize("asked", [{"steps": 1}, {"steps": 8}, {"block_length": 1}], ids=str)
+@pytest.mark.parametrize(
+    ("written", "phrase"),
+    [
+        (r"one\nthe cat", "the"),
+        (r"a caf\u00e9 here", "café"),
+        (r"a \u0063at", "cat"),
+        (r"very\tgood", "very good"),
+        (r"a \ud83d\ude00", "😀"),
+        ("I don’t know", "don't"),
+        ("I don't know", "don’t"),
+        ("a cafe\u0301 here", "café"),
+        ("die STRASSE", "Straße"),
+    ],
+)
+def test_a_phrase_is_kept_out_of_json_however_it_is_written(plain, wanting, written, phrase, asked):
+    def as_read(text):
+        return unicodedata.normalize("NFC", text.replace("’", "'").casefold().replace("\t", " "))
+
+    asked = {"preset": "llada", "length": wanting(f'"{written}"'), **asked}
+    asked |= {"json_schema": {"type": "string"}, "seed": 0}
+    assert plain.generate("Hi", **asked).text == f'"{written}"'
+    text = json.loads(plain.generate("Hi", ban=[phrase], **asked).text)
+    assert not holds(as_read(text), as_read(phrase))
+
+
+def test_an_accent_makes_another_word(plain, wanting):
+    length = wanting("a cafe\u0301")
+    assert plain.generate("Hi", preset="llada", length=length, ban="cafe").text == "a cafe\u0301"
+
+
+@pytest.mark.parametrize("asked", [{}, {"steps": 1}, {"block_length": 1}], ids=str)
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"one_of": ["San Diego", "Oslo"]},
+        {"regex": "San Diego|Oslo"},
+        {"json_schema": {"enum": ["San Diego", "Oslo"]}},
+    ],
+    ids=lambda form: next(iter(form)),
+)
+def test_a_format_takes_no_way_that_leads_only_to_a_banned_phrase(guided, pangu, form, asked):
+    eager = {"logit_bias": {guided.tokenizer.encode("San")[0]: 30}}
+    assert guided.generate(PROMPTS[0], **form, **eager, **asked).text.strip('"') == "San Diego"
+    for model, more in (guided, eager | asked), (pangu, {}):
+        result = model.generate(PROMPTS[0], ban=["Diego"], **form, **more)
+        assert result.text.strip('"') == "Oslo"
+
+
+def test_too_many_bans_are_counted(plain):
+    with pytest.raises(unmask.SettingsError, match=r"^ban may have 256 entries, not 257\.$"):
+        plain.generate("Hi", ban=[f"word{i}" for i in range(257)])

@@ -52,7 +52,7 @@ class Fitter:
             automaton = Automaton.of(
                 *as_arrays(pattern), self.spellings, size, endings, padded, guard
             )
-        if guard and automaton.least_length is not None and not has_a_witness(automaton):
+        if guard and automaton.least_length is not None and not has_a_witness(automaton, guard):
             keywords = "; ".join(compiled(pattern).tested) or "its upper limits"
             raise SettingsError(
                 f"{pattern['name']} is refused, because no value was found that meets "

@@ -96,7 +96,12 @@ class Engine:
     def constraint(self, request: Request, canvas: Canvas) -> Constraint | None:
         if not request.pattern:
             return None
-        return Constraint(self.fitter.automaton(request.pattern), canvas, self.fitter.borrowed)
+        return Constraint(
+            self.fitter.automaton(request.pattern),
+            canvas,
+            self.fitter.borrowed,
+            self.phrase_finder(request),
+        )
 
     def row(self, request: Request, watched: bool = True) -> Row:
         """Unless it is `watched`, its steps have no predictions and cannot be branched from."""

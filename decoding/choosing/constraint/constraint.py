@@ -6,8 +6,10 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import ENDING, Automaton
+from decoding.choosing.constraint.phrases import PhraseGuard
 from decoding.choosing.constraint.room import Lookahead, Slots
 from decoding.choosing.constraint.witness import Search, Walker, Witness
+from decoding.rules.banning import Finder
 from decoding.types import Bools, Ints
 
 
@@ -28,16 +30,27 @@ class Constraint:
     It reads the canvas anew at each step, so the canvas may grow and gain bans.
     """
 
-    def __init__(self, automaton: Automaton, canvas: Canvas, borrowed: int | None = None) -> None:
-        """`borrowed` is an ending that the model does not know to be one."""
+    def __init__(
+        self,
+        automaton: Automaton,
+        canvas: Canvas,
+        borrowed: int | None = None,
+        find: Finder | None = None,
+    ) -> None:
+        """`borrowed` is an ending that the model does not know to be one. `find` finds bans."""
         self.automaton, self.borrowed = automaton, borrowed
         self._slots = Slots(automaton, canvas.vocabulary)
         self._in_time = Lookahead(automaton, automaton.accepting)
         self._unhurried = Lookahead(automaton, automaton.distances < np.inf)
-        self._walker = Walker(automaton) if automaton.guard else None
         self._witnesses: list[Witness] = []  # the canvas's own, then the latest trial canvas's
         self._forced: dict[int, bool] = {}  # by position, whether the better token could not fit
-        self.possible = self.allows(canvas)
+        # If no answer is free of banned phrases, the rule for bans has the last word: it spares
+        # given text, and names the phrase that cannot be avoided.
+        for guard in [*([PhraseGuard(find, automaton.guard)] if find else []), automaton.guard]:
+            self._walker = Walker(automaton, guard) if guard else None
+            self.possible = self.allows(canvas)
+            if self.possible:
+                break
 
     def allows(self, canvas: Canvas) -> bool:
         """Whether this canvas, which may be a trial copy, can be completed to a valid answer."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoding.choosing.constraint.automaton import ENDING, Automaton
+from decoding.choosing.constraint.automaton import ENDING, Automaton, Guard
 from decoding.choosing.constraint.room import Lookahead, Slot, first_few
 from decoding.types import Bools, Ints
 
@@ -39,9 +39,8 @@ class Witness:
 class Walker:
     """Steps through the automaton and its guard together."""
 
-    def __init__(self, automaton: Automaton) -> None:
-        assert automaton.guard
-        self.automaton, self._guard = automaton, automaton.guard
+    def __init__(self, automaton: Automaton, guard: Guard) -> None:
+        self.automaton, self._guard = automaton, guard
         self.start, self.ended = Place(0, self._guard.start), Place(automaton.ended, None)
         self.after = lru_cache(2**14)(self._after)
 
@@ -228,12 +227,12 @@ class Search:
         return self._options[key]
 
 
-def has_a_witness(automaton: Automaton) -> bool:
+def has_a_witness(automaton: Automaton, guard: Guard) -> bool:
     """Whether the search finds a valid answer when it has plenty of room."""
     slots = [Slot(automaton, free=np.ones(len(automaton.classes), bool))]
     slots *= 2 * (automaton.least_length or 0) + 256
     ahead = Lookahead(automaton, automaton.accepting).over(slots)
-    return Search(Walker(automaton), slots, ahead).resume([])
+    return Search(Walker(automaton, guard), slots, ahead).resume([])
 
 
 def _traced(nodes: list[tuple[int, Place, int, int]], rest: Witness) -> Witness:
