@@ -291,3 +291,68 @@ def test_the_schema_precedes_the_users_last_message():
     shown = with_schema(chat, {"description": "é"})
     assert (shown[:2], chat[2]["content"]) == (chat[:2], "Hi")
     assert re.fullmatch(r'.*\n\{"description": "é"\}\n\nHi', shown[2]["content"])
+
+
+CITY = {"properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"name": "city", "strict": True, "schema": CITY},
+        {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}},
+        {"type": "json_schema", "name": "city", "schema": CITY},
+    ],
+)
+def test_openais_wrapper_is_unwrapped(guided, wrapped):
+    result = guided.generate("Hi", json_schema=wrapped)
+    assert (json.loads(result.text), result.settings["json_schema"]) == ({"city": "Oslo"}, CITY)
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"city": "string"}, "city at # is not a keyword; declare a property"),
+        ({"city": "Oslo"}, "city at # is not a keyword"),
+        ({"type": "object", "city": STRING}, "city at # is not a keyword; declare a property"),
+        ({"properties": {"home": {"city": STRING}}}, "city at #/properties/home is not a keyword"),
+        ({"type": "object", "propertes": {}}, "propertes at # .* nearest one is properties"),
+        ({"items": STRING | {"max_length": 3}}, "max_length at #/items .* is maxLength"),
+        ({"$defs": {"city": CITY}}, r"\$defs at # constrains nothing"),
+        ({"$schema": DRAFT_7, "prefixItems": [STRING]}, "prefixItems at # has no meaning"),
+    ],
+)
+def test_a_schema_that_constrains_nothing_by_mistake_is_refused(schema, cause):
+    with pytest.raises(unmask.SettingsError, match=cause):
+        pattern_of({"json_schema": schema})
+
+
+def test_an_extension_is_named_unless_it_is_marked_as_one():
+    schema = STRING | {"unit": "km", "x-order": 1, "nullable": True}
+    (notice,) = pattern_of({"json_schema": schema})["notices"]
+    assert "unit is not a keyword" in notice
+
+
+@pytest.mark.parametrize("schema", [{"$ref": "#/absent"}, {"pattern": "(a"}])
+def test_a_refusal_gives_its_own_cause_alone(schema):
+    with pytest.raises(unmask.SettingsError, match=r"^json_schema: \S+ at # (names|does not)"):
+        pattern_of({"json_schema": schema})
+
+
+def test_a_duration_skips_no_unit():
+    texts = ["P1Y2D", "PT1H2S", "P1Y2M3DT4H5M6S", "P1Y", "P1M2D", "PT1M2S", "P1DT2S", "P2W"]
+    assert [text for text in texts if not allows({"format": "duration"}, text)] == texts[:2]
+
+
+def test_listed_values_meet_a_pattern_as_in_python():
+    values = ["café", "cafe", "a b", "é!", "a\n", "٣"]
+    for pattern in (r"^\w+$", r"^(?!\d)\S+$", r"\W", r"^[^\w]", "^.+$"):
+        schema = {"enum": [*values, None], "pattern": pattern}
+        assert [allows(schema, v) for v in values] == [is_valid(v, schema) for v in values]
+
+
+def test_references_that_multiply_under_unevaluated_properties_are_refused():
+    shared = {f"{i}": {"allOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(40)}
+    schema = {"$defs": shared | {"40": PAIR}, "$ref": "#/$defs/0", "unevaluatedProperties": False}
+    with pytest.raises(unmask.SettingsError, match="unevaluatedProperties at # depends on over"):
+        pattern_of({"json_schema": schema})

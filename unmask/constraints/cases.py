@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from typing import Any
 
 from unmask.constraints.machines import Budget
+from unmask.constraints.regexes import holds_a_match
 from unmask.constraints.schemas import Node
-from unmask.constraints.validation import holds_a_match
 
 _MOST_CASES = 48  # that one choice may split a case into, before it becomes a test instead
 _ALL_TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])

@@ -59,8 +59,10 @@ def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
                 return writer.compiled(name, asked)
     except (TooLargeError, TextTooLargeError):
         pass
-    except (RecursionError, TimeoutError):
-        raise SettingsError(f"{name} is nested too deeply, or has too slow a pattern.") from None
+    except RecursionError:
+        raise SettingsError(f"{name} is nested too deeply.") from None
+    except regexes.RegexError as error:
+        raise SettingsError(f"{name}: a pattern {error}.") from None
     place = f", and the limit was reached at {writer.place:.200}" if writer and writer.place else ""
     raise SettingsError(
         f"{name} is too large: its automaton may have {MOST_STATES:,} states, of which "
@@ -125,10 +127,6 @@ class _Writer:
         except (TooLargeError, TextTooLargeError):
             self.place = self.grammar.latest + f" ({document.title})" * bool(self._tools)
             raise
-        if document.is_too_slow:
-            raise SettingsError(
-                f"{document.title} has references or patterns that are too slow to check."
-            )
         if not is_possible:
             cause = self.grammar.impossible or "its keywords contradict each other"
             raise SettingsError(f"{document.title} allows no value: {cause:.300}.")

@@ -281,7 +281,7 @@ class Grammar:
         groups: list[tuple[Dfa, list[tuple[Node, str]]]] = [(others, [])]
         for node, written in patterns:
             inside = node.document.pattern(node, "patternProperties", written)
-            outside = node.document.pattern(node, "patternProperties", written, generous=True)
+            outside = node.document.pattern(node, "patternProperties", written, "either")
             sides = [(inside, [(node, written)]), (outside.complement(budget), [])]
             groups = [
                 (both, matched + more)

@@ -1,9 +1,11 @@
 """Finite automata over integers, which are characters or bytes."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 MOST_STATES = 50_000
@@ -87,9 +89,11 @@ class Dfa:
     def accepts(self, symbols: Iterable[int]) -> bool:
         state = 0
         for symbol in symbols:
-            state = next((to for low, high, to in self.edges[state] if low <= symbol <= high), -1)
-            if state < 0:
+            edges = self.edges[state]
+            at = bisect_left(edges, symbol, key=itemgetter(1))
+            if at == len(edges) or symbol < edges[at][0]:
                 return False
+            state = edges[at][2]
         return self.accepting[state]
 
     def intersection(self, other: "Dfa", budget: Budget) -> "Dfa":

@@ -3,8 +3,9 @@
 import re
 import warnings
 from collections import defaultdict
+from functools import lru_cache
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any
+from typing import Any, Literal
 
 import regex
 
@@ -32,6 +33,8 @@ _UNSUPPORTED = {
 }
 _LINE_ENDS = (10, 10), (13, 13), (0x2028, 0x2029)
 
+# Where Python and JavaScript disagree about a text: which of them must find a match.
+Engines = Literal["both", "either", "python"]
 Items = list[tuple[Any, Any]]  # as Python's parser gives them
 
 
@@ -40,22 +43,37 @@ class RegexError(Exception):
 
 
 def matching(written: str, budget: Budget) -> Dfa:
-    """The texts that match as a whole."""
-    return _automaton(written, budget, searches=False, generous=False)
+    """Compiles the texts that match as a whole."""
+    return _automaton(written, budget, searches=False, engines="both")
 
 
-def containing(written: str, budget: Budget, generous: bool = False) -> Dfa:
-    """The texts that hold a match, as JSON Schema means it. Where Python and JavaScript disagree,
-    these are the texts that both accept, or with `generous` that either does.
-    """
-    return _automaton(written, budget, searches=True, generous=generous)
+def containing(written: str, budget: Budget, engines: Engines = "both") -> Dfa:
+    """Compiles the texts that hold a match, as JSON Schema means it."""
+    return _automaton(written, budget, searches=True, engines=engines)
 
 
-def in_pythons_syntax(written: str, classes: list[str] | None = None) -> str:
-    r"""With `classes`, each class such as `\p{L}` goes there, and one character stands for it."""
+def holds_a_match(written: str, text: str) -> bool:
+    """Searches as Python does, but with an automaton, so it never backtracks."""
+    engines_agree = text.isascii() and text.isprintable()
+    found = _searcher(written, "both" if engines_agree else "python")
+    if isinstance(found, str):
+        raise RegexError(found)
+    return found.accepts(map(ord, text))
+
+
+@lru_cache(256)
+def _searcher(written: str, engines: Engines) -> Dfa | str:
+    try:
+        return containing(written, Budget(), engines)
+    except RegexError as error:  # cached too, as finding it out takes as long
+        return str(error)
+
+
+def _in_pythons_syntax(written: str, classes: list[str]) -> str:
+    r"""Moves each class such as `\p{L}` to `classes`, and puts one character in its place."""
 
     def replaced(found: re.Match[str]) -> str:
-        if (name := found["named"]) and classes is not None:
+        if name := found["named"]:
             classes.extend({name} - {*classes})
             return chr(_STAND_IN + classes.index(name))
         if found["code"]:
@@ -67,19 +85,20 @@ def in_pythons_syntax(written: str, classes: list[str] | None = None) -> str:
     return _FOREIGN.sub(replaced, written)
 
 
-def _automaton(written: str, budget: Budget, searches: bool, generous: bool) -> Dfa:
+def _automaton(written: str, budget: Budget, searches: bool, engines: Engines) -> Dfa:
     budget = Budget(_MOST_WORK, within=budget)
     try:
         items, flags, classes = _parsed(written, budget)
         # A schema's look-aheads at the start each say something about the whole text.
         looks, anchors = Items(), Items()
-        while searches and not generous and items and _is_about_the_start(*items[0]):
+        while searches and engines != "either" and items and _is_about_the_start(*items[0]):
             (anchors if items[0][0].name == "AT" else looks).append(items.pop(0))
         how = classes, budget, searches
-        found = _Builder(*how, generous).automaton(items, flags, bool(anchors or looks))
+        found = _Builder(*how, engines).automaton(items, flags, bool(anchors or looks))
         for kind, (_, inside) in looks:
             is_negative = kind.name == "ASSERT_NOT"
-            other = _Builder(*how, is_negative).automaton([*inside], flags, anchored=True)
+            own = "either" if is_negative and engines == "both" else engines
+            other = _Builder(*how, own).automaton([*inside], flags, anchored=True)
             found = found.intersection(other.complement(budget) if is_negative else other, budget)
         return found
     except TooLargeError:
@@ -105,7 +124,7 @@ def _parsed(written: str, budget: Budget) -> tuple[Items, int, dict[int, Ranges]
         raise RegexError("has a set operation in a class, which is not supported")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = _parser.parse(in_pythons_syntax(written, names))
+            tree = _parser.parse(_in_pythons_syntax(written, names))
         budget.spend(40_000 * len(names))  # each is found by a pass over all of Unicode
         classes = [characters.named(f"(?a)[{n}]" if n[0] == "[" else n) for n in names]
     except (re.error, regex.error, OverflowError, ValueError) as error:
@@ -115,9 +134,10 @@ def _parsed(written: str, budget: Budget) -> tuple[Items, int, dict[int, Ranges]
 
 class _Builder:
     def __init__(
-        self, classes: dict[int, Ranges], budget: Budget, searches: bool, generous: bool
+        self, classes: dict[int, Ranges], budget: Budget, searches: bool, engines: Engines
     ) -> None:
-        self._classes, self._searches, self._generous = classes, searches, generous
+        self._classes, self._searches, self._engines = classes, searches, engines
+        self._generous = engines != "both"
         self._nfa = Nfa(budget, 6 * MOST_STATES)
         # Jumps that can be taken only before the first character, and only after the last.
         self._at_start, self._at_end = defaultdict[int, list[int]](list), dict[int, int]()
@@ -198,6 +218,8 @@ class _Builder:
     def _anchor(self, name: str, node: int, end: int, flags: int) -> None:
         if "BOUNDARY" in name:
             raise RegexError("has a word boundary, which is not supported")
+        if self._engines == "python" and flags & re.MULTILINE:
+            raise RegexError("has ^ or $ in multi-line mode, which is supported only for ASCII")
         if self._generous and flags & re.MULTILINE:
             self._nfa.jump(node, end)
         elif "BEGINNING" in name:
@@ -218,7 +240,7 @@ class _Builder:
         for member, one in members:
             if member == "CATEGORY":
                 is_opposite, letter = "NOT" in one.name, one.name.split("_")[-1][0].lower()
-                generous = self._generous ^ is_negated ^ is_opposite
+                generous = self._engines == "python" or self._generous ^ is_negated ^ is_opposite
                 own = characters.shorthand(letter, ascii_only, generous)
                 shorthands += characters.inverted(own) if is_opposite else own
             elif member != "NEGATE":

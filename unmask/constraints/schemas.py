@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jsonschema
@@ -12,6 +12,7 @@ import referencing.exceptions
 import referencing.jsonschema
 
 from unmask.constraints import formats, regexes
+from unmask.constraints.keywords import review_keywords
 from unmask.constraints.machines import Budget, Dfa, reachable
 from unmask.constraints.validation import format_checker, is_valid, validator_class
 from unmask.errors import SettingsError
@@ -21,7 +22,6 @@ _IN_EVERY_DRAFT = {"const", "exclusiveMinimum", "exclusiveMaximum"}
 _COMPANIONS = {"then": "if", "else": "if"} | dict.fromkeys(
     ("minContains", "maxContains"), "dependentRequired"
 )
-_OF_SOME_DRAFT = {*_DRAFTS[0].VALIDATORS, *_DRAFTS[1].VALIDATORS}
 REFUSED = "$dynamicRef", "$recursiveRef", "extends", "disallow", "divisibleBy"
 # Keywords that hold schemas: for the same value, and for the values inside it.
 _BESIDE = "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependencies", "dependentSchemas"
@@ -30,6 +30,7 @@ _INSIDE = (
     *("propertyNames", "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
 )
 _BY_NAME = "properties", "patternProperties", "dependencies", "dependentSchemas"
+_UNEVALUATED, _MOST_VISITS = {"unevaluatedProperties", "unevaluatedItems"}, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +88,11 @@ class Node:
         return Node(self.document, schema, self.place, self.resolver, is_derived=True)
 
     def accepts(self, value: Any, unsure: bool = False) -> bool:
-        """`unsure` is the answer where the validator cannot give one."""
-        document = self.document
+        """Validates a value. `unsure` is the answer where the validator cannot give one."""
         try:
-            if not document.is_too_slow:
-                return is_valid(document.validator, value, self.schema, self.resolver)
-        except TimeoutError:
-            document.is_too_slow = True  # so that the wait is not repeated
-        except (ArithmeticError, ValueError, RecursionError):
-            pass
-        return unsure
+            return is_valid(self.document.validator, value, self.schema, self.resolver)
+        except (ArithmeticError, ValueError, RecursionError, regexes.RegexError):
+            return unsure
 
     def accepted(self, values: list[Any], unsure: bool = False) -> list[Any]:
         """While a schema is compiled, so the work counts toward its limits."""
@@ -111,9 +107,8 @@ class Document:
     def __init__(self, schema: Any, title: str, budget: Budget) -> None:
         """It takes `schema` over. `title` names it in errors."""
         self.title, self.budget, self.notices = title, budget, list[str]()
-        self.is_too_slow = False  # to validate
         self._nodes: dict[int, Node] = {}
-        self._patterns: dict[tuple[str, bool], Dfa] = {}
+        self._patterns: dict[tuple[str, str], Dfa] = {}
         self._draft = draft = self._draft_of(schema)
         self._specification = referencing.jsonschema.specification_with(
             draft.ID_OF(draft.META_SCHEMA)
@@ -127,6 +122,8 @@ class Document:
             resolver = referencing.Registry[Any]().resolver_with_root(resource)
             self.root = self.node(schema, "#", resolver, entered=True)
             used = reachable([self.root], self._checked_links)
+        except SettingsError:
+            raise
         except ValueError as error:
             raise SettingsError(f"{title} has an $id that is not a URI: {error}.") from None
         self.validator = validator_class(draft)(
@@ -138,11 +135,24 @@ class Document:
         for target in filter(self.recursive.__contains__, targets):
             if self._leads_back(target, ()):
                 raise target.refusal("$ref", "leads back to itself without describing a value")
-        if any("patternProperties" in node.keywords for node in used):
-            for node in used:
-                if "unevaluatedProperties" in node.keywords:
+        self._check_unevaluated(used)
+
+    def _check_unevaluated(self, used: set[Node]) -> None:
+        """Refuses the uses of these keywords in which `jsonschema` could run without end."""
+
+        @cache
+        def visits(node: Node) -> int:
+            below = sum(map(visits, [*node.referred, *node.children(*_BESIDE)]))
+            return 1 + below * (2 if node.keywords.keys() & _UNEVALUATED else 1)
+
+        has_patterns = any("patternProperties" in node.keywords for node in used)
+        for node in sorted(used, key=lambda node: node.place):
+            for keyword in sorted(node.keywords.keys() & _UNEVALUATED):
+                if has_patterns and keyword == "unevaluatedProperties":
                     cause = "is not supported in a schema that has patternProperties"
-                    raise node.refusal("unevaluatedProperties", cause)
+                    raise node.refusal(keyword, cause)
+                if visits(node) > _MOST_VISITS:
+                    raise node.refusal(keyword, f"depends on over {_MOST_VISITS:,} other schemas")
 
     def node(self, schema: Any, place: str, resolver: Any, entered: bool = False) -> Node:
         """`entered` says that the resolver already knows this schema's `$id`."""
@@ -154,14 +164,16 @@ class Document:
             self._nodes[id(schema)] = Node(self, schema, place, resolver)
         return self._nodes[id(schema)]
 
-    def pattern(self, node: Node, keyword: str, written: str, generous: bool = False) -> Dfa:
-        if (written, generous) not in self._patterns:
+    def pattern(
+        self, node: Node, keyword: str, written: str, engines: regexes.Engines = "both"
+    ) -> Dfa:
+        if (written, engines) not in self._patterns:
             try:
-                found = regexes.containing(written, self.budget, generous)
+                found = regexes.containing(written, self.budget, engines)
             except regexes.RegexError as error:
                 raise node.refusal(keyword, str(error)) from None
-            self._patterns[written, generous] = found
-        return self._patterns[written, generous]
+            self._patterns[written, engines] = found
+        return self._patterns[written, engines]
 
     def check_target(self, schema: Any, reference: str) -> None:
         """A reference may lead to a place that the check of the whole schema passed over."""
@@ -198,8 +210,10 @@ class Document:
         node.schema.pop("$schema", None)  # it would make `jsonschema` leave our validator
         for keyword in filter(node.schema.__contains__, REFUSED):
             raise node.refusal(keyword, "is not supported")
-        for keyword in node.schema.keys() & _OF_SOME_DRAFT - self.known:
-            self.notices.append(f"{self.title}: {keyword} has no meaning in the schema's draft.")
+        notices, mistake = review_keywords(node.schema, node.keywords, node is self.root)
+        if mistake:
+            raise node.refusal(*mistake)
+        self.notices += [f"{self.title}: {notice}" for notice in notices]
         name = node.keywords.get("format")
         if name is not None and name not in {*formats.FORMATS, *formats.TESTED}:
             self.notices.append(

@@ -1,22 +1,16 @@
 """A cache in which callers that want the same thing at the same time share one computation."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
 
 
-@dataclass
-class _Entry(Generic[Value]):
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    value: Value | None = None
-
-
 class SharedCache(Generic[Value]):
-    """It has no lock of its own, which a forked worker could inherit while it is held."""
-
     def __init__(self, size: int) -> None:
         self._size, self._entries = size, dict[str, _Entry[Value]]()
 
@@ -24,8 +18,28 @@ class SharedCache(Generic[Value]):
         entry = self._entries.setdefault(key, _Entry())
         for oldest in [*self._entries][: -self._size]:
             self._entries.pop(oldest, None)
-        if entry.value is None:
-            with entry.lock:
-                if entry.value is None:
-                    entry.value = compute()
+        # A fork copies a held lock, but not the thread that would release it.
+        with entry.locks.setdefault(os.getpid(), threading.Lock()):
+            if entry.value is None:
+                entry.value = compute()
         return entry.value
+
+
+class _Entry(Generic[Value]):
+    def __init__(self) -> None:
+        self.locks: dict[int, threading.Lock] = {}  # by process
+        self.value: Value | None = None
+
+
+def _renew_property_locks() -> None:
+    """In Python 3.11, all instances of a class share a lock for each `cached_property`."""
+    for name, module in [*sys.modules.items()]:
+        if name.startswith(("decoding.", "unmask.")):
+            for kind in (one for one in vars(module).values() if isinstance(one, type)):
+                for member in vars(kind).values():
+                    if isinstance(member, cached_property):
+                        vars(member)["lock"] = threading.RLock()
+
+
+if sys.version_info < (3, 12) and hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_property_locks)

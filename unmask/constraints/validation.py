@@ -1,38 +1,34 @@
 """The `jsonschema` package, set up so that no schema can make it fetch or hang."""
 
-import itertools
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import jsonschema
-import regex
 
 from unmask.constraints import formats
-from unmask.constraints.regexes import in_pythons_syntax
+from unmask.constraints.regexes import holds_a_match
 
-_MOST_REFERENCES = 20_000  # followed for one value; a few shared ones can make billions
-_followed: ContextVar[Iterator[int]] = ContextVar("followed")
+# Within one validation: (id of a `$ref`'s schema, id of a value) -> the value, and its validity.
+_followed: ContextVar[dict[tuple[int, int], tuple[Any, bool]]] = ContextVar("followed")
 
 
 def is_valid(validator: Any, value: Any, schema: Any, resolver: Any) -> bool:
-    """Raises TimeoutError where that would take too long to tell."""
-    _followed.set(itertools.count())
+    _followed.set({})
     return next(validator.descend(value, schema, resolver=resolver), None) is None
-
-
-def holds_a_match(pattern: str, text: str) -> bool:
-    """Raises TimeoutError where the pattern backtracks without end."""
-    return bool(regex.search(in_pythons_syntax(pattern), text, timeout=1))
 
 
 @cache
 def validator_class(draft: Any) -> Any:
-    def reference(*arguments: Any) -> Iterator[Exception]:
-        if next(_followed.get()) > _MOST_REFERENCES:
-            raise TimeoutError
-        return draft.VALIDATORS["$ref"](*arguments)
+    def reference(validator: Any, target: str, value: Any, schema: Any) -> Iterator[Exception]:
+        """Follows it once for a value, since a few shared references can make billions of paths."""
+        followed, key = _followed.get(), (id(schema), id(value))
+        if key not in followed:
+            errors = draft.VALIDATORS["$ref"](validator, target, value, schema)
+            followed[key] = value, next(errors, None) is None
+        if not followed[key][1]:
+            yield jsonschema.ValidationError(f"The value does not satisfy {target}")
 
     own = {
         "$ref": reference,

@@ -15,6 +15,7 @@ from unmask.settings.schema import Settings
 
 _MOST_BYTES = 100_000
 _MOST_BYTES_OF_TOOLS = 1_000_000
+_WRAPPER = "type", "name", "description", "strict"
 _BY_NUMBER = {"pins": "positions", "logit_bias": "token ids"}  # what their keys are
 # What other decoders call our settings.
 _FAMILIAR = {
@@ -71,11 +72,19 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
             given[name] = [given[name]]
     for name in _BY_NUMBER.keys() & given.keys():
         given[name] = _with_text_keys(name, given[name])
+    if "json_schema" in given:
+        given["json_schema"] = _unwrapped(given["json_schema"])
     try:
         settings = Settings(**given)
     except ValidationError as error:
         fault = error.errors()[0]
-        rule = fault["msg"].replace("Input should", "must")
+        if fault["type"] in ("too_long", "string_too_long"):
+            what = "characters in a text" if isinstance(fault["input"], str) else "entries"
+            raise SettingsError(
+                f"{fault['loc'][0]} may have {fault['ctx']['max_length']:,} {what}, "
+                f"not {len(fault['input']):,}."
+            ) from None
+        rule = re.sub(r"^\w+ should", "must", fault["msg"]).partition(" after validation")[0]
         if fault["loc"][0] == "options":
             rule = "must give each name a number, text, true or false"
         elif fault["loc"][0] == "tools":
@@ -98,6 +107,15 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     if 0 < settings.ending_delay < 1:
         raise SettingsError(f"ending_delay must be 0 or at least 1, not {settings.ending_delay}.")
     return settings.model_dump(exclude_unset=True)
+
+
+def _unwrapped(schema: Any) -> Any:
+    """Takes a schema out of OpenAI's `response_format`, or out of the wrapper inside that."""
+    for key in ("json_schema", "schema"):
+        is_wrapper = isinstance(schema, dict) and schema.keys() <= {key, *_WRAPPER}
+        if is_wrapper and key in schema and schema.get("type", "json_schema") == "json_schema":
+            schema = _plain(schema[key])
+    return schema
 
 
 def _with_text_keys(name: str, value: Any) -> Any:

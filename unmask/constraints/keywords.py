@@ -1,0 +1,54 @@
+"""Finds the keywords of a schema that constrain nothing, and tells mistakes from extensions."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from jsonschema import Draft7Validator, Draft202012Validator
+
+_CONSTRAINING = {*Draft202012Validator.VALIDATORS, *Draft7Validator.VALIDATORS, "then", "else"}
+_CONSTRAINING |= {"minContains", "maxContains"}
+_DEFINING = {"$defs", "definitions"}
+_ANNOTATIONS = _DEFINING | {
+    *("$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment"),
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("contentEncoding", "contentMediaType", "contentSchema"),
+    *("nullable", "optional", "discriminator", "example", "externalDocs", "xml"),  # as in OpenAPI
+}
+_TYPES = "string", "number", "integer", "boolean", "array", "object"
+
+
+def review_keywords(
+    schema: Mapping[str, Any], enforced: Mapping[str, Any], is_root: bool
+) -> tuple[list[str], tuple[str, str] | None]:
+    """Gives notices and, if the schema has a mistake, the keyword and what is wrong with it."""
+    notices = []
+    for name, value in schema.items():
+        if name in enforced or name in _ANNOTATIONS or name.startswith(("x-", "_")):
+            continue
+        if name in _CONSTRAINING:
+            cause = "has no meaning " + "beside $ref " * ("$ref" in enforced)
+            cause, is_mistake = f"{cause}in the schema's draft", not enforced
+        elif close := get_close_matches(name, sorted(_CONSTRAINING - {*schema}), 1, 0.8):
+            cause, is_mistake = f"is not a keyword; the nearest one is {close[0]}", True
+        elif _is_a_property(value) and _lists_no_properties(enforced):
+            example = f'{{"properties": {{"{name:.60}": {{"type": "string"}}}}}}'
+            cause, is_mistake = f"is not a keyword; declare a property as in {example}", True
+        else:
+            close = get_close_matches(name, sorted(_CONSTRAINING | _ANNOTATIONS), 1)
+            nearest = f" (the nearest one is {close[0]})" if close else ""
+            cause, is_mistake = f"is not a keyword{nearest} and constrains nothing", not enforced
+        if is_mistake:
+            return [], (name[:60], cause)
+        notices.append(f"{name:.60} {cause}.")
+    if is_root and not enforced and (unused := sorted(_DEFINING & schema.keys())):
+        return [], (unused[0], "constrains nothing unless a $ref names one of its schemas")
+    return notices, None
+
+
+def _is_a_property(value: Any) -> bool:
+    return (value.get("type") if isinstance(value, dict) else value) in _TYPES
+
+
+def _lists_no_properties(enforced: Mapping[str, Any]) -> bool:
+    return enforced.get("type", "object") == "object" and not enforced.keys() - {"type", "required"}
