@@ -12,7 +12,7 @@ from support import EOS, TINY, edit_json
 import unmask
 from unmask.models.loading import hardware
 from unmask.models.loading.folder import FolderLoader
-from unmask.text.answers import answer_and_reasoning, reasoning_marks
+from unmask.text.answers import answer_and_reasoning, thought_length
 
 
 def loader_of(tmp_path, name, config):
@@ -151,7 +151,7 @@ def test_gemmas_own_files_set_its_sampler_and_its_thought_is_kept_apart(tmp_path
         EOS,
     ]
     assert answer_and_reasoning(ids, request.framing, engine.checkpoint) == ("the cat", "the owl")
-    assert reasoning_marks(ids[1:], request.framing, engine.checkpoint) is None  # so it streams
+    assert thought_length(ids[1:], request.framing, engine.checkpoint) == 0  # so it streams
 
 
 @pytest.mark.slow

@@ -171,7 +171,7 @@ def test_a_results_own_calls_can_be_sent_back(call):
     [
         (HISTORY[2], "add a message with the role tool"),
         ({"role": "user", "content": "a", "tool_calls": [called("1", "a")]}, "an assistant's"),
-        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}, "JSON object"),
+        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": [1]}]}, "JSON object"),
         ({"role": "assistant", "tool_calls": ["f"]}, "needs a name"),
         ({"role": "tool", "content": {"a": 1}}, "needs text"),
         ({"role": "user", "content": "a", "name": 1}, "name of message 2"),
@@ -180,3 +180,18 @@ def test_a_results_own_calls_can_be_sent_back(call):
 def test_a_bad_message_is_named(message, cause):
     with pytest.raises(UnmaskError, match=cause):
         as_messages([HISTORY[1], message])
+
+
+@pytest.mark.parametrize("broken", ['{"city": "Os', "[1]"])
+def test_an_earlier_call_with_broken_arguments_is_shown_as_it_was(broken):
+    call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": broken}]}
+    chat = as_messages([HISTORY[1], call, HISTORY[3]])
+    assert chat[1]["tool_calls"][0]["function"]["arguments"] == {"invalid_json": broken}
+    assert as_messages(chat) == chat
+
+
+def test_a_number_beyond_the_floats_stays_valid_json():
+    answer = '<tool_call>{"name": "f", "arguments": {"a": [1e999, -1e999, 1.5]}}</tool_call>'
+    (call,) = text_and_calls(answer)[1]
+    expected = '{"a": [1.7976931348623157e+308, -1.7976931348623157e+308, 1.5]}'
+    assert json.dumps(call.arguments, allow_nan=False) == expected

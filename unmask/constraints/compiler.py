@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from unmask.constraints import regexes
+from unmask.constraints import regexes, thoughts
 from unmask.constraints.encoding import MOST_NODES, TextTooLargeError
 from unmask.constraints.grammar import Grammar
 from unmask.constraints.guard import Guard
@@ -100,6 +100,7 @@ class _Writer:
             self._nfa.jump(text := grammar.encoder.write(untagged, start), end)
             self._nfa.jump(text, self._first_call)
 
+        start = thoughts.before_content(self._nfa, start, end, asked)
         dfa = self._nfa.determinized(start, end)
         if dfa.is_empty:
             raise SettingsError(f"{name} can match nothing.")

@@ -10,10 +10,12 @@ from decoding.choosing.constraint.kernels import Small
 from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.constraint.witness import has_a_witness
 from decoding.types import Bools
+from unmask.constraints import thoughts
 from unmask.constraints.patterns import Pattern, compiled
 from unmask.constraints.sharing import SharedCache
 from unmask.errors import SettingsError, UnmaskError, explained
 from unmask.models.checkpoint import Checkpoint
+from unmask.text.answers import reasoning_marks
 from unmask.tools.calls import OPENING, text_and_calls
 
 
@@ -31,7 +33,8 @@ class Fitter:
         tokenizer, vocabulary = self._checkpoint.tokenizer, self._checkpoint.vocabulary
         others = {*tokenizer.control_ids, *vocabulary.banned_ids, tokenizer.id_of("unk_token")}
         spelled = {i: tokenizer.spelling(i) for i in sorted(tokenizer.tokens) if i not in others}
-        return Spellings.of({i: spelling for i, spelling in spelled.items() if spelling})
+        spelled = {i: spelling for i, spelling in spelled.items() if spelling}
+        return thoughts.with_marks(spelled, reasoning_marks(self._checkpoint))
 
     def automaton(self, pattern: Pattern) -> Automaton:
         return self._automata.get(pattern["key"], lambda: self._fitted(pattern))
@@ -64,7 +67,7 @@ class Fitter:
 def check(text: str, pattern: Pattern) -> None:
     """A safety net. It reads the text itself, which a lossy tokenizer may have changed."""
     own, name = compiled(pattern), pattern["name"]
-    if not own.accepts(text.encode()):
+    if not own.accepts(thoughts.as_answer(text, pattern)):
         raise UnmaskError(f"The tokenizer made {text!r:.200} of the answer, which breaks {name}.")
     if own.schema and not text.startswith(OPENING):
         values = [(own.schema, json.loads(text))]

@@ -13,14 +13,15 @@ from unmask.tools.declarations import toolset_of
 if TYPE_CHECKING:
     from unmask.constraints.compiler import Compiled
 
-# Plain data, for ZeroGPU's fork: its `name`, what was `asked` as JSON, a `key` and `notices`.
+# Plain data, for ZeroGPU's fork: its `name`, what was `asked` as JSON, a `key`, `notices`, and
+# whether a `thought` before the formatted part is "open" already, "optional" or ruled out.
 Pattern = dict[str, Any]
 
 _compiled: "SharedCache[Compiled]" = SharedCache(16)
 
 
-def pattern_of(settings: Mapping[str, Any]) -> Pattern | None:
-    """Refuses what cannot be enforced."""
+def pattern_of(settings: Mapping[str, Any], thought: str | None = None) -> Pattern | None:
+    """Compiles the format that the settings ask for, and refuses what cannot be enforced."""
     asked = {name: settings[name] for name in CONSTRAINTS if settings.get(name) is not None}
     names, toolset = [*asked], toolset_of(settings)
     if not names and not toolset:
@@ -31,12 +32,14 @@ def pattern_of(settings: Mapping[str, Any]) -> Pattern | None:
     if toolset:
         asked |= {"tools": toolset.schemas, "required": toolset.required}
         asked["parallel"] = toolset.parallel
+    if thought:
+        asked["thought"] = thought
     name = "tools" if toolset else names[0]
     try:
         written = json.dumps(asked, allow_nan=False)
     except (ValueError, TypeError, RecursionError) as error:
         raise SettingsError(f"{name} is not JSON: {error}.") from None
-    pattern = {"name": name, "asked": written, "key": digest(written)}
+    pattern = {"name": name, "asked": written, "key": digest(written), "thought": thought}
     return pattern | {"notices": [*compiled(pattern).notices]}
 
 

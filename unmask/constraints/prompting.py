@@ -8,7 +8,7 @@ from typing import Any
 def with_schema(
     messages: Sequence[Mapping[str, Any]], schema: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """A copy of the chat, with the schema before the text of the user's last message."""
+    """Copies the chat, with the schema before the text of the user's last message."""
     chat, written = [*map(dict, messages)], json.dumps(schema, ensure_ascii=False)
     request = f"Answer with JSON that follows this JSON schema:\n{written}"
     for message in reversed(chat):

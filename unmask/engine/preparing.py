@@ -18,6 +18,7 @@ from unmask.settings.abilities import layout_of
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import resolve
 from unmask.settings.unused_settings import notices_for
+from unmask.text.answers import thought_state
 from unmask.text.framing import Framing, for_answer, for_infill
 from unmask.text.messages import Raw, TokenIds, as_messages
 
@@ -53,7 +54,8 @@ def request_for(
     """
     preset, given = split_preset(settings)
     given = {**(carried or {}), **given}
-    framing, pattern = _framed(engine, prompt, infill, given), pattern_of(given)
+    framing = _framed(engine, prompt, infill, given)
+    pattern = pattern_of(given, thought_state(framing, engine.checkpoint))
     pins = pinning.pinned_tokens(given.get("pins", {}), engine.checkpoint)
     needed = max(pins) + 1 + _ROOM if pins else 0
     if pattern:

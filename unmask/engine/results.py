@@ -24,7 +24,8 @@ def result_of(
     ids, stops, notices = step.token_ids, request.settings.stop, [*request.notices]
     ending = request.vocabulary(checkpoint).first_ending(ids)
     kept = min(ending + 1, len(ids)) if request.settings.early_stop else len(ids)
-    reason = "time" if not step.done else "ending" if ending < len(ids) else "length"
+    has_ended = ending < len(ids) or request.framing.template is not None  # an infill is whole
+    reason = "time" if not step.done else "ending" if has_ended else "length"
     text, reasoning = answer_and_reasoning(ids, request.framing, checkpoint)
 
     def holds_a_stop(count: int) -> bool:
@@ -46,7 +47,7 @@ def result_of(
             toolset and not calls and not is_constrained(vars(request.settings) | {"tools": []})
         )
         if reason == "length" and not is_free:
-            notices.append(_closed_early(request, row.canvas.cap, inherited))
+            notices.append(_closed_early(request, row.canvas.cap, inherited, bool(reasoning)))
     if not step.done:
         risk = f" and may break {request.pattern['name']}" if request.pattern else ""
         notices.append(f"Time ran out, so the answer is incomplete{risk}.")
@@ -75,13 +76,14 @@ def _is_the_parents_cut_answer(request: Request, ids: list[int], checkpoint: Che
     return bool(cut and cut[: request.vocabulary(checkpoint).first_ending(cut)] == ids)
 
 
-def _closed_early(request: Request, cap: int, inherited: bool) -> str:
+def _closed_early(request: Request, cap: int, inherited: bool, has_thought: bool) -> str:
+    what = "answer or its thought" if has_thought else "answer"
     more = "length" if request.settings.max_length is None else "max_length"
     advice = f"raise {more}" if request.framing.template is None else "make its holes longer"
     cause = f"because more would not fit in {cap:,} tokens"
     if inherited:
         cause, advice = "in the run that this one branches from", f"start again and {advice}"
     return (
-        f"The answer was closed early {cause}, so it has the required format but may be "
+        f"The {what} was closed early {cause}, so it has the required format but may be "
         f"incomplete; {advice}."
     )

@@ -1,7 +1,10 @@
-"""An answer's ids, as the text that a user reads."""
+"""An answer's ids, as the text that a user reads.
+
+An answer is an optional thought, and then the content. The prompt may have opened the thought.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.framing import Framing
@@ -10,29 +13,60 @@ from unmask.text.framing import Framing
 def answer_and_reasoning(
     ids: list[int], framing: Framing, checkpoint: Checkpoint
 ) -> tuple[str, str]:
-    """Both stop before the first ending, and leave masks out."""
+    """Returns the content and the thought. Both stop before an ending, and leave masks out."""
     if framing.template is not None:
         # The given strings are used as typed: a tokenizer may not give them back exactly.
         fills = [hole["text"] for hole in filled_holes(ids, framing, checkpoint)]
         return framing.given[0] + "".join(map(str.__add__, fills, framing.given[1:])), ""
 
     ids, text_of = _before_the_ending(ids, framing, checkpoint), _decoder(framing, checkpoint)
-    opening, closing = reasoning_marks(ids, framing, checkpoint) or (-1, -1)
-    if opening not in ids and closing not in ids:
-        return text_of(ids), ""
-    end = ids.index(closing) if closing in ids else len(ids)
-    thought = [token for token in ids[:end] if token != opening]
-    return text_of(ids[end + 1 :]).lstrip(), text_of(thought).removeprefix(
-        checkpoint.family.reasoning_label
-    ).strip()
+    size = thought_length(ids, framing, checkpoint)
+    if not size:
+        return framing.own_text(text_of(ids)), ""
+    marks, label = reasoning_marks(checkpoint) or (), checkpoint.family.reasoning_label
+    thought, content = text_of([i for i in ids[:size] if i not in marks]), text_of(ids[size:])
+    # A continuation's white space may belong to a format, apart from the usual blank line.
+    exact = content.removeprefix("\n").removeprefix("\n")
+    thought = "" if label.startswith(thought) else thought.removeprefix(label).strip()
+    return exact if framing.continues else content.lstrip(), thought
+
+
+def thought_length(ids: list[int], framing: Framing, checkpoint: Checkpoint) -> int:
+    """Counts the tokens of the thought, with its marks. One that is never closed takes them all."""
+    marks, state = reasoning_marks(checkpoint), thought_state(framing, checkpoint)
+    if not (marks and state):
+        return 0
+    text_of = _decoder(framing, checkpoint)
+    first = next((token for token in ids if token in marks or text_of([token]).strip()), None)
+    if state != "open" and first != marks[0]:
+        return 0
+    return ids.index(marks[1]) + 1 if marks[1] in ids else len(ids)
+
+
+def thought_state(framing: Framing, checkpoint: Checkpoint) -> Literal["open", "optional"] | None:
+    """Says whether the prompt has opened a thought, leaves that to the model, or rules it out."""
+    marks = reasoning_marks(checkpoint)
+    if marks is None or framing.template is not None:
+        return None
+    prompt = framing.before
+    last = next((at for at in reversed(range(len(prompt))) if prompt[at] in marks), None)
+    if last is None or not checkpoint.tokenizer.control_ids.isdisjoint(prompt[last + 1 :]):
+        return "optional"  # any mark belongs to an earlier turn
+    return "open" if prompt[last] == marks[0] else None  # an empty thought switches thinking off
+
+
+def reasoning_marks(checkpoint: Checkpoint) -> tuple[int, int] | None:
+    """Returns the tokens that open and close a thought, if the model has them."""
+    vocab, names = checkpoint.tokenizer.codec.vocab, checkpoint.family.reasoning_tokens
+    return (vocab[names[0]], vocab[names[1]]) if names and vocab.keys() >= {*names} else None
 
 
 def filled_holes(ids: list[int], framing: Framing, checkpoint: Checkpoint) -> list[dict[str, Any]]:
-    """What stands in each hole of an infill, as `Result.holes` has it."""
+    """Returns what stands in each hole of an infill, as `Result.holes` has it."""
     ids, text_of = _before_the_ending(ids, framing, checkpoint), _decoder(framing, checkpoint)
-    holes, word_starts = [], {*framing.word_starts}
-    for start, stop in framing.holes:
-        text = text_of(fill := ids[start:stop]).removeprefix(" " * (start in word_starts))
+    holes = []
+    for hole, (start, stop) in enumerate(framing.holes):
+        text = framing.own_text(text_of(fill := ids[start:stop]), hole)
         holes.append({"length": len(fill), "text": text, "score": None, "alternatives": []})
     return holes
 
@@ -45,14 +79,3 @@ def _decoder(framing: Framing, checkpoint: Checkpoint) -> Callable[[list[int]], 
     tokenizer, mask_id = checkpoint.tokenizer, checkpoint.vocabulary.mask_id
     decode = tokenizer.decode_continuation if framing.continues else tokenizer.decode
     return lambda ids: decode([token for token in ids if token != mask_id])
-
-
-def reasoning_marks(
-    ids: list[int], framing: Framing, checkpoint: Checkpoint
-) -> tuple[int, int] | None:
-    """The tokens around reasoning, if an answer that begins with these ids may hold any."""
-    family, vocab = checkpoint.family, checkpoint.tokenizer.codec.vocab
-    opening, closing = [vocab.get(name, -1) for name in family.reasoning_tokens or ()] or (-1, -1)
-    marks = [token for token in (*framing.before, *ids[:1]) if token in (opening, closing)]
-    is_open = family.reasons_unasked or marks[-1:] == [opening]
-    return (opening, closing) if is_open and max(opening, closing) >= 0 else None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -24,7 +25,7 @@ class TokenIds(tuple[int, ...]):
 
 
 def as_messages(prompt: Any) -> Messages:
-    """Takes text, or messages in OpenAI's form."""
+    """Checks a prompt, which is text or messages in OpenAI's form, and returns its messages."""
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(given, list | tuple):
         kind = type(prompt).__name__
@@ -33,7 +34,7 @@ def as_messages(prompt: Any) -> Messages:
         raise UnmaskError("The prompt is a list of texts; use generate_batch for several prompts.")
     messages = [_checked(message, number) for number, message in enumerate(given, 1)]
     turns = [message for message in messages if message["role"] == "user"] or messages
-    if not turns or not turns[-1]["content"].strip() or turns[-1]["role"] == "system":
+    if not turns or not turns[-1]["content"].strip():
         raise UnmaskError("The prompt is empty.")
     if "tool_calls" in messages[-1]:
         raise UnmaskError(
@@ -75,12 +76,13 @@ def _checked(message: Any, number: int) -> dict[str, Any]:
 
 
 def _checked_call(call: Any, number: int) -> dict[str, Any]:
-    """In OpenAI's form, but with the arguments as an object, which is what templates expect."""
+    """Returns a call in OpenAI's form, with its arguments as an object, as templates expect."""
     call = vars(call) if isinstance(call, ToolCall) else call
     try:
         function = call.get("function", call)
         name, arguments = function["name"], function["arguments"] or {}
-        arguments = json.loads(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        is_text = isinstance(arguments, str)
+        arguments = _parsed(arguments) if is_text else json.loads(json.dumps(arguments))
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         name = arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
@@ -91,8 +93,16 @@ def _checked_call(call: Any, number: int) -> dict[str, Any]:
     return identity | {"type": "function", "function": {"name": name, "arguments": arguments}}
 
 
+def _parsed(arguments: str) -> dict[str, Any]:
+    """Parses a call's arguments. An agent sends broken ones back, so that the model can retry."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(arguments), dict):
+            return parsed
+    return {"invalid_json": arguments}
+
+
 def _with_results_in_order(messages: Messages) -> Messages:
-    """A model sees no ids, so only their order pairs the results with the calls."""
+    """Sorts results into the order of their calls, since the model sees no ids."""
     ordered: Messages = []
     for role, group in groupby(messages, key=lambda message: message["role"]):
         run = [*group]

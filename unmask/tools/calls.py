@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -32,17 +33,22 @@ def written(name: str, arguments: dict[str, Any]) -> str:
 
 
 def text_and_calls(answer: str) -> tuple[str, list[ToolCall]]:
-    """The text before the first call, and the calls. One that is unfinished is left out."""
+    """Splits an answer into the text before its first call, and its finished calls."""
     text, found = read_answer(answer, is_whole=True)
     calls = []
     for call in found:
         with suppress(ValueError):  # a run that time ended may have gaps, too
-            calls.append(ToolCall(call.name, json.loads(call.arguments)))
+            calls.append(ToolCall(call.name, json.loads(call.arguments, parse_float=_finite)))
     return text, calls
 
 
+def _finite(number: str) -> float:
+    """Reads a number as the nearest finite float, since JSON cannot hold Infinity."""
+    return max(-sys.float_info.max, min(float(number), sys.float_info.max))
+
+
 def read_answer(answer: str, is_whole: bool) -> tuple[str, list[WrittenCall]]:
-    """Until the answer is whole, this gives only what stays true however the answer goes on."""
+    """Parses text and calls. Of a partial answer, it gives only what can no longer change."""
     head = _HEAD.search(answer)
     if head:
         text = answer[: head.start()].rstrip()
@@ -57,7 +63,7 @@ def read_answer(answer: str, is_whole: bool) -> tuple[str, list[WrittenCall]]:
 
 
 def _possible_start(answer: str) -> int:
-    """Where a call has begun, or may have."""
+    """Finds where a call has begun, or may have."""
     if OPENING in answer:
         return answer.index(OPENING)
     last = answer.rfind(OPENING[0])
@@ -65,7 +71,7 @@ def _possible_start(answer: str) -> int:
 
 
 def _end_of_object(answer: str, start: int) -> int | None:
-    """Braces and tags inside strings do not count."""
+    """Finds the end of a JSON object. Braces and tags inside strings do not count."""
     depth = 0
     for token in _STRING_OR_BRACE.finditer(answer, start):
         depth += {"{": 1, "}": -1}.get(token[0], 0)

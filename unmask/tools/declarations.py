@@ -23,7 +23,7 @@ class Toolset:
 
 
 def toolset_of(settings: Mapping[str, Any]) -> Toolset | None:
-    """None if the answer cannot hold a call."""
+    """Checks the tools and the choice among them. Returns None if no call is allowed."""
     declared: dict[str, dict[str, Any]] = {}
     for number, tool in enumerate(settings.get("tools") or [], 1):
         function = _function_in(tool, number)
@@ -90,7 +90,7 @@ def _schema_of(function: dict[str, Any]) -> dict[str, Any]:
 
 
 def _narrowed(choice: Any) -> tuple[str, list[str]]:
-    """The mode and the tools of a choice that names tools."""
+    """Returns the mode and the tools of a choice that names tools."""
     match choice:
         case {"allowed_tools": {"mode": "auto" | "required" as mode, "tools": [*tools]}}:
             return mode, [*dict.fromkeys(map(_name_in, tools))]

@@ -29,7 +29,7 @@ _RULES = {
 def with_tools(
     messages: list[Message], toolset: Toolset | None, template_knows_calls: bool
 ) -> tuple[list[Message], list[dict[str, Any]] | None]:
-    """The messages for the chat template, and the tools that it is to list by itself."""
+    """Returns the messages for the chat template, and the tools that it is to list by itself."""
     if template_knows_calls:
         return messages, toolset.declarations if toolset else None
     messages = _in_plain_turns(messages, toolset)
@@ -48,7 +48,7 @@ def _with_instructions(messages: list[Message], toolset: Toolset) -> list[Messag
 
 
 def _in_plain_turns(messages: list[Message], toolset: Toolset | None) -> list[Message]:
-    """Calls become the assistant's text, and results in a row become one turn of the user.
+    """Rewrites calls as the assistant's text, and consecutive results as one user turn.
 
     A model that was not trained on tags copies them, so it sees none that it may not write.
     """

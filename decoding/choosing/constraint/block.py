@@ -11,6 +11,7 @@ from decoding.choosing.constraint.automaton import ENDING
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.lattice import ConstrainedLattice, pick
 from decoding.choosing.constraint.shortlist import Shortlist, shortlist
+from decoding.choosing.constraint.thought import with_the_models_marks
 from decoding.choosing.lattice.chain import Lattice, usable_temperature
 from decoding.choosing.lattice.guidance import NO_TOKEN, Offers
 from decoding.sampler.distribution import Distribution
@@ -37,6 +38,7 @@ class Block:
         self._constraint, self._automaton = constraint, constraint.automaton
         self._tokens, self._open = canvas.answer[span].copy(), canvas.open[span].copy()
         self._start, self._positions = span.start, canvas.open_positions(span)
+        canvas = with_the_models_marks(canvas, self._positions, distribution, constraint)
         self._entry = self._automaton.after(canvas.answer[: span.start])
         outlook = constraint.outlook(canvas, span) if self._entry >= 0 else None
         if outlook is None:

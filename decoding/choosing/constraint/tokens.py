@@ -30,6 +30,7 @@ class Spellings:
     ids: Ints
     data: NDArray[np.uint8]
     starts: Ints  # [ids + 1]
+    marks: tuple[int, int] | None = None  # the tokens that open and close a model's thought
 
     @classmethod
     def of(cls, spelled: Mapping[int, bytes]) -> Self:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unmask.engine.requests import Request
 from unmask.engine.serializing import Plain
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.answers import answer_and_reasoning, reasoning_marks
+from unmask.text.answers import answer_and_reasoning, thought_length
 from unmask.text.stops import first_stop, undecided_from
 from unmask.tools.calls import WrittenCall, read_answer
 from unmask.tools.declarations import toolset_of
@@ -87,12 +87,9 @@ class Progress:
 
     @property
     def reasoning_tokens(self) -> int:
-        """Of an answer that is over."""
-        ids = self.result.get("token_ids", [])
-        marks = reasoning_marks(ids, self._request.framing, self._checkpoint)
-        if not (marks and self._reasoning):
-            return 0
-        return ids.index(marks[1]) + 1 if marks[1] in ids else self.result["tokens"]
+        """Counts the tokens of a finished answer's thought."""
+        ids = self.result.get("token_ids", [])[: self.result.get("tokens")]
+        return thought_length(ids, self._request.framing, self._checkpoint)
 
     def _whole(self, frame: Plain) -> tuple[str, str]:
         text = self.result["text"]
@@ -102,12 +99,12 @@ class Progress:
 
     def _settled(self, frame: Plain) -> tuple[str, str]:
         ids, framing = frame["token_ids"][: frame["settled"]], self._request.framing
-        marks = reasoning_marks(ids, framing, self._checkpoint)
-        # Until reasoning is closed, any text may turn out to be a part of it.
-        if framing.given or (marks and marks[1] not in ids):
-            return "", self.result.get("reasoning", "")
+        if framing.given:
+            return "", ""
         text, reasoning = answer_and_reasoning(ids, framing, self._checkpoint)
-        return self._own_part(text.rstrip("\ufffd")), reasoning  # in whole characters
+        # Only whole characters are final, and white space may yet turn out to precede a thought.
+        text, reasoning = text.rstrip("\ufffd"), reasoning.rstrip("\ufffd")
+        return self._own_part(text) if self.result or text.strip() else "", reasoning
 
     def _own_part(self, text: str) -> str:
         """Without what the prompt and the suffix hold already."""
@@ -136,7 +133,8 @@ class Progress:
 
         if is_cut:
             end = bisect_left(range(end), len(self._text), key=offset)
-        positions = [i for i in range(self._positions, end) if i in self._commits]
+        thought = thought_length(ids[: frame["settled"]], self._request.framing, self._checkpoint)
+        positions = [i for i in range(max(self._positions, thought), end) if i in self._commits]
         self._positions = max(end, self._positions)
         return [Token(offset(i), *self._described(self._commits[i])) for i in positions]
 
