@@ -17,7 +17,7 @@ import unmask
 from unmask.text.messages import as_messages
 from unmask.tools.calls import OPENING, text_and_calls, written
 from unmask.tools.declarations import toolset_of
-from unmask.tools.prompting import with_tools
+from unmask.tools.instructions import with_tools
 
 LENGTH, BATCH = 64, 20
 Json = dict[str, Any]

@@ -14,8 +14,8 @@ from sure_model import sure  # noqa: F401
 
 import unmask
 from unmask.constraints import compiler, formats, schemas
+from unmask.constraints.instructions import with_schema
 from unmask.constraints.patterns import compiled, pattern_of
-from unmask.constraints.prompting import with_schema
 
 # ruff: noqa: F811
 

@@ -10,7 +10,7 @@ from unmask import SettingsError, UnmaskError
 from unmask.text.messages import as_messages
 from unmask.tools.calls import ToolCall, read_answer, text_and_calls, written
 from unmask.tools.declarations import toolset_of
-from unmask.tools.prompting import with_tools
+from unmask.tools.instructions import with_tools
 
 
 def tool(name, **more):

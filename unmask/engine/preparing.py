@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from decoding.canvas import Canvas
+from unmask.constraints.instructions import with_schema
 from unmask.constraints.patterns import pattern_of
-from unmask.constraints.prompting import with_schema
 from unmask.editing.holes import check_ranges
 from unmask.engine import pinning
 from unmask.engine.requests import Request

@@ -16,7 +16,7 @@ from unmask.text.holes import Holes, holes_in_a_prompt, parse
 from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
 from unmask.text.token_healing import half_typed_head, half_typed_tail, spellers
 from unmask.tools.declarations import toolset_of
-from unmask.tools.prompting import with_tools
+from unmask.tools.instructions import with_tools
 
 _MOST_CHARACTERS_A_TOKEN = 64  # refuses a huge prompt without tokenizing it
 _CLOSING_MARKS = ".,;:!?)]}"  # no space stands before these

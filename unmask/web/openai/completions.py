@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from unmask.web.openai.bodies import Json
-from unmask.web.openai.progress import CallPiece, News, Token
+from unmask.web.openai.deltas import CallPiece, News, Token
 from unmask.web.openai.replies import Frames, Reply, event
 
 _DONE = "data: [DONE]\n\n"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from unmask.engine.serializing import Plain
 from unmask.models.checkpoint import Checkpoint
-from unmask.web.openai.admitting import Call
+from unmask.web.openai.admission import Call
 from unmask.web.openai.bodies import Json
-from unmask.web.openai.progress import Progress
+from unmask.web.openai.deltas import Progress
 
 Frames = Iterable[tuple[int, Plain]]  # each with the number of its choice
 

@@ -6,9 +6,9 @@ from itertools import count
 from typing import Any
 
 from unmask.models.checkpoint import Checkpoint
-from unmask.web.openai.admitting import Call
+from unmask.web.openai.admission import Call
 from unmask.web.openai.bodies import Json
-from unmask.web.openai.progress import News
+from unmask.web.openai.deltas import News
 from unmask.web.openai.replies import Frames, Reply, event
 from unmask.web.openai.responses_body import ResponsesBody
 

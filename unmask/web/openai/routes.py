@@ -16,7 +16,7 @@ from starlette.routing import Route
 from unmask.errors import UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.web.gate import GONE, error_of, error_reply
-from unmask.web.openai.admitting import admit_call
+from unmask.web.openai.admission import admit_call
 from unmask.web.openai.bodies import BadParameter, Body, ChatBody, FimBody, Json, TextBody
 from unmask.web.openai.completions import ChatReply, FimReply, TextReply
 from unmask.web.openai.replies import Reply

@@ -13,7 +13,7 @@ from unmask.text.answers import answer_and_reasoning, thought_length
 from unmask.text.stops import first_stop, undecided_from
 from unmask.tools.calls import WrittenCall, read_answer
 from unmask.tools.declarations import toolset_of
-from unmask.web.openai.admitting import Call
+from unmask.web.openai.admission import Call
 from unmask.web.openai.bodies import Json
 
 
