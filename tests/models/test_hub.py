@@ -8,20 +8,18 @@ import pytest
 from support import LLADA, PROMPTS
 
 import unmask
-from unmask.files import hub as our_hub
 from unmask.models.loading import choosing
 
 COUNTED = "2, 3, 4, 5, 6, 7."
 
 
 @pytest.fixture
-def model(hub, monkeypatch):
+def model(hub):
     """tiny-llada on the Hub, with its template in a file of its own."""
     files = {path.name: path.read_bytes() for path in LLADA.iterdir()}
     config = json.loads(files["tokenizer_config.json"])
     files["chat_template.jinja"] = config.pop("chat_template").encode()
     hub.repos["me/model"] = files | {"tokenizer_config.json": json.dumps(config).encode()}
-    monkeypatch.setattr(our_hub, "_offline_until", {})
     return "me/model"
 
 
@@ -57,9 +55,9 @@ def test_a_cached_model_loads_at_once_with_no_network(hub, model, pauses):
     hub.__exit__()
     assert answer(model) == COUNTED
     assert unmask.load(model, scorer=None).notices == []
+    assert not pauses
     with pytest.raises(unmask.UnmaskError, match="not cached"):
         answer("me/other")
-    assert not pauses
 
 
 def test_a_cached_model_loads_in_offline_mode_and_a_pinned_one_asks_nothing(
@@ -89,7 +87,7 @@ def test_what_another_tool_cached_loads_offline_if_it_has_the_weights(hub, model
     assert "generation_config.json" in unmask.load(model, scorer=None).notices[0]
 
 
-def test_auto_does_not_ask_again_for_what_it_could_not_reach(hub, model, pauses, monkeypatch):
+def test_the_default_model_does_not_depend_on_an_earlier_failure(hub, model, pauses, monkeypatch):
     monkeypatch.setattr(choosing, "SMALL_CHAT", model)
     monkeypatch.setattr(choosing, "MODERNBERT", str(LLADA))
     monkeypatch.setattr("unmask.engine.loading.self_test", lambda engine: None)
@@ -100,10 +98,4 @@ def test_auto_does_not_ask_again_for_what_it_could_not_reach(hub, model, pauses,
     hub.failing = {"config.json": 503}
     assert "status 503" in auto().notices[0]
     hub.failing = {}
-    assert "name it as the model" in auto().notices[0]
-    assert not hub.downloads
-    with monkeypatch.context() as later:
-        later.setattr(choosing, "_SECONDS_PASSED_OVER", 0)
-        assert not choosing.was_unreachable(model)
-    assert answer(model) == COUNTED
     assert auto().model_name == model

@@ -18,7 +18,7 @@ from unmask.engine.preparing import prepare
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.runs.results import Frame, Result
 from unmask.settings import plan
 from unmask.settings.abilities import Abilities

@@ -12,7 +12,6 @@ from unmask.engine.engine import Engine, Model
 from unmask.engine.kernels import compile_kernels
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
-from unmask.files import hub
 from unmask.models.backends.module import ModuleLoader
 from unmask.models.backends.native.compiling import compile_model
 from unmask.models.checkpoint import Checkpoint
@@ -83,11 +82,6 @@ def _first_that_loads(scorer: Any, options: hardware.LoadOptions) -> Engine:
     passed_over: list[str] = []
     for pick in choosing.picks(options):
         try:
-            if pick.optional and choosing.was_unreachable(pick.name):
-                raise UnmaskError(
-                    f"{pick.name} could not be fetched within the last day; "
-                    "name it as the model to try again."
-                )
             with explained():
                 fitted = replace(options, quantize=pick.quantize or options.quantize)
                 engine = _load(Checkpoint(pick.name), scorer, fitted, pick.reason)
@@ -97,8 +91,6 @@ def _first_that_loads(scorer: Any, options: hardware.LoadOptions) -> Engine:
         except UnmaskError as error:
             if not pick.optional or isinstance(error, ScorerError):
                 raise
-            if isinstance(error, hub.NotSupplied):
-                choosing.note_unreachable(pick.name)
             passed_over.append(f"Going on to the next choice of model. {error}")
             log.warning("%s", passed_over[-1])
     engine.notices = [*passed_over, *engine.notices]
@@ -124,7 +116,6 @@ def _load(
     if options.compile:
         log.warning("Compiling the model, which may take a minute or two.")
         compile_model(model.denoiser)
-    choosing.note_reached(checkpoint.name)
     more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
     if options.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):

@@ -18,7 +18,7 @@ class Pin(NamedTuple):
     sha256: str | None
 
     def fetch(self) -> Path:
-        path = hub.download(self.repo, self.filename, self.revision, self.repo_type)
+        path = hub.download(self.repo, self.filename, self.revision, repo_type=self.repo_type)
         if self.sha256:
             with path.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:

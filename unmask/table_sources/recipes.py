@@ -125,7 +125,7 @@ def _on_hub(location: str, rules: dict[str, Any]) -> Corpus:
     return Corpus(
         f"hf://datasets/{repo}",
         names,
-        lambda name: hub.download(repo, name, revision, "dataset"),
+        lambda name: hub.download(repo, name, revision, repo_type="dataset"),
         revision,
         **rules,
     )

@@ -1,6 +1,5 @@
 """Turns the `scorer` argument into named tables that fit the model."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -98,10 +97,6 @@ def _automatic(checkpoint: Checkpoint, notices: list[str]) -> dict[str, Tables]:
             attempt(name)
     if not tables:
         attempt("starter")
-        logging.getLogger("unmask").info(
-            "The starter tables are small. For tables from 877M tokens (a download of 1.4 GB), "
-            'pass --scorer expanded, or scorer="expanded" in Python.'
-        )
     return tables
 
 

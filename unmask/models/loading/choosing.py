@@ -1,21 +1,14 @@
 """Which model `auto` means on this machine, and why."""
 
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
-from huggingface_hub import constants
 
-from unmask.files.cache import cache_folder
-from unmask.files.stamps import digest
 from unmask.models.loading import hardware, quantizing
 from unmask.models.loading.files import LLADA, MODERNBERT, SMALL_CHAT
 
 _LLADA_PARAMETERS, _LLADA_QUANTIZABLE = 8_015_581_184, 6_979_321_856
-_SECONDS_PASSED_OVER = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -50,26 +43,3 @@ def picks(options: hardware.LoadOptions) -> Iterator[Pick]:
             why = f"{LLADA} could not be loaded"
     yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)
     yield Pick(MODERNBERT, f"because {why} and the small chat model is unavailable")
-
-
-def was_unreachable(name: str) -> bool:
-    """Lately. Asking again could take as long again, at every start."""
-    with suppress(OSError):
-        return abs(time.time() - _note(name).stat().st_mtime) < _SECONDS_PASSED_OVER
-    return False
-
-
-def note_unreachable(name: str) -> None:
-    with suppress(OSError):
-        if not constants.HF_HUB_OFFLINE:  # in which nobody was asked
-            _note(name).parent.mkdir(parents=True, exist_ok=True)
-            _note(name).touch()
-
-
-def note_reached(name: str) -> None:
-    with suppress(OSError):
-        _note(name).unlink()
-
-
-def _note(name: str) -> Path:
-    return cache_folder() / f"unreachable-{digest([constants.ENDPOINT, name])}"

@@ -27,7 +27,7 @@ class ModelFiles:
         self.folder = Path(name).expanduser()
         self.revision: str | None = None
         self._repo: str | None = None
-        self._unconfirmed: set[str] = set()
+        self._unconfirmed: set[str] = set()  # files that the Hub could not be asked about
         if self.folder.is_file():
             raise UnmaskError(f"The {noun} {name} is a file; give the folder with its config.json.")
         if name and self.folder.is_dir():
@@ -44,18 +44,19 @@ class ModelFiles:
         # The cache names a snapshot after its commit; every other file comes from the same one.
         self.folder, self.revision = config.parent, config.parent.name
 
-    def path(self, filename: str) -> Path:
+    def path(self, filename: str, dry_run: bool = False) -> Path:
         if Path(filename).name != filename:
             raise UnmaskError(f"The model {self.name} names a file outside it: {filename!r}.")
         if self._repo:
-            return hub.download(self._repo, filename, self.revision)
+            options = {"dry_run": dry_run, "local_files_only": bool(self._unconfirmed)}
+            return hub.download(self._repo, filename, self.revision, **options)
         if not (self.folder / filename).is_file():
             raise hub.AbsentFile(f"The {self._noun} {self.name} has no {filename}.")
         return self.folder / filename
 
-    def find(self, filename: str) -> Path | None:
+    def find(self, filename: str, dry_run: bool = False) -> Path | None:
         try:
-            return self.path(filename)
+            return self.path(filename, dry_run)
         except hub.AbsentFile:
             return None
         except hub.Offline:
@@ -66,19 +67,12 @@ class ModelFiles:
             return None
 
     def has_adapter(self) -> bool:
-        """Offline, one that is not cached is taken to be absent, and the notices say so."""
-        with suppress(hub.Offline):
-            return self.revision not in _PINNED.values() and bool(self.find(ADAPTER_CONFIG))
-        return False
+        return self.revision not in _PINNED.values() and bool(self.find(ADAPTER_CONFIG))
 
     def has_weights(self) -> bool:
-        """Without fetching them."""
+        """Looks for them without fetching them."""
         names = "model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"
-        if any((self.folder / name).is_file() for name in names):
-            return True
-        return (
-            any(hub.has(self._repo, name, self.revision) for name in names) if self._repo else False
-        )
+        return any(self.find(name, dry_run=True) for name in names)
 
     @property
     def notices(self) -> list[str]:
@@ -116,7 +110,8 @@ class ModelFiles:
 def _either_config(repo: str, revision: str | None) -> Path:
     try:
         return hub.download(repo, "config.json", revision)
-    except (hub.AbsentFile, hub.Offline):
+    except (hub.AbsentFile, hub.Offline) as error:
         with suppress(hub.AbsentFile, hub.Offline):
-            return hub.download(repo, ADAPTER_CONFIG, revision)
+            offline = isinstance(error, hub.Offline)
+            return hub.download(repo, ADAPTER_CONFIG, revision, local_files_only=offline)
         raise
