@@ -8,16 +8,13 @@ from typing import NoReturn
 
 import click
 
-from unmask.cli.startup import without_collecting
+from unmask.cli.commands import commands
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError, explained
+from unmask.settings.checking import familiar
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    with without_collecting():
-        from unmask.cli.commands import commands
-        from unmask.settings.checking import familiar
-
     log = logging.getLogger("unmask")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

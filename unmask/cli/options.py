@@ -9,7 +9,6 @@ import click
 
 from unmask.cli.help import SectionedOption
 from unmask.cli.setting_flags import flag_for, value_of
-from unmask.cli.startup import without_collecting
 from unmask.files.small import read_text
 from unmask.files.stamps import content_stamp
 from unmask.settings.described import descriptions
@@ -56,12 +55,11 @@ class Loading(NamedTuple):
         return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
 
     def engine(self) -> "Engine":
-        with without_collecting():
-            from unmask.engine.loading import load_engine
+        from unmask.engine.loading import load_engine
 
-            scorers = [name for name in self.scorer if name.lower() != "none"]
-            arguments: dict[str, Any] = self._asdict() | {"scorer": scorers or None}
-            return load_engine(**arguments)
+        scorers = [name for name in self.scorer if name.lower() != "none"]
+        arguments: dict[str, Any] = self._asdict() | {"scorer": scorers or None}
+        return load_engine(**arguments)
 
 
 class _Whole(click.types.StringParamType):
