@@ -14,7 +14,7 @@ from unmask.batch.measures import contains, matches, measure
 from unmask.batch.prompts import Entry
 from unmask.batch.statistics import estimate, summarise
 from unmask.engine.engine import Engine
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 
 MODEL = "--model", LLADA, "--scorer", TABLES, "--device", "cpu"
 

@@ -16,6 +16,7 @@ import unmask
 from decoding.denoiser import Attention, Pass
 from unmask.models.loading import choosing, hardware, quantizing
 from unmask.models.loading.folder import FolderLoader
+from unmask.models.loading.placement import Placement
 from unmask.runs import sharing
 
 IDS = np.array([5, 60, 7, MASK, 300, MASK, 41])
@@ -300,7 +301,7 @@ def test_a_4_bit_layer_of_any_shape_multiplies_by_its_rounded_weights(shape):
     seeded = torch.Generator().manual_seed(0)
     weight, x = torch.randn(shape, generator=seeded), torch.randn(3, shape[1], generator=seeded)
     expected = x @ bnb.dequantize_4bit(*bnb.quantize_4bit(weight, quant_type="nf4")).T
-    placement = hardware.Placement(torch.device("cpu"), torch.float32, quantize="4bit")
+    placement = Placement(torch.device("cpu"), torch.float32, quantize="4bit")
     found = quantizing.quantized(weight, None, placement)(x)
     assert (found - expected).norm() < 0.02 * expected.norm()
 

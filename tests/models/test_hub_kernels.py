@@ -1,17 +1,21 @@
-"""No kernel is fetched from the Hub, whatever a config or a library asks for."""
+"""No code is fetched from the Hub, whatever a config or a library asks for."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import torch
 import transformers
 import twins
 from support import ROOT, edit_json, encoder_twin, unavailable
 from transformers.integrations import hub_kernels
+from transformers.models.auto.configuration_auto import model_type_to_module_name
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 import unmask
-from unmask.models.backends.pretrained import on_meta
+from unmask.models.families.catalogue import BYOD_BASES, FAMILIES
+from unmask.models.families.recognising import FETCH_KERNELS
 from unmask.models.loading import quantizing
 
 KERNEL = "kernels-community/flash-attn2"
@@ -50,15 +54,40 @@ def test_a_config_cannot_choose_a_kernel(asked, tmp_path, save, named):
     assert not asked
 
 
-def test_a_model_that_fetches_a_kernel_itself_is_refused(asked):
-    def build(config):
-        return hub_kernels.get_kernel(KERNEL, version=1) or torch.nn.Identity()
+def test_the_models_that_fetch_a_kernel_themselves_are_refused(tmp_path):
+    folder = Path(transformers.__file__).parent / "models"
+    fetching = {
+        name
+        for name in [*MODEL_FOR_MASKED_LM_MAPPING_NAMES, *BYOD_BASES]
+        + [family.transformers_type for family in FAMILIES.values() if family.transformers_type]
+        for file in (folder / model_type_to_module_name(name)).glob("modeling_*.py")
+        if re.search(r"\b(get|lazy_load)_kernel\(", file.read_text())
+    }
+    assert fetching == FETCH_KERNELS
+    transformers.YosoConfig().save_pretrained(tmp_path)
+    with pytest.raises(unmask.UnmaskError, match=r"declares yoso.*runs no remote code"):
+        unmask.load(tmp_path)
 
-    with pytest.raises(unmask.UnmaskError, match=f"{KERNEL}.*runs no remote code"):
-        on_meta(build, transformers.BertConfig())
-    assert not asked
-    with pytest.raises(FileNotFoundError):  # the user's own code still may
-        build(None)
+
+DIFFCODER = "StableDiffcoderForCausalLM"
+
+
+@pytest.mark.parametrize(
+    ("kind", "declared", "named"),
+    [
+        ("llama", {"architectures": [DIFFCODER]}, DIFFCODER),
+        ("llama", {"auto_map": {"AutoModelForCausalLM": f"own.{DIFFCODER}"}}, DIFFCODER),
+        ("qwen2", {"auto_map": {"AutoModel": "own.Qwen2Model"}}, "Qwen2Model"),
+        ("qwen3", {"is_causal": False}, "is_causal=false"),
+        ("bert", {"auto_map": {"AutoModel": "a/b--own.JinaBertModel"}}, "JinaBertModel"),
+        ("llada", {"architectures": ["LLaDAMoEModel"]}, "LLaDAMoEModel"),
+    ],
+)
+def test_a_checkpoint_with_code_that_we_do_not_know_is_refused(llada_copy, kind, declared, named):
+    edit_json(llada_copy / "config.json", model_type=kind, architectures=None, auto_map=None)
+    edit_json(llada_copy / "config.json", **declared)
+    with pytest.raises(unmask.UnmaskError, match=f"declares {named}, which needs code"):
+        unmask.load(llada_copy, scorer=None)
 
 
 # As on macOS 26. A processor with AVX-512 BF16 asks for a second kernel, during the import.

@@ -8,7 +8,7 @@ import transformers
 from unmask.errors import UnmaskError
 from unmask.models.backends.pretrained import is_masked_lm, placed, pretrained, reading
 from unmask.models.loading.files import ModelFiles
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.models.tokenizers.codecs import fetch_tokenizer_files
 
 

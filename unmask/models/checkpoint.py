@@ -9,7 +9,8 @@ from unmask.errors import UnmaskError
 from unmask.models.backends.gguf import require_extra
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.folder import FolderLoader
-from unmask.models.loading.hardware import LoadOptions, Placement
+from unmask.models.loading.hardware import LoadOptions
+from unmask.models.loading.placement import Placement
 from unmask.models.tokenizers.codecs import Codec, given_codec
 from unmask.models.tokenizers.tokenizer import Tokenizer, is_control
 

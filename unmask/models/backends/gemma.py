@@ -12,7 +12,7 @@ from unmask.models.backends.pretrained import ModuleDimensions, on_meta, placed,
 from unmask.models.backends.transformers_layers import config_of
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.files import ModelFiles
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 
 
 def _without_vision(model: Any) -> Any:

@@ -21,7 +21,8 @@ from unmask.models.backends.pretrained import (
     unwrapped,
 )
 from unmask.models.families.catalogue import ALL_ENDINGS, ENCODER, Family
-from unmask.models.loading.hardware import LoadOptions, Placement
+from unmask.models.loading.hardware import LoadOptions
+from unmask.models.loading.placement import Placement
 from unmask.models.tokenizers.codecs import Codec
 
 _CONTEXT = 32_768  # where the module states none

@@ -18,8 +18,7 @@ from unmask.errors import UnmaskError, first_line
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
-from unmask.models.loading.hardware import Placement
-from unmask.models.loading.hub_kernels import refusing_hub_kernels
+from unmask.models.loading.placement import Placement
 from unmask.models.loading.quantizing import quantized
 from unmask.models.loading.shards import IGNORED, Shards
 
@@ -105,7 +104,7 @@ def encoder_dimensions(files: ModelFiles) -> ModuleDimensions:
 
 def on_meta(kind: Any, config: Any) -> Any:
     """It takes a class, since importing one under the meta device fails in torch 2.8."""
-    with refusing_hub_kernels(), torch.device("meta"):
+    with torch.device("meta"):
         return kind(config)
 
 
@@ -130,7 +129,7 @@ def pretrained(loader: Any, files: ModelFiles, dtype: torch.dtype, **options: An
 
 def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **options: Any) -> Any:
     """If `exact`, no stored tensor may be left over."""
-    with reading(f"the weights of {name}"), refusing_hub_kernels():
+    with reading(f"the weights of {name}"):
         model, report = loader.from_pretrained(
             folder, trust_remote_code=False, output_loading_info=True, **_OWN_KERNELS | options
         )

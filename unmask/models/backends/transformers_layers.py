@@ -27,7 +27,7 @@ from unmask.models.backends.pretrained import (
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.models.loading.shards import Shards
 
 _SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "

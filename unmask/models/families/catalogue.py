@@ -46,6 +46,7 @@ _LLADA_TENSORS = {
 class Family:
     traits: Traits
     gguf_name: str = ""  # its architecture in a GGUF file
+    architecture: str | None = None  # the one class in a checkpoint's own code that we reproduce
     backend: Literal["native", "encoder", "decoder", "gemma", "byod"] = "native"  # how it is loaded
     tensors: Mapping[str, str] = field(default_factory=lambda: _LLAMA_TENSORS)
     config_names: Mapping[str, str] = field(default_factory=dict)  # its name -> Llama's
@@ -108,6 +109,7 @@ FAMILIES: dict[str, Family] = {
     "llada": Family(
         Traits(),
         "llada",
+        architecture="LLaDAModelLM",
         tensors=_LLADA_TENSORS,
         config_names={
             "d_model": "hidden_size",
@@ -137,6 +139,7 @@ FAMILIES: dict[str, Family] = {
     "Dream": Family(
         Traits(shift=1),
         "dream",
+        architecture="DreamModel",
         ending_tokens=ALL_ENDINGS,
         tokenizer_class="Qwen2Tokenizer",
         mask_token="<|mask|>",
@@ -152,6 +155,7 @@ FAMILIES: dict[str, Family] = {
     "PanguEmbedded": Family(
         CONTEXT_CAUSAL,
         "pangu-embedded",
+        architecture="PanguEmbeddedForCausalLM",
         tokenizer_class="sentencepiece",
         mask_token="[unused0]",
         reasoning_tokens=("[unused16]", "[unused17]"),
@@ -163,6 +167,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "sdar": Family(
         Traits(Attention.CAUSAL, block=4, grid=True),
+        architecture="SDARForCausalLM",
         ending_tokens=ALL_ENDINGS,
         tokenizer_class="Qwen2Tokenizer",
         mask_id=151_669,
@@ -172,6 +177,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "llada2_moe": Family(
         Traits(Attention.CAUSAL, block=32, grid=True),
+        architecture="LLaDA2MoeModelLM",
         backend="decoder",
         transformers_type="glm4_moe",
         config_names={"num_experts": "n_routed_experts", "num_shared_experts": "n_shared_experts"},
@@ -200,6 +206,7 @@ FAMILIES: dict[str, Family] = {
     ),
     "nemotron_labs_diffusion": Family(
         Traits(Attention.CAUSAL, lead=True, block=32),
+        architecture="NemotronLabsDiffusionModel",
         backend="decoder",
         transformers_type="ministral3",
         assumes={"hidden_act": "silu", "sliding_window": None, "dlm_paradigm": "bidirectional"},

@@ -15,6 +15,7 @@ Config = dict[str, Any]
 Recognised = tuple[Family, list[str]]  # and notices
 
 _BYOD_RUN_FILES = "resolved_config.json", "lad_run_config.json"
+FETCH_KERNELS = {"mra", "yoso"}  # on CUDA, transformers would run code from the Hub for these
 _OF_LLADA_2_2 = "expert_capacity", "delete_token_id", "split_token_id"
 _GEMMAS_SAMPLER = {
     "max_denoising_steps": "steps_a_block",
@@ -27,6 +28,7 @@ _GEMMAS_SAMPLER = {
 
 
 def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Recognised:
+    _refuse_unknown_code(files.name, config)
     run = _byod_run(adapter.files) if adapter else None
     if not adapter or (run is None and not _named(r"(?:^|/|--)(BYOD)-", adapter.files, {})):
         return _by_type(files, config)
@@ -38,6 +40,28 @@ def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Rec
         f"{adapter.name} looks like a BYOD adapter, whose base is one of {', '.join(BYOD_BASES)}; "
         f"on {files.name} it is applied as a plain LoRA.",
     ]
+
+
+def _refuse_unknown_code(name: str, config: Config) -> None:
+    """A checkpoint may keep its base's `model_type`, and change how it is read in its own code."""
+    import transformers
+
+    model_type, stated = str(config.get("model_type")), config.get("architectures")
+    family = FAMILIES.get(model_type, ENCODER)
+    is_stock = is_masked_lm(model_type) if family.encoder else not family.traits.knows_masks
+    unknown = []
+    if isinstance(stated, list) and (is_stock or family.architecture):
+        known = {*map(str.lower, [*dir(transformers), str(family.architecture)])}
+        unknown += [one for one in map(str, stated) if one.lower() not in known]
+    if is_stock and isinstance(own := config.get("auto_map"), dict):
+        unknown += [str(own[auto]).split(".")[-1] for auto in own if auto.startswith("AutoModel")]
+    if not family.traits.knows_masks and config.get("is_causal") is False:
+        unknown.append("is_causal=false")
+    if unknown or model_type in FETCH_KERNELS:
+        raise UnmaskError(
+            f"{name} declares {[*unknown, model_type][0]:.80}, which needs code that unmask does "
+            "not have, and unmask runs no remote code."
+        )
 
 
 def _by_type(files: ModelFiles, config: Config) -> Recognised:

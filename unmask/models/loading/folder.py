@@ -20,7 +20,7 @@ from unmask.models.families.recognising import recognise
 from unmask.models.loading import hardware, quantizing
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import MODERNBERT, SMALL_CHAT, ModelFiles
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.models.loading.shards import Shards
 from unmask.models.tokenizers.codecs import Codec, read_codec
 

@@ -4,16 +4,14 @@ import logging
 import sys
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from unmask.errors import UnmaskError
-from unmask.models.loading.hub_kernels import refusing_hub_kernels
-
-if TYPE_CHECKING:
-    from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 
 BYTES_A_WEIGHT = {"8bit": 1.002, "4bit": 0.516}  # with their scales
 INSTALL = "in unmask's folder run: pip install -e '.[quantize]'"
@@ -25,10 +23,14 @@ def is_installed() -> bool:
 
 @cache
 def import_bitsandbytes() -> Any:
-    """It then uses only the kernels that it ships with."""
+    """Imports it without the package `kernels`, with which it would run code from the Hub."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would complain
-    with refusing_hub_kernels():
+    hidden, sys.modules["kernels"] = sys.modules.get("kernels"), ModuleType("kernels")
+    try:
         import bitsandbytes
+    finally:
+        sys.modules.pop("kernels")
+        sys.modules.update({"kernels": hidden} if hidden else {})
     if on_apple := sys.modules.get("bitsandbytes.backends.mps.ops"):  # it asks at its first product
         vars(on_apple)["_kernel_load_failed"] = True
     return bitsandbytes
@@ -41,7 +43,7 @@ def already_quantized(name: str, method: str) -> UnmaskError:
     )
 
 
-def quantized(weight: Tensor, bias: Tensor | None, placement: "Placement") -> torch.nn.Module:
+def quantized(weight: Tensor, bias: Tensor | None, placement: Placement) -> torch.nn.Module:
     """From tensors on the host."""
     nn = import_bitsandbytes().nn
     sizes = weight.shape[1], weight.shape[0], bias is not None

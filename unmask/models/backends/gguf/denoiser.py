@@ -17,7 +17,8 @@ from unmask.files.cache import cache_folder
 from unmask.models.backends.gguf.header import ARCHITECTURE, Header
 from unmask.models.backends.gguf.library import Context, Weights
 from unmask.models.backends.pool import positions_held, rounded
-from unmask.models.loading.hardware import Placement, usable_cores
+from unmask.models.loading.hardware import usable_cores
+from unmask.models.loading.placement import Placement
 
 # llama.cpp keeps no keys and values for these, but does for the same tensors under another name.
 _WITH_A_CACHE = {"llada": "llama", "dream": "qwen2"}

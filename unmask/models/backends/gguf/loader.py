@@ -18,7 +18,7 @@ from unmask.models.backends.gguf.header import ARCHITECTURE, ORIGINAL, Header
 from unmask.models.families.catalogue import AUTOREGRESSIVE, FAMILIES, Family
 from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading import hardware
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.models.tokenizers.codecs import Codec
 
 SIZE_KEYS = {  # Llama's config -> the key under the architecture's name

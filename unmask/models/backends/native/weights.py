@@ -9,7 +9,7 @@ from unmask.models.backends.native.linear import Linear
 from unmask.models.backends.native.transformer import Layer, Product, Transformer
 from unmask.models.families.catalogue import Family
 from unmask.models.families.dimensions import Dimensions
-from unmask.models.loading.hardware import Placement
+from unmask.models.loading.placement import Placement
 from unmask.models.loading.quantizing import quantized
 from unmask.models.loading.shards import Shards
 
