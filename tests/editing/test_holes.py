@@ -136,7 +136,7 @@ def test_a_trace_follows_the_canvas_as_its_length_changes(guided, tmp_path):
 def test_a_branch_goes_on_with_the_lengths_that_its_step_shows(guided):
     run = guided.trace(COUNT, infill="2, 3, [MASK*?] 6, 7 [MASK*0-1].", preset="llada")
     for step, frame in enumerate(run.frames, 1):
-        ids = guided.branch(run, step=step).result.token_ids
+        ids = guided.branch(run, step=step, seed=run.result.settings["seed"] + 1).result.token_ids
         assert all(old in (MASK, new) for old, new in zip(frame.token_ids, ids, strict=True))
     assert guided.branch(run, step=0).result.holes == run.result.holes
     assert guided.branch(run, step=1, pins={4: " 9"}).result.text.startswith("2, 3, 9")

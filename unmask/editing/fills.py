@@ -74,8 +74,7 @@ class FillSearch(Search):
         # A branch from this step goes on with the fill that it shows.
         progress = progress_of(self.leader.row.canvas, (), whole=True)
         progress["hole_lengths"] = [one.length for one in self.leader.evidence]
-        if self.request.framing.retyped:
-            progress["retyped"] = self.request.framing.retyped
+        progress["retyped"] = self.request.framing.retyped
         return replace(step, progress=progress)
 
     def probe(
@@ -152,6 +151,7 @@ class FillSearch(Search):
         holes, spans = self._holes(fill), iter(fill.request.framing.holes)
         for hole, evidence in zip(holes, fill.evidence, strict=True):
             own = self._quality(fill, *next(spans)) if evidence.length else 0.0
+            own = min(0.0, own - evidence.spelling / evidence.length) if evidence.spelling else own
             hole["score"] = round(evidence.fit + own, 4)
         return holes
 

@@ -5,7 +5,7 @@ the user's settings, and the best of those is the answer.
 """
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -52,11 +52,13 @@ def check_ranges(engine: "Engine", request: "Request") -> None:
         )
 
 
-def as_shown(engine: "Engine", request: "Request", progress: Mapping[str, Any] | None) -> "Request":
-    """For a branch: the request with the lengths that its holes had at a step of its trace."""
-    if progress and len(retyped := progress.get("retyped", [])) == len(request.framing.holes):
+def as_shown(
+    engine: "Engine", request: "Request", lengths: Sequence[int], retyped: Sequence[Sequence[str]]
+) -> "Request":
+    """Gives a branch the ordinary infill that a step of its trace shows."""
+    if len(retyped) == len(request.framing.holes):
         request = _retyping(engine, request, retyped)
-    lengths, options = progress["hole_lengths"] if progress else [], options_of(request)
+    options = options_of(request)
     if len(lengths) != len(options) or not all(map(operator.contains, options, lengths)):
         raise UnmaskError("The holes have no lengths yet at that step; branch from a later one.")
     return fixed(engine, request, tuple(lengths))
@@ -83,7 +85,7 @@ class HoleSearch(FillSearch):
         self._ranked: list[Fill] = []
         if not self.request.pattern:
             yield from self._back_up()
-        evidence = yield from self.probe(options_of(self.request), top_k=1)
+        evidence = yield from self.probe(options_of(self.request), top_k=4)
         promise = [{length: one.promise for length, one in hole.items()} for hole in evidence]
         fills = [
             self.begin(

@@ -33,6 +33,7 @@ class Evidence(NamedTuple):
     length: int
     neighbours: float  # the log-probability of the tokens on either side, hidden as well
     inside: Scores | None  # of the hole's positions; None if there are none
+    spelling: float = 0.0  # the log-probability of the retyped characters, which `inside` assumes
     lead: float = 0.0  # in `neighbours`, of an empty hole over the best other length
 
     @property
@@ -42,7 +43,7 @@ class Evidence(NamedTuple):
             own = _CONFIDENCE * np.exp(self.inside.log_probs[:, 0]).mean()
         else:
             own = _EMPTY + _LEAD * self.lead
-        return float(_NEIGHBOURS * self.neighbours + own)
+        return float(_NEIGHBOURS * (self.neighbours + self.spelling) + own)
 
     @property
     def promise(self) -> float:
@@ -98,24 +99,24 @@ class Trial:
         inside, around = (
             next(answers) if q.positions else None for q in (self._inside, self._around)
         )
-        own = (
-            dict(zip(self._around.positions, around.targets.tolist(), strict=True))
-            if around
-            else {}
-        )
+        own = dict(zip(self._around.positions, around.targets if around else (), strict=True))
         found, first = [], 0
         for span in self._spans:
             rows, first = slice(first, first + len(span)), first + len(span)
-            scores = _rows_of(inside, rows) if inside and span else None
-            found.append(Evidence(len(span), sum(own[i] for i in self._neighbours(span)), scores))
+            neighbours = float(sum(own[i] for i in self._neighbours(span)))
+            if not (inside and span):
+                found.append(Evidence(0, neighbours, None))
+                continue
+            # The user chose the retyped characters, so the model's doubt of them is divided out.
+            is_retyped = [position in self._inside.bans for position in span]
+            typed = np.where(is_retyped, np.logaddexp.reduce(inside.log_probs[rows], 1), 0)
+            log_probs = inside.log_probs[rows] - typed[:, None]
+            scores = Scores(inside.targets[rows], inside.ids[rows], log_probs)
+            found.append(Evidence(len(span), neighbours, scores, float(typed.sum())))
         return found
 
     def _neighbours(self, span: range) -> set[int]:
         return {span.start - 1, span.stop} & self._given
-
-
-def _rows_of(scores: Scores, rows: slice) -> Scores:
-    return Scores(scores.targets[rows], scores.ids[rows], scores.log_probs[rows])
 
 
 def best_first(scores: Sequence[Mapping[int, float]]) -> Iterator[Lengths]:

@@ -51,7 +51,7 @@ def prepare_branch(
     if request.framing.ranges:
         if not kept and not pins and not reopen:
             return request  # the holes find their lengths again
-        request = as_shown(engine, request, {"hole_lengths": _fill_shown(kept)})
+        request = as_shown(engine, request, *_fill_shown(kept))
     request = _as_it_stood(engine, request, run, kept, pieces)
     request = _with_changes(engine, request, pins, reopen)
 
@@ -64,10 +64,10 @@ def prepare_branch(
     return request
 
 
-def _fill_shown(steps: Sequence[Recorded]) -> list[int]:
-    """Returns the lengths that self-sizing holes last had in these steps."""
-    shown = (step["progress"]["hole_lengths"] for step in reversed(steps) if step["progress"])
-    return next(filter(None, shown), [])
+def _fill_shown(steps: Sequence[Recorded]) -> tuple[list[int], list[Any]]:
+    """Returns the lengths that self-sizing holes last had in these steps, and what they retyped."""
+    shown = (step["progress"] for step in reversed(steps) if step["progress"])
+    return next(((p["hole_lengths"], p["retyped"]) for p in shown if p["hole_lengths"]), ([], []))
 
 
 def with_masks_inserted(run: Recorded, step: int, at: int, count: int, mask_id: int) -> Recorded:

@@ -59,6 +59,7 @@ class TraceProgress(_Part):
     memory: dict[str, list[Index]]
     rng: Annotated[str, Field(pattern=r"^[0-9a-f]{1,32} [01] [0-9a-f]{1,8}$")]
     hole_lengths: list[Index] = []  # where holes find their own length
+    retyped: list[tuple[str, str]] = []  # for each of those, the given characters that it spells
 
 
 class TraceStep(_Part):

@@ -232,7 +232,8 @@ def with_retyped(
     for hole, (left, right) in enumerate(edges):
         if hole and len(edges[hole - 1][1] + left) > len(framing.given[hole]):
             left = ""  # the hole before has taken those characters
-        apart = left and right and not len(spellers(left, right, checkpoint.tokenizer))
+        start = left or " " * framing.given[hole].endswith(" ")
+        apart = start and right and not len(spellers(start, right, checkpoint.tokenizer))
         edges[hole] = [left, "" if apart and lengths[hole] == 1 else right]
         if ranges and (left or right):
             ranges[hole][0] = max(ranges[hole][0], min(2 if apart else 1, lengths[hole]))
