@@ -1,5 +1,6 @@
 """What the decoder asks of a model."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from torch import Tensor
 
 from decoding import DecodingError
 from decoding.types import Ints
+
+PAGE = 16  # tokens; prompts are shared in multiples of this
 
 
 class Attention(Enum):
@@ -46,7 +49,10 @@ class Traits:
 
 @dataclass(eq=False)
 class SequenceCache:
-    """Keys and values for one sequence. It grows with what passes reach, and frees when dropped."""
+    """Keys and values for one sequence. It grows as needed, and frees its room when dropped.
+
+    A deep copy is an independent fork.
+    """
 
     slot: Any = None  # the back end's
 
@@ -64,6 +70,13 @@ class Pass:
     block_size: int = 1  # a causal token also sees the rest of its block of this size
     adapted: bool = True  # or with the adapter off
     hint: Tensor | None = None  # [tokens, V]: the last step's logits, where a model reads them
+
+
+def shared_length(prompt: Pass, ids: Ints) -> int:
+    """Counts the first tokens that a causal pass can take from a sequence that has read `ids`."""
+    length = min(len(ids), len(prompt.ids), *prompt.logit_positions[:1])
+    length = np.append(prompt.ids[:length] != ids[:length], True).argmax()
+    return int(length - length % math.lcm(PAGE, prompt.block_size))
 
 
 class Denoiser(Protocol):

@@ -72,7 +72,7 @@ if __name__ == "__main__":
         found.append([outcome(pipe, settings) for settings in modes])
         if len(found) == 1:  # a tensor that was left on the host
             project = Transformer._project
-            Transformer._project = lambda *a, of=project: of(*a[:3], *(one.cpu() for one in a[3:]))
+            Transformer._project = lambda *a, of=project: of(*a[:3], a[3].cpu())
             planted = outcome(pipe, modes[0])
             Transformer._project = project
     print(json.dumps([found, planted]))

@@ -29,6 +29,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
 from unmask.engine.engine import Engine
+from unmask.models.runner.cuda_graphs import SIZES
 
 BLOCK = 32
 CACHED = {"cache": "dual", "block_length": BLOCK, "early_stop": False, "seed": 0}
@@ -40,7 +41,6 @@ KINDS: dict[str, dict[str, Any]] = {
     "infill": {"preset": "guided", "steps": BLOCK, "infill": f"the [MASK*{BLOCK}] fox"},
     "min_tokens": {"preset": "llada", "min_tokens": 2 * BLOCK, **_SIZES},
 }
-_ALWAYS_WATCHED = unmask.__version__ == "0.2.0"
 _WAITS = {"cpu", "numpy", "item", "tolist", "nonzero"}
 _WAITS |= {"__bool__", "__int__", "__float__", "__index__"}
 
@@ -78,7 +78,7 @@ def job(engine: Engine, kind: str, words: int, watched: bool = False) -> Any:
     settings = CACHED | KINDS[kind]
     infill = settings.pop("infill", None)
     request = engine.prepare("the" + " fox" * words, settings, infill)
-    return engine.job(request) if watched or _ALWAYS_WATCHED else engine.job(request, watched=False)
+    return engine.job(request, watched=watched)
 
 
 def past_the_first_steps(engine: Engine, kinds: Sequence[str], watched: bool = False) -> Any:
@@ -150,31 +150,22 @@ def counts_of_a_step(engine: Engine, kinds: Sequence[str]) -> Counter[str]:
     return counts
 
 
-class _AttentionShapes(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: list[Any] = []
+def tokens_under_load(engine: Engine, steps: int, rows: int = 16) -> list[int]:
+    """Counts the tokens of each forward while requests join and leave, block starts included."""
+    model, tokens = engine.model, list[int]()
 
-    def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), options: Any = None
-    ) -> Any:
-        if function is torch.nn.functional.scaled_dot_product_attention:
-            self.seen.append((arguments[0].shape, arguments[1].shape))
-        return function(*arguments, **options or {})
+    def counted(passes: Any) -> Any:
+        tokens.append(sum(len(one.ids) for one in passes))
+        return model.denoiser(passes)
 
-
-def shapes_under_load(engine: Engine, steps: int, rows: int = 16) -> tuple[list[Any], list[Any]]:
-    """Each forward's attention shapes while requests join and leave: cached ones, and others."""
+    engine.model = replace(model, denoiser=counted)
     rng, batch = np.random.default_rng(0), engine.batch()
-    cached, others = list[Any](), list[Any]()
     for _ in range(steps):
         if len(batch) < rows and (not batch or rng.random() < 0.25):
             batch.add(job(engine, "min_tokens", int(rng.integers(1, 60))))
-        with _AttentionShapes() as shapes:
-            batch.step()
-        is_cached = all(queries[2] == BLOCK for queries, _ in shapes.seen)
-        (cached if is_cached else others).append(tuple(shapes.seen))
-    return cached, others
+        batch.step()
+    engine.model = model
+    return tokens
 
 
 class _Timed:
@@ -191,7 +182,7 @@ class _Timed:
 
 
 def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> dict[str, Any]:
-    """Of a step, and of its forward. Each batch has its own model, and so its own pool."""
+    """Of a step, and of its forward. Each batch has its own model, and so its own cache."""
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in batches}
     models = {name: _Timed(engine.model.denoiser) for name, (engine, _) in batches.items()}
     for name, (engine, _) in batches.items():
@@ -228,7 +219,7 @@ def main() -> None:
             batches["1 row, compiled"] = load(compile=True), mixed(1)
             batches["16 rows, compiled"] = load(compile=True), mixed(16)
         times = milliseconds(batches, args.rounds)
-        cached, others = shapes_under_load(load(layers=1), 1000)
+        tokens = tokens_under_load(load(layers=1), 1000)
     for title, found in counts.items():
         ratio = found["operations"] / counts["1 row"]["operations"]
         print(
@@ -238,10 +229,12 @@ def main() -> None:
     for title, (taken, forward) in times.items():
         ratio = taken / times["1 row"][0]
         print(f"{title:18} {taken:5.1f} ms ({ratio:.2f} times one row's), forward {forward:.1f} ms")
+    served = [(n, min(size for size in SIZES if size >= n)) for n in tokens if n <= SIZES[-1]]
+    real, padded = np.sum(served, axis=0)
     print(
-        f"As requests join and leave, {len(cached)} cached forwards have {len({*cached})} shapes,"
+        f"As requests join and leave, {len(SIZES)} recorded sizes serve {len(served)} of "
+        f"{len(tokens)} forwards, and pad them by {padded / real - 1:.1%}."
     )
-    print(f"and {len(others)} in which a row starts a block have {len({*others})}.")
 
 
 if __name__ == "__main__":

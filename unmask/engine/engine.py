@@ -19,6 +19,7 @@ from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.placement import Placement
+from unmask.models.runner.kv_cache import KVCache
 from unmask.runs.results import Frame, Result
 from unmask.settings import plan
 from unmask.settings.abilities import Abilities
@@ -31,6 +32,7 @@ class Model:
     denoiser: Denoiser
     placement: Placement
     reason: str  # why this one
+    kv_cache: KVCache | None = None  # where our own attention runs it
 
     def __str__(self) -> str:
         return f"{self.checkpoint.name} on {self.placement}, {self.reason}"

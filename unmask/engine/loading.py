@@ -13,10 +13,11 @@ from unmask.engine.kernels import compile_kernels
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.models.backends.module import ModuleLoader
-from unmask.models.backends.native.compiling import compile_model
+from unmask.models.backends.native.transformer import Transformer
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import ENCODER
 from unmask.models.loading import choosing, hardware
+from unmask.models.runner.cuda_graphs import graphs_are_wanted
 from unmask.models.tokenizers.codecs import given_codec
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
 
@@ -112,10 +113,14 @@ def _load(
     if scorer is not None:
         compile_kernels()
     tables, notices = load_tables(scorer, checkpoint)
-    model = Model(checkpoint, loader.read_weights(placement), placement, reason)
-    if options.compile:
-        log.warning("Compiling the model, which may take a minute or two.")
-        compile_model(model.denoiser)
+    denoiser = loader.read_weights(placement)
+    model = Model(checkpoint, denoiser, placement, reason, getattr(denoiser, "kv_cache", None))
+    if isinstance(denoiser, Transformer):
+        if options.compile:
+            log.warning("Compiling the model, which may take a minute or two.")
+            denoiser.compile()
+        if graphs_are_wanted(placement):
+            notices += filter(None, [denoiser.record_graphs()])
     more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)
     if options.gpu_layers is not None and not checkpoint.name.lower().endswith(".gguf"):

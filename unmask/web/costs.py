@@ -5,8 +5,8 @@ import math
 from unmask.editing.cost import cost_of
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.models.backends.pool import positions_held
 from unmask.models.loading.hardware import free_bytes, on_zerogpu
+from unmask.models.runner.kv_cache import slot_size
 
 _LOGIT_COPIES = 2  # in float32, beside the model's own: the log-probabilities and a working copy
 
@@ -31,7 +31,7 @@ def bytes_of(engine: Engine, request: Request) -> int:
     tokens = tokens_of(request)
     if is_cached:  # each copy has room for a rounded number of positions
         copies = max(1, copies_of(request))
-        tokens = copies * positions_held(math.ceil(tokens_of(request, settings.cap) / copies))
+        tokens = copies * slot_size(math.ceil(tokens_of(request, settings.cap) / copies))
     rows = max(settings.block_length * copies_of(request), cost_of(request).logit_rows)
     a_logit = engine.model.placement.dtype.itemsize + 4 * _LOGIT_COPIES
     return tokens * bytes_a_token(engine) + rows * engine.checkpoint.dimensions.vocab_size * a_logit

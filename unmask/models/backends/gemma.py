@@ -10,6 +10,7 @@ from torch import Tensor
 from decoding.denoiser import Attention, Pass
 from unmask.models.backends.pretrained import ModuleDimensions, on_meta, placed, pretrained
 from unmask.models.backends.transformers_layers import config_of
+from unmask.models.backends.weight_updates import Destination, destinations_of
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.placement import Placement
@@ -48,6 +49,9 @@ class GemmaDenoiser:
 
     def __init__(self, model: Any) -> None:
         self._model = model
+
+    def destinations(self) -> dict[str, Destination]:
+        return destinations_of(self._model)
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
         model, outputs = self._model, []

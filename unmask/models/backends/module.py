@@ -20,6 +20,7 @@ from unmask.models.backends.pretrained import (
     is_masked_lm,
     unwrapped,
 )
+from unmask.models.backends.weight_updates import Destination, destinations_of
 from unmask.models.families.catalogue import ALL_ENDINGS, ENCODER, Family
 from unmask.models.loading.hardware import LoadOptions
 from unmask.models.loading.placement import Placement
@@ -108,6 +109,9 @@ class ModuleLoader:
             raise
         except Exception as error:
             raise DecodingError(f"{title} {failure_in(error)}.") from error
+
+    def destinations(self) -> dict[str, Destination]:
+        return destinations_of(self._module)
 
     def more_endings(self) -> None:
         return None

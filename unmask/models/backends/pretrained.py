@@ -16,6 +16,7 @@ from torch import Tensor
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError, first_line
 from unmask.models.backends.native.linear import with_fast_linears
+from unmask.models.backends.weight_updates import Destination, destinations_of
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.placement import Placement
@@ -203,6 +204,9 @@ class PretrainedDenoiser:
                 input_ids=ids.to(device), **self._full_attention(real.to(device))
             ).logits
         return logits[0] if logits.shape[:2] == (1, len(wanted[0])) else logits[wanted]
+
+    def destinations(self) -> dict[str, Destination]:
+        return destinations_of(self._model)
 
     def _full_attention(self, real: Tensor) -> dict[str, Any]:
         if is_masked_lm(self._inner.config.model_type):

@@ -1,7 +1,9 @@
 """Decoders that run on transformers' layers for a related model type, with our attention."""
 
+import re
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -14,9 +16,6 @@ from torch.nn import functional
 
 from decoding.denoiser import Pass
 from unmask.errors import UnmaskError
-from unmask.models.backends.attention import Attending
-from unmask.models.backends.packing import pack
-from unmask.models.backends.pool import Pool
 from unmask.models.backends.pretrained import (
     ModuleDimensions,
     checked_load,
@@ -24,11 +23,15 @@ from unmask.models.backends.pretrained import (
     on_meta,
     placed,
 )
+from unmask.models.backends.weight_updates import Destination
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.placement import Placement
 from unmask.models.loading.shards import Shards
+from unmask.models.runner.attention import PackedAttention
+from unmask.models.runner.batch_metadata import batch_metadata
+from unmask.models.runner.kv_cache import KVCache
 
 _SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
 _SIZES += "num_key_value_heads max_position_embeddings rms_norm_eps "
@@ -90,7 +93,7 @@ def _attention(
     v: Tensor,
     mask: None,
     *,
-    attend: Attending,
+    attend: PackedAttention,
     scaling: float,
     softcap: float | None = None,
     **_: Any,
@@ -126,29 +129,51 @@ def read_decoder(
             }
         else:
             tensors[name] = tensor
-    return PackedDenoiser(
-        placed(_load(shards.name, tensors, dimensions, placement.dtype), placement), dimensions
-    )
+    model = _load(shards.name, tensors, dimensions, placement.dtype)
+    return PackedDenoiser(placed(model, placement), dimensions, family.renames)
 
 
 class PackedDenoiser:
-    def __init__(self, model: Any, dimensions: ModuleDimensions) -> None:
-        self._model, self._dimensions = model, dimensions
-        self._pool, self._lock = Pool(dimensions.cache_sizes), threading.Lock()
+    def __init__(
+        self, model: Any, dimensions: ModuleDimensions, renames: Mapping[str, str]
+    ) -> None:
+        self._model, self._dimensions, self._renames = model, dimensions, renames
+        self._like = like = model.get_input_embeddings().weight
+        self.kv_cache = KVCache(dimensions.cache_sizes, dimensions.max_position_embeddings, like)
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        like = self._model.get_input_embeddings().weight
-        with self._lock:  # another forward may rearrange the pool
-            packed = pack(passes, self._pool, like)
-            attend = Attending(packed, like.dtype)
+        _, heads, head_size = self._dimensions.cache_sizes
+        with self.kv_cache.forward(passes):
+            batch = batch_metadata(passes, heads * head_size, self._like.device)
             logits: Tensor = self._model(
-                attend.ids[None],
-                position_ids=attend.positions[None],
-                logits_to_keep=packed.wanted,
+                batch.ids[None],
+                position_ids=batch.positions[None],
+                logits_to_keep=batch.logit_index,
                 use_cache=False,
-                attend=attend,
+                attend=PackedAttention(batch.groups, self.kv_cache.tensor, self._like),
             ).logits
-        return logits[0, : sum(len(one.logit_positions) for one in passes)]
+        return logits[0]
+
+    def destinations(self) -> dict[str, Destination]:
+        """Undoes what loading did: the renames, the split of q, k and v, and the experts' stack."""
+        views: dict[str, list[Tensor]] = defaultdict(list)
+        is_fused = "self_attn.qkv_proj" in self._renames.values()
+        for name, tensor in self._model.state_dict().items():
+            name = re.sub(r"\.[qkv]_proj", ".qkv_proj", name) if is_fused else name
+            for its, theirs in self._renames.items():
+                name = name.replace(theirs, its)
+            stem, is_stack, roles = name.partition(".experts.")
+            if not is_stack:
+                views[name].append(tensor)
+                continue
+            for number, expert in enumerate(tensor):
+                own = roles.split("_")[:-1]  # gate_up_proj or down_proj
+                for role, part in zip(own, expert.chunk(len(own)), strict=True):
+                    views[f"{stem}.experts.{number}.{role}_proj.weight"].append(part)
+        return {
+            name: Destination((sum(map(len, parts)), *parts[0].shape[1:]), parts)
+            for name, parts in views.items()
+        }
 
 
 def read_byod(
@@ -182,7 +207,7 @@ class ByodDenoiser(PackedDenoiser):
         factors: dict[str, list[Tensor]],
         mask_id: int,
     ) -> None:
-        super().__init__(model, dimensions)
+        super().__init__(model, dimensions, {})
         self._mask_id, self._forward = mask_id, threading.local()
         for name, (a, b) in factors.items():
             model.get_submodule(name).register_forward_hook(partial(self._adapt, a, b))

@@ -16,7 +16,6 @@ from unmask.errors import UnmaskError
 from unmask.files.cache import cache_folder
 from unmask.models.backends.gguf.header import ARCHITECTURE, Header
 from unmask.models.backends.gguf.library import Context, Weights
-from unmask.models.backends.pool import positions_held, rounded
 from unmask.models.loading.hardware import usable_cores
 from unmask.models.loading.placement import Placement
 
@@ -54,8 +53,9 @@ class GgufDenoiser:
         kept: Context | None = one.cache.slot
         if not kept or kept.positions < one.kv_length or (kept.widest < size and not causal):
             self._switch_to_the_cached_copy()
-            positions = max(positions_held(one.kv_length), kept.positions if kept else 0)
-            widest = max(_CAUSAL_TOKENS_AT_ONCE, 0 if causal else rounded(size, 256))
+            needed = max(256, one.kv_length, kept.positions if kept else 0)
+            positions = 1 << int(needed - 1).bit_length()
+            widest = max(_CAUSAL_TOKENS_AT_ONCE, 0 if causal else size + -size % 256)
             larger = self._context(positions, min(positions, widest))
             if kept and one.start:
                 larger.copy_cache_of(kept)

@@ -101,6 +101,12 @@ class Context:
         self._memory = c.llama_get_memory(self.pointer)  # null for llada and dream
         self.positions = min(positions, c.llama_n_ctx(self.pointer))
         self.widest = min(c.llama_n_batch(self.pointer), c.llama_n_ubatch(self.pointer))
+        self._arguments = weights, positions, widest, threads, exact
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Context":
+        fork = Context(*self._arguments)
+        fork.copy_cache_of(self)
+        return fork
 
     def copy_cache_of(self, other: "Context") -> None:
         size = c.llama_state_seq_get_size(other.pointer, 0)

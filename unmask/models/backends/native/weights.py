@@ -1,12 +1,14 @@
 """Reads a family's tensors into our transformer, one at a time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from unmask.models.backends.native.linear import Linear
-from unmask.models.backends.native.transformer import Layer, Product, Transformer
+from unmask.models.backends.native.transformer import AnyLinear, Layer, Transformer
 from unmask.models.families.catalogue import Family
 from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading.placement import Placement
@@ -18,38 +20,38 @@ from unmask.models.loading.shards import Shards
 class _Reader:
     shards: Shards
     placement: Placement
+    rows: dict[str, tuple[Tensor, slice, tuple[int, ...]]] = field(default_factory=dict)
 
-    def stacked(self, shapes: dict[str, tuple[int, ...]]) -> Tensor:
-        """The named tensors, one below the other, on the host."""
-        return self._joined([self.shards.claim(name, shape)() for name, shape in shapes.items()])
+    def stacked(
+        self, shapes: Mapping[str, tuple[int, ...]], repeats: Sequence[int] = (), host: bool = False
+    ) -> Tensor:
+        """Reads the named tensors one below the other. With `repeats`, each is that many rows.
 
-    def placed(self, name: str, *shape: int) -> Tensor:
-        return self.stacked({f"{name}.weight": shape}).to(self.placement.device)
-
-    def repeated(self, counts: dict[str, int], size: int) -> Tensor:
-        """Each named vector as that many rows."""
-        rows = [self.shards.claim(name, (size,))().expand(n, -1) for name, n in counts.items()]
-        return self._joined(rows).to(self.placement.device)
-
-    def _joined(self, parts: list[Tensor]) -> Tensor:
-        """On the host, since ZeroGPU computes nothing before a request.
-
-        It is a copy, so no file stays mapped.
+        They are joined on the host, since ZeroGPU computes nothing before a request. The result
+        is a copy, so no file stays mapped.
         """
-        rows = [len(part) for part in parts]
-        whole = torch.empty(sum(rows), *parts[0].shape[1:], dtype=self.placement.dtype)
-        for target, part in zip(whole.split(rows), parts, strict=True):
-            target.copy_(part)
+        parts = [self.shards.claim(name, shape)() for name, shape in shapes.items()]
+        parts = [one.expand(n, -1) for one, n in zip(parts, repeats, strict=False)] or parts
+        ends = [*accumulate(map(len, parts))]
+        spans = [*map(slice, [0, *ends], ends)]
+        whole = torch.empty(ends[-1], *parts[0].shape[1:], dtype=self.placement.dtype)
+        for span, part in zip(spans, parts, strict=True):
+            whole[span] = part
+        if not host:
+            whole = whole.to(self.placement.device)
+            for (name, shape), span in zip(shapes.items(), spans, strict=True):
+                self.rows[name] = whole, span, shape
         return whole
 
-    def linear(self, shapes: dict[str, tuple[int, int]], may_quantize: bool = True) -> Product:
-        weight = self.stacked({f"{stem}.weight": shape for stem, shape in shapes.items()})
-        biases: dict[str, tuple[int, ...]] = {f"{stem}.bias": s[:1] for stem, s in shapes.items()}
-        bias = self.stacked(biases) if biases.keys() & self.shards.unread.keys() else None
-        if self.placement.quantize and may_quantize:
-            return quantized(weight, bias, self.placement)
-        device = self.placement.device
-        return Linear(weight.to(device), None if bias is None else bias.to(device))
+    def placed(self, name: str, *shape: int) -> Tensor:
+        return self.stacked({f"{name}.weight": shape})
+
+    def linear(self, shapes: dict[str, tuple[int, int]], may_quantize: bool = True) -> AnyLinear:
+        host = bool(self.placement.quantize and may_quantize)
+        weight = self.stacked({f"{stem}.weight": s for stem, s in shapes.items()}, host=host)
+        biases = {f"{stem}.bias": shape[:1] for stem, shape in shapes.items()}
+        bias = self.stacked(biases, host=host) if biases.keys() & self.shards.unread else None
+        return quantized(weight, bias, self.placement) if host else Linear(weight, bias)
 
 
 def read_transformer(
@@ -61,25 +63,26 @@ def read_transformer(
     embedding = reader.placed(names["embedding"], *table)
     tied = dimensions.tie_word_embeddings and shards.stays_tied(family)
     head = Linear(embedding) if tied else reader.linear({names["head"]: table}, may_quantize=False)
+    if tied:
+        reader.rows[f"{names['head']}.weight"] = embedding, slice(None), table
     layers = [
         _read_layer(reader, family, dimensions, i) for i in range(dimensions.num_hidden_layers)
     ]
     final_norm = reader.placed(names["final_norm"], dimensions.hidden_size)
     shards.refuse_unused()
-    return Transformer(dimensions, embedding, layers, final_norm, head)
+    return Transformer(dimensions, embedding, layers, final_norm, head, reader.rows)
 
 
 def _read_layer(reader: _Reader, family: Family, dimensions: Dimensions, number: int) -> Layer:
     stems = {role: name.format(number) for role, name in family.tensors.items()}
 
-    def linear(*roles: str) -> Product:
+    def linear(*roles: str) -> AnyLinear:
         return reader.linear({stems[role]: dimensions.matrices[role] for role in roles})
 
     qk_norm = None
     if f"{stems.get('q_norm')}.weight" in reader.shards.unread:
-        heads = {"q_norm": dimensions.num_attention_heads, "k_norm": dimensions.kv_heads}
-        norms = {f"{stems[role]}.weight": count for role, count in heads.items()}
-        qk_norm = reader.repeated(norms, dimensions.head_size)
+        norms = {f"{stems[role]}.weight": (dimensions.head_size,) for role in ("q_norm", "k_norm")}
+        qk_norm = reader.stacked(norms, (dimensions.num_attention_heads, dimensions.kv_heads))
     return Layer(
         attention_norm=reader.placed(stems["attention_norm"], dimensions.hidden_size),
         qkv=linear("q", "k", "v"),

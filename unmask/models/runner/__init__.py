@@ -1,0 +1,1 @@
+"""Runs a batch of passes as one forward: the KV cache, attention and CUDA graphs."""
