@@ -1,5 +1,6 @@
 """Raw n-gram counts, as every file format holds them."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -95,6 +96,12 @@ class Counts:
     def sources(self) -> list[dict[str, Any]]:
         listed = self.manifest.get("sources")
         return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+
+    def checksums(self) -> list[Any]:
+        """Gives plain data that changes with any count or constant."""
+        arrays = [self.unigrams, *(array for column in self.columns.values() for array in column)]
+        sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
+        return [self.fingerprint, vars(self.smoothing), self.least_triple_count, sums]
 
     def check(self) -> None:
         """Compiled code trusts the keys, so nothing reaches it without this."""

@@ -130,12 +130,11 @@ def prompts(tmp_path):
     return tmp_path / "prompts.txt"
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
-def test_a_link_is_the_same_output_and_outlasts_a_resume(job, prompts, tmp_path, link):
+def test_a_link_is_the_same_output_and_outlasts_a_resume(job, prompts, tmp_path):
     real, other = tmp_path / "out.jsonl", tmp_path / "link.jsonl"
     rows = job(prompts, "--length", 4)
-    link(real, other)
-    with AnswerLog(real, None):
+    other.symlink_to(real)
+    with AnswerLog(real):
         assert "Another process" in job(prompts, "--length", 4, output=other, status=1)
     real.chmod(0o640)
     real.write_bytes(real.read_bytes()[:-9])
@@ -145,9 +144,8 @@ def test_a_link_is_the_same_output_and_outlasts_a_resume(job, prompts, tmp_path,
     assert (other.samefile(real), real.stat().st_mode & 0o777) == (True, 0o640)
 
 
-def test_a_pipe_gets_the_answers_or_a_refusal(cli, job, prompts, tmp_path):
+def test_a_pipe_gets_the_answers(cli, prompts, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    assert "nothing reads" in job(prompts, output=pipe, status=1)
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     cli("generate", *MODEL, "--input", prompts, "--output", pipe, "--length", 4)
     assert os.read(reader, 1 << 16).count(b"\n") == len(PROMPTS)

@@ -252,11 +252,12 @@ def test_a_job_does_not_go_on_with_tables_that_were_rebuilt(job, cli, tmp_path):
     assert "these tables" in said
 
 
-def test_the_answer_to_an_edited_row_is_kept_and_pointed_out(job):
+def test_the_answer_to_an_edited_row_is_kept_and_marked(job):
     job(LINES[0])
     said, lines = job(LINES[1])
-    assert "no longer has (1)" in said
-    assert len(lines) == 2
+    assert 'are marked "outdated"' in said
+    assert [(line["id"], line.get("outdated")) for line in lines] == [(0, True), (1, None)]
+    assert [line.get("outdated") for line in job(LINES[0])[1]] == [None, True]
 
 
 @pytest.mark.parametrize(

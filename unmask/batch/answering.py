@@ -1,18 +1,23 @@
 """Answers tasks, each with its own failure."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 from typing import Any, Protocol
 
-from unmask.batch.fingerprints import Fingerprints, loaded_identity
+from unmask.batch.fingerprints import code_stamp, loaded_identity
 from unmask.batch.prompts import Entry
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.running import Job
-from unmask.errors import UnmaskError
+from unmask.errors import UnmaskError, failure_in
+from unmask.files.stamps import digest
+from unmask.settings import parts
+from unmask.settings.schema import Settings
 
 Answer = dict[str, Any]  # a result's fields and its fingerprint as "recipe", or "error"
+_ORDERED = "json_schema", "tools"
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,9 @@ class Task:
     labels: Mapping[str, Any] = field(default_factory=dict)  # more fields for its line in the log
     model: str = ""  # in a study of several, the one that answers. Empty for the main one
 
-    @property
-    def seeded(self) -> bool:
-        return self.settings.get("seed") is not None
-
 
 class Answering(Protocol):
-    """In this process, or on workers."""
+    """Answers tasks in this process, or on workers."""
 
     def identity(self) -> list[Any]: ...
 
@@ -42,53 +43,66 @@ class Answerer:
     def __init__(
         self, engine: Engine, measure: Callable[[Entry, Answer], Any] | None = None
     ) -> None:
-        self._engine, self._measure, self._fingerprint = engine, measure, Fingerprints()
+        self._engine, self._measure = engine, measure
+        self._code_stamp = cache(code_stamp)  # once, before a function has changed its own state
 
     def identity(self) -> list[Any]:
         return loaded_identity(self._engine)
 
     def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
-        """Whether each task would get its stored answer again."""
+        """Tells whether each task would get its stored answer again."""
         return [self._still_true(task, answer) for task, answer in stored]
 
     def _still_true(self, task: Task, answer: Answer) -> bool:
-        then = dict(answer.get("settings") or {"": None})
         try:
             request = self._request(task)
-            now = request.settings.model_dump() | (
-                {} if task.seeded else {"seed": then.get("seed")}
-            )
-            if "recipe" not in answer:
-                # Version 1 kept the settings alone, and closed a last message of the assistant's.
-                continued = (task.entry.messages or [{}])[-1].get("role") == "assistant"
-                return now | then == now and not continued
-            if answer["recipe"] == self._fingerprint.as_of_0_2(request, task.seeded, then):
-                # It holds unless a setting that was added since is now turned on.
-                return self._request(replace(task, settings=then)).settings.model_dump() == now
         except UnmaskError:
             return False
-        return bool(answer["recipe"] == self._fingerprint(request, task.seeded))
+        now = request.settings.model_dump()
+        then = Settings().model_dump() | dict(answer.get("settings") or {})
+        if task.settings.get("seed") is None:
+            now["seed"] = then["seed"]
+        # The order of a schema's keys is that of the answer's.
+        if now != then or any(json.dumps(now[k]) != json.dumps(then[k]) for k in _ORDERED):
+            return False
+        if "weights" in answer:
+            return bool(answer.get("recipe") == self._recipe(request))
+        # Older lines cannot vouch for the user's code, and version 1 closed a last assistant turn.
+        continued = (task.entry.messages or [{}])[-1].get("role") == "assistant"
+        return not self._users_code(request) and not (continued and "recipe" not in answer)
+
+    def _recipe(self, request: Request) -> str:
+        """Hashes what an answer depends on, beside its settings and what is loaded."""
+        return digest([request.framing.before, request.framing.after, self._users_code(request)])
+
+    def _users_code(self, request: Request) -> list[str]:
+        chosen = parts.chosen(request.settings.model_dump())
+        return [self._code_stamp(part.function) for part in chosen if not part.ours]
 
     def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
-        """In order."""
+        """Yields each task with its answer, in order."""
         for start in range(0, len(tasks), batch_size):
             batch = tasks[start : start + batch_size]
             yield from zip(batch, self.answer(batch), strict=True)
 
     def answer(self, tasks: Sequence[Task]) -> list[Answer]:
-        """In one batch."""
+        """Answers them in one batch. A row's failure is its own."""
         answers: dict[int, Answer] = {}
         requests: dict[int, Request] = {}
         for i, task in enumerate(tasks):
             try:
                 requests[i] = self._request(task)
-                answers[i] = {"recipe": self._fingerprint(requests[i], task.seeded)}
-            except UnmaskError as error:
+                answers[i] = {"recipe": self._recipe(requests[i])}
+            except Exception as error:
                 answers[i] = _failure(task, error)
         for i, job in zip(requests, self._engine.run([*requests.values()]), strict=True):
             try:
-                answers[i] = self._finished(tasks[i], job) | answers[i]
-            except UnmaskError as error:
+                job.check()
+                assert job.result
+                answers[i] = answer = job.result.to_dict() | answers[i]
+                if self._measure:
+                    answer["measures"] = self._measure(tasks[i].entry, answer)
+            except Exception as error:
                 answers[i] = _failure(tasks[i], error)
         return [*answers.values()]
 
@@ -100,12 +114,6 @@ class Answerer:
             entry.messages, task.settings, entry.fields.get("infill") or None
         )
 
-    def _finished(self, task: Task, job: Job) -> Answer:
-        job.check()
-        assert job.result
-        answer = job.result.to_dict()
-        return answer | ({"measures": self._measure(task.entry, answer)} if self._measure else {})
-
 
 class ByModel:
     """Hands each task to the answerer of its model."""
@@ -114,7 +122,7 @@ class ByModel:
         self._answerers = answerers
 
     def identity(self) -> list[Any]:
-        """The main model's. Another model's is part of its tasks' keys."""
+        """Gives the main model's. Another model's is part of its tasks' keys."""
         return self._answerers[""].identity()
 
     def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
@@ -125,5 +133,6 @@ class ByModel:
             yield from self._answerers[model].answers([*group], batch_size)
 
 
-def _failure(task: Task, error: UnmaskError) -> Answer:
-    return {"error": task.entry.error or f"{task.entry.where}: {error}"}
+def _failure(task: Task, error: Exception) -> Answer:
+    cause = error if isinstance(error, UnmaskError) else f"The row {failure_in(error)}."
+    return {"error": task.entry.error or f"{task.entry.where}: {cause}"}

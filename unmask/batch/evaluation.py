@@ -60,7 +60,7 @@ def run(
     answered: dict[str, Answer] = {}
     remaining = [*{task.key: task for task in study.tasks}.values()]
     with ExitStack() as stack:
-        log = out and stack.enter_context(AnswerLog(out / "answers.jsonl", None, overwrite))
+        log = out and stack.enter_context(AnswerLog(out / "answers.jsonl", overwrite))
         if log:
             remaining, answered = log.resume(remaining, answerer, judge), log.answered
         for task, answer in answerer.answers(remaining, batch_size):

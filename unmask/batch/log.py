@@ -1,11 +1,8 @@
 """A job's answers as JSON Lines, from which an interrupted job resumes."""
 
-import errno
 import json
-import os
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,108 +13,74 @@ from unmask.batch.answering import Answer, Answering, Task
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 
-VERSION = 2
+VERSION = 3
 
 
 class AnswerLog:
     """Entering locks it, which is quick. `resume` reads it, once the model has loaded."""
 
-    def __init__(self, path: Path, source: Path | None, overwrite: bool = False) -> None:
-        self.path, self._overwrite = path, overwrite
-        if source and path.exists() and path.samefile(source):
-            raise UnmaskError(f"{path} is both the input and the output.")
-        self._piped = path.exists() and not path.is_file()
-        self._real = path if self._piped else path.resolve()
-        self._rescue = self._real.with_name(f".{self._real.name}.rescue")
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path, self._overwrite = path, overwrite and path.is_file()
+        self._is_pipe = path.exists() and not path.is_file()
+        self._held, self._unwritten = ExitStack(), list[Answer]()
         self.answered: dict[str, Answer] = {}
-        self.stale = 0  # stored answers that would now be different
+        self.outdated = 0  # stored answers that belong to no task, or would now be different
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack, naming(self.path):
-            if not self._piped:
-                self._real.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(self._locked(self._real.with_name(f".{self._real.name}.lock")))
-                if not self._real.exists():
-                    stack.callback(self._drop_if_empty)
-            self._file = stack.enter_context(self._open())
-            # A hard link has another name and the same inode.
-            stat = os.fstat(self._file.fileno())
-            by_inode = Path(tempfile.gettempdir(), f"unmask-{stat.st_dev}-{stat.st_ino}.lock")
-            if not self._piped:
-                stack.enter_context(self._locked(by_inode))
-            self._exit = stack.pop_all()
+        real = self.path.resolve()
+        lock = FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
+        try:  # a pipe is held open instead, so that its reader sees no end between two lines
+            self._held.enter_context(self.path.open("ab") if self._is_pipe else lock)
+        except Timeout:
+            raise UnmaskError(f"Another process is writing {self.path}.") from None
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._exit.close()
+        self._held.close()
 
     def resume(
         self, tasks: Sequence[Task], answerer: Answering, job: Any, as_version_1: Sequence[Any] = ()
     ) -> list[Task]:
-        """The tasks that are left. `job` is what all lines must share, beside what is loaded."""
-        self._job = digest([answerer.identity(), job])
-        if not self._piped:
-            with naming(self.path):
-                self._recover({self._job, *map(digest, as_version_1)})
-        distinct = {task.key: task for task in tasks}
-        stored = [(distinct[key], one) for key, one in self.answered.items() if key in distinct]
-        for (task, _), true in zip(stored, answerer.still_true(stored), strict=True):
-            if not true:
-                del self.answered[task.key]
-                self.stale += 1
+        """Gives the tasks that are left. `job` is what all lines share, beside what is loaded."""
+        *loaded, self._weights = answerer.identity()
+        self._job, distinct = digest([loaded, job]), {task.key: task for task in tasks}
+        if self.path.is_file() and not self._overwrite:
+            records = [*self._read({self._job, *map(digest, as_version_1)})]
+            latest = {one["key"]: one for one in records if one["key"] in distinct}
+            holds = answerer.still_true([(distinct[key], one) for key, one in latest.items()])
+            self.answered = {key: latest[key] for key, ok in zip(latest, holds, strict=True) if ok}
+            for record in records:
+                record.pop("outdated", None)
+                if record is not self.answered.get(record["key"]):
+                    record["outdated"] = True
+            self.outdated = len(records) - len(self.answered)
+            self._replace(records)
         return [task for key, task in distinct.items() if key not in self.answered]
 
     def add(self, task: Task, answer: Answer) -> None:
-        entry = task.entry
-        shown = "id", "prompt", "messages", "infill"
-        echoed = {name: entry.fields[name] for name in shown if name in entry.fields}
-        stamp = {"version": VERSION, "job": self._job, "key": task.key, "line": entry.line}
-        record: Answer = {**stamp, **echoed, **task.labels, **answer}
-        self._write(json.dumps(record, default=str).encode() + b"\n")
+        fields, shown = task.entry.fields, ("id", "prompt", "messages", "infill")
+        record = {"version": VERSION, "job": self._job, "weights": self._weights, "key": task.key}
+        record |= {"line": task.entry.line, **{k: fields[k] for k in shown if k in fields}}
+        self._unwritten.append(record := {**record, **task.labels, **answer})
         if "error" not in record:
             self.answered[task.key] = record
+        if self._overwrite:
+            if "error" in record:  # the old answers stay until there is a new one
+                return
+            self._replace(self._unwritten)
+        else:
+            with naming(self.path), self.path.open("ab") as file:
+                file.write(_line(record))
+        self._overwrite, self._unwritten = False, []
 
-    def _open(self) -> Any:
-        """Without waiting for a pipe's reader, who may never come."""
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NONBLOCK", 0)
-        try:
-            descriptor = os.open(self._real, flags | getattr(os, "O_BINARY", 0), 0o666)
-        except OSError as error:
-            if error.errno == errno.ENXIO:
-                raise UnmaskError(f"{self.path} is a pipe that nothing reads.") from None
-            raise
-        if self._piped:
-            os.set_blocking(descriptor, True)
-        return os.fdopen(descriptor, "ab", buffering=0)
+    def _replace(self, records: list[Answer]) -> None:
+        with written_whole(self.path) as file:
+            file.writelines(map(_line, records))
 
-    def _write(self, content: bytes) -> None:
-        with naming(self.path):
-            while content:
-                content = content[self._file.write(content) :]
-
-    @contextmanager
-    def _locked(self, path: Path) -> Iterator[None]:
-        lock = FileLock(path)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UnmaskError(f"Another process is writing {self.path}.") from None
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-            lock.release()
-
-    def _drop_if_empty(self) -> None:
-        if self._real.exists() and not self._real.stat().st_size:
-            self._real.unlink()
-
-    def _recover(self, jobs: Collection[str]) -> None:
-        """Drops errors, which are tried again, and a line that a kill cut off."""
-        content = (self._rescue if self._rescue.exists() else self._real).read_bytes()
-        lines = content.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
-        kept = []
-        for number, line in enumerate([] if self._overwrite else lines, 1):
+    def _read(self, jobs: Collection[str]) -> Iterator[Answer]:
+        """Yields the answers, but not errors, which are tried again, or a line that was cut off."""
+        lines = self.path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+        for number, line in enumerate(lines, 1):
             try:
                 record = json.loads(line)
             except (ValueError, RecursionError):
@@ -126,20 +89,18 @@ class AnswerLog:
                     continue
                 record = None
             if not (
-                isinstance(record, dict) and str(record.get("job")) in jobs and "key" in record
+                isinstance(record, dict)
+                and isinstance(record.get("key"), str)
+                and str(record.get("job")) in jobs
+                and record.get("weights", self._weights) == self._weights  # since version 3
             ):
                 raise UnmaskError(
                     f"{self.path}, line {number}, is not from a job with this model and dtype, "
                     "these tables and these settings; name another output file, or --overwrite."
                 )
             if "error" not in record:
-                self.answered[str(record["key"])] = record
-                kept.append(line.rstrip(b"\r\n") + b"\n")
-        if b"".join(kept) != content or self._rescue.exists():
-            # In place, so that links and permissions last; a copy stands by until that is done.
-            with written_whole(self._rescue) as file:
-                file.writelines(kept)
-            self._file.truncate(0)
-            self._write(b"".join(kept))
-            os.fsync(self._file.fileno())
-            self._rescue.unlink()
+                yield record
+
+
+def _line(record: Answer) -> bytes:
+    return json.dumps(record, default=str).encode() + b"\n"

@@ -12,7 +12,9 @@ from scorers import TableError
 from scorers.rows import Fields, RowFile
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
-from unmask.settings.described import parse_assignments
+from unmask.settings.checking import familiar, hint_for
+from unmask.settings.described import descriptions, parse_assignments
+from unmask.settings.schema import Settings
 from unmask.text.messages import Messages, as_messages, with_system
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/prompts").iterdir()}
@@ -32,13 +34,14 @@ class Entry:
 
 
 def located(name: str) -> Path:
-    """A file, or else a shipped set."""
+    """Finds a file, or else a shipped set."""
     return Path(name) if Path(name).is_file() else SHIPPED.get(name, Path(name))
 
 
 def read_prompts(path: Path, system: str | None = None) -> list[Entry]:
-    """A bad row is kept, with its error."""
-    file = RowFile(path, ["prompt", "messages", "infill"], ["id", "system", "settings", "answer"])
+    """Reads a file of prompts. A bad row is kept, with its error."""
+    others = "id", "system", "settings", "answer", "preset", *Settings.model_fields
+    file = RowFile(path, ["prompt", "messages", "infill"], others)
     entries = _entries(file.rows(), lambda line: f"{path}, line {line}", system)
     if not entries:
         raise UnmaskError(f"{path} holds no prompts.")
@@ -46,7 +49,7 @@ def read_prompts(path: Path, system: str | None = None) -> list[Entry]:
 
 
 def given_prompts(prompts: Any) -> list[Entry]:
-    """Each is a prompt, or a mapping like a file's row."""
+    """Reads a list in which each item is a prompt, or a mapping like a file's row."""
     if isinstance(prompts, Mapping) or not isinstance(prompts, Iterable):
         raise UnmaskError("prompts must be a list, a file or the name of a shipped set.")
     rows = (dict(one) if isinstance(one, Mapping) else {"prompt": one} for one in prompts)
@@ -88,16 +91,27 @@ def _messages(fields: Fields, system: str | None) -> Messages | None:
 
 
 def _settings(fields: Fields) -> Mapping[str, Any]:
+    """Gathers the row's `settings`, and its fields that are named after a setting."""
     settings = _from_a_cell(fields.get("settings"), "{") or {}
-    if isinstance(settings, str):
-        return parse_assignments(settings)
+    settings = parse_assignments(settings) if isinstance(settings, str) else settings
     if not isinstance(settings, dict):
         raise UnmaskError("settings must be an object.")
-    return _without_nulls(settings)
+    settings, described = _without_nulls(settings), {one.name: one for one in descriptions()}
+    for heading, value in _without_nulls(fields).items():
+        name = heading.replace("-", "_").replace(" ", "_")
+        if isinstance(value, str) and not value.strip():  # an empty cell
+            continue
+        if name in described and isinstance(value, str):
+            value = described[name].parse(value)
+        if name in (*described, "preset") and settings.setdefault(name, value) != value:
+            raise UnmaskError(f"{name} is given both as a field and in settings; keep one.")
+        if "_" in name and familiar(name):  # a single word, such as "choices", may be mere data
+            raise UnmaskError(f"There is no setting {name!r}{hint_for(name)}")
+    return settings
 
 
 def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
-    """A table gives every row every key, so a null is one that was left out."""
+    """Drops nulls: a table gives every row every key, so a null is one that was left out."""
     return {
         name: _without_nulls(value) if isinstance(value, dict) and name == "options" else value
         for name, value in settings.items()
@@ -106,7 +120,7 @@ def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_a_cell(value: Any, opening: str) -> Any:
-    """A spreadsheet holds a list or an object as JSON."""
+    """Parses a list or an object that a spreadsheet holds as JSON."""
     if not (isinstance(value, str) and value.lstrip().startswith(opening)):
         return value
     with suppress(ValueError, RecursionError):

@@ -130,7 +130,9 @@ def _task(entry: Entry, contender: Contender, budget: int | None, seed: int) -> 
     settings = {**entry.settings, **contender.settings, "seed": seed}
     settings |= {"steps": budget} if budget else {}
     labels = {"name": contender.name, "budget": budget}
-    key = "-".join(filter(None, [entry.key, digest(settings), contender.model]))
+    schemas = [settings[name] for name in ("json_schema", "tools") if name in settings]
+    ordered = schemas and digest(str(schemas))  # the order of their keys changes an answer
+    key = "-".join(filter(None, [entry.key, digest(settings), ordered, contender.model]))
     return Task(entry, key, settings, labels, contender.model)
 
 

@@ -28,20 +28,14 @@ def answer_file(
     overwrite: bool,
     workers: int | None,
 ) -> int:
-    """The exit status: 1 if any row was bad."""
+    """Answers a file of prompts. Returns the exit status: 1 if any row was bad."""
     tasks = [Task(e, e.key, {**settings, **e.settings}) for e in read_prompts(source, system)]
     with (
-        AnswerLog(output, source, overwrite) as log,
+        AnswerLog(output, overwrite) as log,
         answering(loading, Answerer, workers) as answerer,
     ):
         job = [system, settings]
         remaining = log.resume(tasks, answerer, job, loading.version_1_jobs(*job))
-        if outdated := len(log.answered.keys() - {task.key for task in tasks}):
-            click.echo(
-                f"{output} keeps the answers to rows that {source} no longer has ({outdated}); "
-                "of two lines with one id, the later is the newer.",
-                err=True,
-            )
         return work_through(tasks, remaining, log, answerer, batch_size)
 
 
@@ -75,16 +69,13 @@ def work_through(
     answerer: Answering,
     batch_size: int,
 ) -> int:
-    """Returns the exit status."""
+    """Answers and logs the remaining tasks, with a progress bar. Returns the exit status."""
     keys = {task.key for task in tasks}
     if len(remaining) < len(keys):
         click.echo(f"{log.path} already holds {len(keys) - len(remaining)} answers.", err=True)
-    if log.stale:
-        click.echo(
-            f"{log.stale} answers in {log.path} are made again, and added after the old ones: a "
-            "preset, a plugin or the decoder has changed.",
-            err=True,
-        )
+    if log.outdated:
+        why = "their row, preset or plugin has changed, or is not part of this run"
+        click.echo(f'{log.outdated} answers in {log.path} are marked "outdated": {why}.', err=True)
     said: set[str] = set()
     if remaining:
         with progress_bar("answers") as report:

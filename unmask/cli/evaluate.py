@@ -17,6 +17,7 @@ from unmask.cli.options import (
     setting_options,
     settings_from,
 )
+from unmask.cli.outputs import check_output
 from unmask.errors import UnmaskError
 
 _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
@@ -87,8 +88,10 @@ def evaluate(
     study = Study(read_prompts(source), contenders, whole_numbers(seeds, "--seeds", 0), against)
     named_judge = None if judge.lower() == "none" else judge
     measuring = partial(measuring_answerer, judge=named_judge)
+    for name in ("answers.jsonl", "summary.json", "table.md", "plot.png"):
+        check_output(out / name)
     with (
-        AnswerLog(out / "answers.jsonl", source, overwrite) as log,
+        AnswerLog(out / "answers.jsonl", overwrite) as log,
         answering(loading, measuring, workers) as answerer,
     ):
         remaining = log.resume(study.tasks, answerer, named_judge, loading.version_1_jobs(judge))

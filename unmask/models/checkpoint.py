@@ -60,8 +60,8 @@ class Loader(Protocol):
 
     def codec(self) -> Codec: ...
 
-    def stamp(self) -> str:
-        """Changes when the weights do."""
+    def stamp(self, whole: bool = False) -> str:
+        """Hashes the weights: all of them, or else a sample."""
 
     def place(self, options: LoadOptions) -> Placement:
         """Refuses what will not fit."""

@@ -1,14 +1,11 @@
 """Tables that were counted with one tokenizer, carried over to a model that has another."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from scorers import carrying, table_format
@@ -29,7 +26,7 @@ Opener = Callable[[], Counts]
 
 def carried_tables(name: str, source: Opener, checkpoint: Checkpoint) -> Tables:
     fit = [table_format.VERSION, checkpoint.dimensions.vocab_size, checkpoint.vocabulary.ending_ids]
-    key = digest([_checksums(source()), fit, checkpoint.eos_id])
+    key = digest([source().checksums(), fit, checkpoint.eos_id])
     stem = f"carried-{checkpoint.tokenizer.fingerprint[:16]}-{key}"
     return cached_tables(stem, lambda out: write_carried(name, source, checkpoint, out))
 
@@ -82,9 +79,3 @@ def _carried(counts: Counts, checkpoint: Checkpoint, folder: Path, model: str | 
     manifest.pop("tokenizer_sha256", None)  # where the .pt layout has the old fingerprint
     fingerprint = checkpoint.tokenizer.fingerprint
     return replace(carried, fingerprint=fingerprint, token_bytes=new, manifest=manifest)
-
-
-def _checksums(counts: Counts) -> list[Any]:
-    arrays = [counts.unigrams, *(array for column in counts.columns.values() for array in column)]
-    sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
-    return [counts.fingerprint, vars(counts.smoothing), counts.least_triple_count, sums]

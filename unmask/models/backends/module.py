@@ -119,7 +119,7 @@ class ModuleLoader:
     def codec(self) -> Codec:
         return self._codec
 
-    def stamp(self) -> str:
+    def stamp(self, whole: bool = False) -> str:
         """Follows the weights as they are now, and what the module does with them."""
         sums = [one.detach().float().sum().item() for one in self._module.parameters()]
         return digest([sums, self._probe().tolist(), self.config, self.family.traits])

@@ -62,10 +62,10 @@ class FolderLoader:
     def notices(self) -> list[str]:
         return [*self.files.notices, *self._notices]
 
-    def stamp(self) -> str:
-        adapter = self.adapter
-        more = [adapter.stated, *map(content_stamp, map(str, adapter.paths))] if adapter else []
-        return digest([self.config, content_stamp(str(self.files.folder)), *more])
+    def stamp(self, whole: bool = False) -> str:
+        paths = [self.files.folder, *(self.adapter.paths if self.adapter else [])]
+        base, *more = (content_stamp(str(path), whole) for path in paths)
+        return digest([self.config, base, *([self.adapter.stated] if self.adapter else []), *more])
 
     def more_endings(self) -> Any:
         return self.files.optional_json("generation_config.json").get("eos_token_id")

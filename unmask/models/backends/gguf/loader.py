@@ -56,8 +56,8 @@ class GgufLoader:
     def more_endings(self) -> Any:
         return [self.config["eot_token_id"], self.config["eom_token_id"]]
 
-    def stamp(self) -> str:
-        return content_stamp(str(self._header.path))
+    def stamp(self, whole: bool = False) -> str:
+        return content_stamp(str(self._header.path), whole)
 
     def codec(self) -> Codec:
         return GgufCodec(self._header)
