@@ -46,11 +46,11 @@ def build(
     progress: Progress = lambda share, tokens: None,
     chunk_tokens: int = CHUNK_TOKENS,
 ) -> None:
-    """Goes on from where an interrupted build of the same sources stopped."""
+    """Counts the sources into `out`, from where an interrupted build of them stopped."""
     described = [{**vars(source), "fetch": None} for source in sources]
     tokenizer = {**vars(encoding), "encode": None}
     del tokenizer["token_bytes"]  # the fingerprint stands for them
-    job = json.dumps([described, tokenizer])
+    job = json.dumps([described, tokenizer, "npy"])
     with _work_folder(out) as folder:
         journal = _Journal(folder, hashlib.sha256(job.encode()).hexdigest(), sources)
         tally = Tally(folder, encoding.vocab_size, journal.parts)
@@ -66,7 +66,7 @@ def build(
 
             remaining = islice(documents, record["documents"], None)
             for ids, lengths in _chunks(remaining, source, encoding, record, report, chunk_tokens):
-                tally.add(count_chunk(ids, lengths, encoding.vocab_size))
+                tally.add(*count_chunk(ids, lengths, encoding.vocab_size))
                 journal.save(tally.parts, finished_sources=number)
             journal.save(tally.parts, finished_sources=number + 1)
         if not journal.tokens:
@@ -84,7 +84,7 @@ def _chunks(
     report: Callable[[], None],
     chunk_tokens: int,
 ) -> Iterator[tuple[Ints, Ints]]:
-    """(ids, document lengths). At each yield, `record` covers exactly what has been yielded."""
+    """Yields ids and document lengths. Each time, `record` covers just what has been yielded."""
     budget = source.max_tokens or 2**62
     parts: list[Ints] = []
     lengths: list[int] = []
@@ -125,7 +125,7 @@ def _take(documents: Iterator[Document], size: int) -> list[Document]:
 
 
 def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: int = 2) -> None:
-    """`parts` are checked counts, each with its file name."""
+    """Adds up `parts`, which are checked counts, each with its file name."""
     first_name, first = parts[0]
     for name, part in parts:
         if part.least_triple_count > 1:
@@ -143,9 +143,7 @@ def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: in
         tally = Tally(folder / "merge", first.vocab_size)
         tally.folder.mkdir(exist_ok=True)
         for _, part in parts:
-            tally.add(
-                {"unigram": Column(np.arange(part.vocab_size), part.unigrams), **part.columns}
-            )
+            tally.add(Column(np.arange(part.vocab_size), part.unigrams), part.pairs, part.triples)
         records = [record for _, part in parts for record in part.sources]
         manifest = _manifest(first.manifest.get("tokenizer"), records)
         tokens = next((part.token_bytes for _, part in parts if part.token_bytes), None)
@@ -174,7 +172,7 @@ def _write(tally: Tally, about: Counts, least: int, out: Path) -> None:
 
 @contextmanager
 def _work_folder(out: Path) -> Iterator[Path]:
-    """It outlives a failure if it holds counts, so that the next run can go on."""
+    """Gives a locked folder. It outlives a failure if it holds counts, for the next run."""
     if out.is_dir():
         raise TableError(f"{out} is a folder; name the file to write.")
     folder = out.with_name(f"{out.name}.unmask-partial")
@@ -189,7 +187,7 @@ def _work_folder(out: Path) -> Iterator[Path]:
             yield folder
         finished = True
     finally:
-        if finished or not any(folder.glob("*.parquet")):
+        if finished or not any(folder.glob("*.npy")):
             shutil.rmtree(folder, ignore_errors=True)
 
 

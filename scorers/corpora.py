@@ -74,13 +74,13 @@ class Documents:
             log.warning("\nNot counted from %s: %s.", source.name, counts)
 
     def _name_unused_rule(self, file: RowFile) -> None:
-        """Once for a source, and at once, as a build may take hours."""
+        """Warns once for a source, and at once, as a build may take hours."""
         source = self._source
         if self._unused_rule_named:
             return
-        if file.is_plain_text and source.column and tidy(source.column) not in _LISTS:
+        if file.format == "text" and source.column and tidy(source.column) not in _LISTS:
             log.warning("\n--column has no effect on %s, which is plain text.", file.path.name)
-        elif not file.is_plain_text and source.whole_files:
+        elif file.format != "text" and source.whole_files:
             log.warning("\n--whole-files has no effect on %s, which has rows.", file.path.name)
         else:
             return
@@ -102,7 +102,7 @@ class Documents:
         return None
 
     def _contents(self, file: RowFile, line: int, row: Fields) -> Sequence[str | list[int]]:
-        """A text, a list of ids, or the assistant's turns of a chat."""
+        """Gives a text, a list of ids, or the assistant's turns of a chat."""
         present = [name for name in file.columns if name in row]
         if not present:
             others = ", ".join(map(ascii, row))[:200] or "none"

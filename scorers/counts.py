@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,10 +23,13 @@ class Column(NamedTuple):
     keys: Ints  # strictly ascending
     counts: NDArray[Any]  # integers, or the float32 of a .pt file
 
+    def at(self, places: Any) -> "Column":
+        return Column(self.keys[places], self.counts[places])
+
     def chunks(self) -> Iterator["Column"]:
-        """Small enough that whole-table arithmetic needs no table-sized temporaries."""
+        """Yields pieces, so that whole-table arithmetic needs no table-sized temporaries."""
         for start in range(0, len(self.keys), _CHUNK):
-            yield Column(self.keys[start : start + _CHUNK], self.counts[start : start + _CHUNK])
+            yield self.at(slice(start, start + _CHUNK))
 
 
 EMPTY = Column(np.zeros(0, np.int64), np.zeros(0, np.uint32))
@@ -36,10 +40,30 @@ def run_starts(keys: Ints) -> Ints:
 
 
 def summed(column: Column, divisor: int = 1) -> Column:
-    """Of sorted keys that may repeat. Dividing by the vocabulary's size drops the last token."""
+    """Sums the counts of equal sorted keys. Dividing by the vocabulary's size drops a token."""
     keys = column.keys // divisor
     firsts, before = run_starts(keys), np.append(0, column.counts.cumsum())
     return Column(keys[firsts], np.diff(before[firsts], append=before[-1]))
+
+
+class Spool:
+    """A column that grows on disk."""
+
+    def __init__(self, stem: Path, largest_count: float) -> None:
+        narrow = np.uint32 if largest_count < 2**32 else np.int64
+        self._files = (stem.with_suffix(".keys"), np.int64), (stem.with_suffix(".counts"), narrow)
+        for path, _ in self._files:
+            path.write_bytes(b"")
+
+    def add(self, column: Column) -> None:
+        for (path, kind), array in zip(self._files, column, strict=True):
+            with path.open("ab") as file:
+                file.write(array.astype(kind).data)
+
+    def column(self) -> Column:
+        if not self._files[0][0].stat().st_size:
+            return EMPTY
+        return Column(*(np.asarray(np.memmap(path, kind, "r")) for path, kind in self._files))
 
 
 @dataclass(frozen=True)
@@ -104,7 +128,7 @@ class Counts:
         return [self.fingerprint, vars(self.smoothing), self.least_triple_count, sums]
 
     def check(self) -> None:
-        """Compiled code trusts the keys, so nothing reaches it without this."""
+        """Refuses damaged counts. Compiled code trusts the keys, so it gets none unchecked."""
         size = self.vocab_size
         if type(size) is not int or not 0 < size <= LARGEST_VOCABULARY:
             raise TableError(f"the vocabulary size must be 1 to {LARGEST_VOCABULARY:,}")
@@ -123,7 +147,7 @@ class Counts:
         _check_column("triple", self.triples, size**3)
 
     def check_contexts(self) -> None:
-        """Building the look-up index finds this fault too, but carrying builds none."""
+        """Refuses a triple with no context. Building the index does too, but carrying has none."""
         known = self.contexts.keys
         for keys, _ in self.triples.chunks():
             wanted = keys // self.vocab_size

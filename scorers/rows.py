@@ -3,10 +3,9 @@
 import csv
 import json
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ _FORMATS = {
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
+_NOT_TEXT = b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt"
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20  # that may stand above a CSV's header
 
@@ -39,62 +39,53 @@ class RowFile:
 
     def __init__(self, path: Path, columns: Sequence[str], others: Sequence[str] = ()) -> None:
         self.path, self.columns, self._others = path, [*map(tidy, columns)], others
-        self.format = format_of(path.name)
-        self.is_plain_text = False  # known at the first row, as a name may not tell
+        self.wanted = " or ".join(self.columns)
+        self.format = format_of(path.name)  # settled at the first row, as a name may not tell
         self.share_read: Callable[[], float] = lambda: 0.0
 
     def fault(self, line: int, cause: str) -> TableError:
-        return TableError(
-            f"{self.path}, {'row' if self.format == 'parquet' else 'line'} {line}: {cause}."
-        )
+        unit = "row" if self.format == "parquet" else "line"
+        return TableError(f"{self.path}, {unit} {line}: {cause}.")
 
     def rows(self, whole: bool = False) -> Rows:
-        """`whole` makes a text file one row."""
+        """Yields the rows. `whole` makes a text file one row."""
         try:
             with self.path.open("rb") as raw:
-                if self.format == "parquet":
-                    yield from self._parquet(raw)
-                    return
-                if raw.peek(4)[:4] in (
-                    b"PK\x03\x04",
-                    b"PAR1",
-                    b"\xd0\xcf\x11\xe0",
-                    b"%PDF",
-                    b"{\\rt",
-                ):
-                    raise TableError(
-                        f"{self.path} is an archive, a workbook or a document, not plain text."
-                    )
-                size, text = self.path.stat().st_size, as_text(raw, str(self.path))
-                self.share_read = lambda: 1.0 if raw.closed or not size else raw.tell() / size
-                first = text.readline()
-                lines = chain([first], text)
-                # A spreadsheet's "Unicode Text" is a table with tabs, saved as .txt.
-                headings = [*map(tidy, first.strip().split("\t"))]
-                tabbed = len(headings) > 1 and {*headings} & {*self.columns}
-                if self.format in (None, "text") and not whole and self._is_a_json_row(first):
-                    if self.format:
-                        raise self.fault(
-                            1, "this could be text or JSON Lines; name the file .jsonl"
-                        )
-                    self.format = "jsonl"
-                if self.format == "jsonl":
-                    yield from self._json_lines(lines)
-                elif self.format == "csv" or tabbed:
-                    yield from self._csv(lines)
-                else:
-                    self.is_plain_text = True
-                    yield from self._text([first + text.read()] if whole else lines)
+                yield from (
+                    self._parquet(raw) if self.format == "parquet" else self._read(raw, whole)
+                )
         except (EOFError, zlib.error, UnicodeError, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             raise TableError(f"{self.path} is damaged or cut short: {error}.") from error
 
+    def _read(self, raw: Any, whole: bool) -> Rows:
+        if raw.peek(4).startswith(_NOT_TEXT):
+            raise TableError(
+                f"{self.path} is an archive, a workbook or a document, not plain text."
+            )
+        size, text = self.path.stat().st_size, as_text(raw, str(self.path))
+        self.share_read = lambda: 1.0 if raw.closed or not size else raw.tell() / size
+        first = text.readline()
+        if self.format in (None, "text") and not whole and self._is_a_json_row(first):
+            if self.format:
+                raise self.fault(1, "this could be text or JSON Lines; name the file .jsonl")
+            self.format = "jsonl"
+        # A spreadsheet's "Unicode Text" is a table with tabs, saved as .txt.
+        if self.format != "jsonl" and "\t" in first.strip() and self._has_one(first.split("\t")):
+            self.format = "csv"
+        self.format = self.format or "text"
+        if self.format == "text":
+            yield from self._text([first + text.read()] if whole else chain([first], text))
+        else:
+            yield from (self._csv if self.format == "csv" else self._jsonl)(chain([first], text))
+
+    def _has_one(self, names: Iterable[str]) -> bool:
+        return any(tidy(name) in self.columns for name in names)
+
     def _is_a_json_row(self, line: str) -> bool:
         with suppress(ValueError, RecursionError):
-            return line.lstrip()[:1] == "{" and bool(
-                {*map(tidy, json.loads(line))} & {*self.columns}
-            )
+            return line.lstrip()[:1] == "{" and self._has_one(json.loads(line))
         return False
 
     def _text(self, lines: Iterable[str]) -> Rows:
@@ -105,61 +96,47 @@ class RowFile:
             elif text:
                 yield number, {self.columns[0]: text}
 
-    def _json_lines(self, lines: Iterable[str]) -> Rows:
+    def _jsonl(self, lines: Iterator[str]) -> Rows:
         for number, line in enumerate(lines, 1):
             if not (line := line.strip().strip("\ufeff\x1a")):
                 continue
             try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "it is too deep or too large")
-                yield number, self.fault(number, f"not one JSON object a line ({cause})")
-                continue
-            if isinstance(row, dict):
-                yield number, {tidy(name): value for name, value in row.items()}
-            else:
-                yield number, self.fault(number, "not a JSON object")
+                yield number, {tidy(name): value for name, value in json.loads(line).items()}
+            except (ValueError, AttributeError, RecursionError) as error:
+                cause = f" ({error.msg})" if isinstance(error, json.JSONDecodeError) else ""
+                yield number, self.fault(number, f"not one JSON object a line{cause}")
 
-    def _csv(self, text: Iterator[str]) -> Rows:
+    def _csv(self, lines: Iterator[str]) -> Rows:
         csv.field_size_limit(2**31 - 1)
-        head = list(islice(text, _TITLE_ROWS))
+        head = list(islice(lines, _TITLE_ROWS))
         number, dialect, names = self._header(head)
-        lines = _Lines(chain(head[number:], text))
-        reader = csv.reader(lines, **dialect, strict=True)
+        lines, number = chain(head[number:], lines), number + 1
         while True:
-            number += len(lines.taken)
-            lines.taken = []
+            lines, ahead = tee(lines)
+            reader = csv.reader(ahead, **dialect, strict=True)
             try:
-                cells = next(reader, None)
-                if _swallowed_rows(lines.taken, dialect["delimiter"], len(names)):
-                    raise csv.Error("the lines after it look like rows")
-            except csv.Error as error:
-                lines.give_back_all_but_one()  # so that a stray quote costs only its own row
-                yield (
-                    number + 1,
-                    self.fault(number + 1, f"a quote is not closed or not doubled ({error})"),
-                )
-                continue
-            if cells is None:
-                return
-            if not "".join(cells).strip(" \t\x1a"):
-                continue
-            if any(cells[len(names) :]) or not set(names[: len(cells)]) & {*self.columns}:
-                yield (
-                    number + 1,
-                    self.fault(number + 1, f"{len(cells)} cells under {len(names)} headings"),
-                )
+                if (cells := next(reader, None)) is None:
+                    return
+            except csv.Error:
+                cells = None
+            taken, (lines, again) = reader.line_num, tee(lines)
+            if cells is None or _are_rows(
+                [*islice(again, taken)], dialect["delimiter"], len(names)
+            ):
+                taken = 1  # so that a stray quote costs only its own row
+                yield number, self.fault(number, "a quote is not closed or not doubled")
+            elif not "".join(cells).strip(" \t\x1a"):
+                pass
+            elif any(cells[len(names) :]) or not self._has_one(names[: len(cells)]):
+                yield number, self.fault(number, f"{len(cells)} cells under {len(names)} headings")
             else:
-                yield number + 1, dict(zip(names, cells, strict=False))
+                yield number, dict(zip(names, cells, strict=False))
+            number += len([*islice(lines, taken)])
 
     def _header(self, head: list[str]) -> tuple[int, dict[str, Any], list[str]]:
-        """The header's line number, the dialect, and the names."""
-        filled = [
-            (n, *_as_a_header(line, self.columns))
-            for n, line in enumerate(head, 1)
-            if line.strip(" ,;|\t\n")
-        ]
-        found = [one for one in filled if {*one[2]} & {*self.columns}]
+        """Finds the header's line number, the dialect, and the names."""
+        filled = [(n, *self._split(x)) for n, x in enumerate(head, 1) if x.strip(" ,;|\t\n")]
+        found = [one for one in filled if self._has_one(one[2])]
         if not found:
             first = next((line.strip() for line in head if line.strip()), "")
             raise TableError(
@@ -168,84 +145,47 @@ class RowFile:
             )
         (number, dialect, names), *later = found
         following = next((n for n, *_ in filled if n > number), None)
-        wider = [
-            n
-            for n, _, cells in later
-            if len(cells) > 1 and (n == following or all(map(str.isidentifier, cells)))
-        ]
-        if len(names) == 1 and wider:
-            raise self.fault(number, f"this or line {wider[0]} could be the header; remove a title")
-        if twice := [name for name in self.columns if names.count(name) > 1]:
+        for n, _, cells in later if len(names) == 1 else ():
+            if len(cells) > 1 and (n == following or all(map(str.isidentifier, cells))):
+                raise self.fault(number, f"this or line {n} could be the header; remove a title")
+        if twice := [name for name in (*self.columns, *self._others) if names.count(name) > 1]:
             raise self.fault(number, f"two columns are named {twice[0]}")
         return number, dialect, names
 
-    def _parquet(self, raw: Any) -> Rows:
-        import pyarrow.parquet
+    def _split(self, line: str) -> tuple[dict[str, Any], list[str]]:
+        """Reads a line as a header, with the delimiter that sets a wanted name apart."""
+        # With one column, a comma in a cell is text.
+        for mark in sorted({*_DELIMITERS} & {*line}, key=_DELIMITERS.index) or "\x1f":
+            dialect: dict[str, Any] = {"delimiter": mark, "skipinitialspace": f"{mark} " in line}
+            if self._has_one(names := [*map(tidy, next(csv.reader([line], **dialect), []))]):
+                break
+        while names and not names[-1]:
+            names.pop()
+        return dialect, names
 
+    def _parquet(self, raw: Any) -> Rows:
+        try:
+            import pyarrow.parquet
+        except ImportError:
+            how = "in unmask's folder run: pip install -e '.[parquet]'"
+            raise TableError(f"Reading {self.path} needs the parquet extra; {how}") from None
         try:
             file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
             names = {tidy(name): name for name in file.schema_arrow.names}
-            found = [name for name in self.columns if name in names]
-            if not found:
-                present = ", ".join(map(ascii, names))[:200]
-                raise TableError(
-                    f"{self.path} has no column named {self.wanted} (it has {present})."
-                )
-            kept = found + [name for name in self._others if name in names]
-            number = 0
+            if not self._has_one(names):
+                present = f"it has {', '.join(map(ascii, names)):.200}"
+                raise TableError(f"{self.path} has no column named {self.wanted} ({present}).")
+            kept, number = [name for name in (*self.columns, *self._others) if name in names], 0
             self.share_read = lambda: number / max(1, file.metadata.num_rows)
             for batch in file.iter_batches(1024, columns=[names[name] for name in kept]):
                 for row in batch.rename_columns(kept).to_pylist():
-                    number += 1
-                    yield number, row
+                    yield (number := number + 1), row
         except pyarrow.ArrowException as error:
             raise TableError(f"{self.path} is damaged or not Parquet: {error}") from error
 
-    @property
-    def wanted(self) -> str:
-        return " or ".join(self.columns)
 
-
-class _Lines:
-    """Remembers the lines of the row that is being read."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines, self._again = lines, deque[str]()
-        self.taken: list[str] = []
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        self.taken.append(self._again.popleft() if self._again else next(self._lines))
-        return self.taken[-1]
-
-    def give_back_all_but_one(self) -> None:
-        self._again.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
-
-
-def _as_a_header(line: str, wanted: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The line's dialect, and its names up to the last that is not empty."""
-    # The sniffer prefers a comma, even one inside a heading, so the others get their turn.
-    delimiters = [one for one in _DELIMITERS if one in line]
-    with suppress(csv.Error):
-        delimiters.insert(0, csv.Sniffer().sniff(line[:1000], _DELIMITERS).delimiter)
-    for delimiter in delimiters or "\x1f":  # with one column, a comma in a cell is text
-        dialect: dict[str, Any] = {
-            "delimiter": delimiter,
-            "skipinitialspace": f"{delimiter} " in line,
-        }
-        names = [*map(tidy, next(csv.reader([line], **dialect), []))]
-        if {*names} & {*wanted}:
-            break
-    while names and not names[-1]:
-        names.pop()
-    return dialect, names
-
-
-def _swallowed_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Two stray quotes make one cell of the rows between them."""
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Tells whether two stray quotes have made one record of several rows."""
     rows = [line.split(delimiter) for line in lines]
     numbered = len(rows) > 2 and all(row[0].strip().isdecimal() for row in rows)
     like_rows = len(rows) > 1 and width > 1 and all(len(row) == width for row in rows)

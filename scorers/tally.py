@@ -1,20 +1,14 @@
-"""Counts n-grams out of core: each chunk is counted to Parquet files, and DuckDB sums them."""
+"""Counts n-grams out of core: each chunk is saved as sorted parts, which are merged at the end."""
 
-import glob
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-import duckdb
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 
-from scorers import TableError
-from scorers.counts import EMPTY, Column, Ints, run_starts, summed
+from scorers.counts import Column, Ints, Spool, run_starts, summed
 
-KINDS = "unigram", "pair", "context", "triple"
-_DUCKDB_MEMORY = "1500MB"
+_STRIDE, _STRIDES_AT_ONCE = 1 << 10, 1 << 10  # so about a million n-grams are merged at a time
 
 
 def _counted(keys: Ints) -> Column:
@@ -23,24 +17,14 @@ def _counted(keys: Ints) -> Column:
     return Column(keys[firsts], np.diff(firsts, append=len(keys)))
 
 
-def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> dict[str, Column]:
-    """`ids` holds documents of these lengths, end to end. No n-gram crosses two of them."""
+def count_chunk(ids: Ints, lengths: Ints, vocab_size: int) -> tuple[Column, Column, Column]:
+    """Counts the tokens, pairs and triples of documents of these lengths, which lie end to end."""
     goes_on = np.ones(len(ids), bool)
     goes_on[lengths[lengths > 0].cumsum() - 1] = False
     pairs = ids[:-1] * vocab_size + ids[1:]
-    triples = _counted((pairs[:-1] * vocab_size + ids[2:])[goes_on[:-2] & goes_on[1:-1]])
-    return {
-        "unigram": Column(np.arange(vocab_size), np.bincount(ids, minlength=vocab_size)),
-        "pair": _counted(pairs[goes_on[:-1]]),
-        "context": summed(triples, vocab_size),
-        "triple": triples,
-    }
-
-
-def _as_arrow(values: Any) -> pyarrow.Array:
-    """Through its buffer: `pyarrow.array` and `to_numpy` take half a second to import pandas."""
-    buffer = pyarrow.py_buffer(np.ascontiguousarray(values, np.int64))
-    return pyarrow.Array.from_buffers(pyarrow.int64(), len(values), [None, buffer])
+    triples = (pairs[:-1] * vocab_size + ids[2:])[goes_on[:-2] & goes_on[1:-1]]
+    unigrams = Column(np.arange(vocab_size), np.bincount(ids, minlength=vocab_size))
+    return unigrams, _counted(pairs[goes_on[:-1]]), _counted(triples)
 
 
 class Tally:
@@ -49,62 +33,45 @@ class Tally:
     def __init__(self, folder: Path, vocab_size: int, parts: int = 0) -> None:
         self.folder, self.vocab_size, self.parts = folder, vocab_size, parts
 
-    def add(self, columns: dict[str, Column]) -> None:
-        for kind in KINDS:
-            keys, counts = columns[kind]
-            schema = pyarrow.schema({"key": pyarrow.int64(), "n": pyarrow.int64()})
-            with pyarrow.parquet.ParquetWriter(
-                self._path(kind, self.parts),
-                schema,
-                compression="none",
-                use_dictionary=False,
-                write_statistics=False,
-                column_encoding="DELTA_BINARY_PACKED",
-            ) as writer:
-                for chunk in Column(keys, counts).chunks():
-                    arrays = [*map(_as_arrow, chunk)]
-                    writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
+    def add(self, *columns: Column) -> None:
+        """Saves a part's tokens, pairs and triples."""
+        for order, (keys, counts) in enumerate(columns, 1):
+            narrow = counts.astype(np.min_scalar_type(int(counts.max(initial=0))))
+            for path, array in zip(self._paths(order, self.parts), (keys, narrow), strict=True):
+                np.save(path, array)
         self.parts += 1
 
     def totals(self, least_triple_count: int) -> tuple[Ints, Column, Column, Column]:
-        """Unigrams, pairs, contexts and triples. The columns are mapped from the work folder."""
-        seen = self._total("unigram")
-        unigrams = np.zeros(self.vocab_size, np.int64)
-        unigrams[seen.keys] = seen.counts
-        triples, contexts = self._total("triple", least_triple_count), self._total("context")
-        needed = np.zeros(len(contexts.keys), bool)
-        for chunk in triples.chunks():
-            needed[np.searchsorted(contexts.keys, chunk.keys // self.vocab_size)] = True
-        contexts = Column(contexts.keys[needed], contexts.counts[needed])
-        return unigrams, self._total("pair"), contexts, triples
+        """Sums the unigrams, pairs, contexts and triples. Columns are mapped from the folder."""
+        size = self.vocab_size
+        unigrams = np.concatenate([some.counts for some in self._merged(1)])
+        pairs, contexts, triples = (Spool(self.folder / name, unigrams.sum()) for name in "pct")
+        for some in self._merged(2):
+            pairs.add(some)
+        for some in self._merged(3):
+            totals, kept = summed(some, size), some.at(some.counts >= least_triple_count)
+            contexts.add(totals.at(totals.keys.searchsorted(summed(kept, size).keys)))
+            triples.add(kept)
+        return unigrams, pairs.column(), contexts.column(), triples.column()
 
-    def _path(self, kind: str, part: int) -> Path:
-        return self.folder / f"{kind}-{part}.parquet"
+    def _merged(self, order: int) -> Iterator[Column]:
+        """Yields ascending ranges of summed n-grams. None splits the successors of a context."""
+        parts, size = range(self.parts), self.vocab_size
+        sample = np.sort(
+            np.concatenate([self._part(order, n).keys[::_STRIDE].copy() for n in parts])
+        )
+        bounds = sample[_STRIDES_AT_ONCE::_STRIDES_AT_ONCE] // size * size
+        for low, high in pairwise([0, *bounds, size**order]):
+            keys, counts = [], []
+            for part in (self._part(order, n) for n in parts):  # one open file at a time
+                inside = part.at(slice(*part.keys.searchsorted([low, high])))
+                keys.append(np.array(inside.keys))
+                counts.append(np.array(inside.counts, np.int64))
+            joined = Column(np.concatenate(keys), np.concatenate(counts))
+            yield summed(joined.at(joined.keys.argsort(kind="stable")))
 
-    def _total(self, kind: str, least: int = 1) -> Column:
-        config = {
-            "memory_limit": _DUCKDB_MEMORY,
-            "temp_directory": str(self.folder / "spill"),
-            "autoinstall_known_extensions": "false",
-        }
-        files = [glob.escape(str(self._path(kind, part))) for part in range(self.parts)]
-        query = """SELECT key, sum(n)::BIGINT AS total FROM read_parquet(?)
-                   GROUP BY key HAVING total >= ? ORDER BY key"""
-        try:
-            with duckdb.connect(config={**config}) as database:
-                database.execute("SET enable_progress_bar = false")
-                batches: Any = database.sql(query, params=[files, least]).to_arrow_reader()
-                return self._spooled(kind, batches)
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0]
-            raise TableError(f"Cannot sum the counts in {self.folder}: {cause}.") from error
+    def _part(self, order: int, number: int) -> Column:
+        return Column(*(np.load(path, mmap_mode="r") for path in self._paths(order, number)))
 
-    def _spooled(self, kind: str, batches: Iterable[pyarrow.RecordBatch]) -> Column:
-        paths = self.folder / f"{kind}.keys", self.folder / f"{kind}.counts"
-        with paths[0].open("wb") as keys, paths[1].open("wb") as counts:
-            for batch in batches:
-                keys.write(np.from_dlpack(batch[0]).data)
-                counts.write(np.from_dlpack(batch[1]).data)
-        if not paths[0].stat().st_size:
-            return EMPTY
-        return Column(*(np.asarray(np.memmap(path, np.int64, "r")) for path in paths))
+    def _paths(self, order: int, number: int) -> list[Path]:
+        return [self.folder / f"{order}-{number}-{name}.npy" for name in Column._fields]

@@ -18,7 +18,7 @@ from scorers import building, table_format
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.files import MODERNBERT
 from unmask.table_sources import recipes
-from unmask.table_sources.starter import CORPUS
+from unmask.table_sources.vocabularies import CORPUS, encoding_of
 
 WORDS_A_DOCUMENT = 400
 
@@ -46,7 +46,7 @@ def build(path: Path, out: Path) -> tuple[float, float, int]:
 
     checkpoint.tokenizer.codec.encode = watched  # type: ignore[method-assign]
     source = recipes.locate(recipes.Ingredient(location=str(path)))
-    seconds = timed(building.build, [source], recipes.encoding_of(checkpoint), out)
+    seconds = timed(building.build, [source], encoding_of(checkpoint), out)
     return seconds, tokenizing.seconds, peak_bytes()
 
 

@@ -115,7 +115,9 @@ def test_a_row_that_raises_costs_no_other_row(job, monkeypatch):
         assert ["text" in line for line in lines] == [1, 0, 0, 1]
 
 
-@pytest.mark.parametrize("flags", [("--regex", "(?=a)"), ("--pin", "999=a"), ("--choice", "viterbi")])
+@pytest.mark.parametrize(
+    "flags", [("--regex", "(?=a)"), ("--pin", "999=a"), ("--choice", "viterbi")]
+)
 def test_overwrite_erases_nothing_until_there_is_a_new_answer(job, flags):
     before = job(HI)
     assert job(HI, "--overwrite", *flags, status=1) == before

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import pyarrow
 import pyarrow.parquet
@@ -22,7 +23,7 @@ from support import EOS, LLADA, PROMPTS, ROOT, TABLES, cases, read_lines
 from test_reference import assert_recorded_scores, holds
 
 import unmask
-from scorers import building, table_format
+from scorers import building, table_format, tally
 from scorers.corpora import Corpus
 from scorers.counts import Smoothing
 
@@ -85,7 +86,8 @@ def test_counts_equal_a_counter(tmp_path_factory, documents, chunk_tokens, least
     folder = tmp_path_factory.mktemp("counts")
     source, out = folder / "ids.jsonl", folder / "out"
     source.write_text(jsonl({"ids": ids} for ids in documents))
-    build_ids(source, out, least_triple_count=least, chunk_tokens=chunk_tokens)
+    with patch.multiple(tally, _STRIDE=2, _STRIDES_AT_ONCE=2):  # merged in many ranges
+        build_ids(source, out, least_triple_count=least, chunk_tokens=chunk_tokens)
     triples = counted(documents, 3)
     kept = {gram: n for gram, n in triples.items() if n >= least}
     contexts = Counter(gram[:2] for gram in triples.elements())

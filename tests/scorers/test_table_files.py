@@ -126,7 +126,6 @@ def test_query_scores_each_pair_and_triple(cli):
     assert (first["tokens"], first["count"]) == ([" the", " moon"], seen)
     assert triple["tokens"] == [" the", " moon", "."]
     assert f"{first['pmi']:.3f}" in cli(*asked).out
-    assert "--scorer has no effect" in cli(*asked, "--scorer", "starter").err
 
 
 @pytest.fixture

@@ -28,11 +28,12 @@ class AnswerLog:
 
     def __enter__(self) -> Self:
         real = self.path.resolve()
-        lock = FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
+        lock = FileLock(lock_file := real.with_name(f".{real.name}.lock"), blocking=False)
         try:  # a pipe is held open instead, so that its reader sees no end between two lines
             self._held.enter_context(self.path.open("ab") if self._is_pipe else lock)
         except Timeout:
             raise UnmaskError(f"Another process is writing {self.path}.") from None
+        self._held.callback(lock_file.unlink, missing_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:

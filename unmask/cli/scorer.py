@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _replaceable(context: click.Context, option: click.Parameter, out: Path) -> Path:
-    """A slip of --out must not cost a corpus or a model's weights."""
+    """Refuses an --out that is a corpus or a model's weights."""
     from scorers.rows import format_of
     from scorers.table_format import FORMAT
 
@@ -72,21 +72,18 @@ def build(
     from scorers import building
     from unmask.models.checkpoint import Checkpoint
     from unmask.table_sources import recipes
+    from unmask.table_sources.vocabularies import encoding_of
 
-    names = [name for name in sources if name.endswith(".toml")] + ([recipe] if recipe else [])
-    cooked = [*map(recipes.read_recipe, names)]
-    ingredients = [one for each in cooked for one in each.sources]
-    ingredients += [
-        recipes.Ingredient(location=name) for name in sources if name and name not in names
-    ]
-    model = model or next((each.model for each in cooked if each.model), None)
+    stored = recipes.read_recipe(recipe) if recipe else recipes.Recipe.model_construct(sources=[])
+    ingredients = stored.sources + [recipes.Ingredient(location=name) for name in sources if name]
+    model = model or stored.model
     if not ingredients or not model:
         raise click.UsageError("Give SOURCES or --recipe." if not ingredients else "Give --model.")
     stated = {name: value for name, value in rules.items() if value}
     located = [recipes.locate(one.model_copy(update=stated)) for one in ingredients]
     check_output(out, [one.location for one in ingredients])
-    least = min_trigram_count or next((each.min_trigram_count for each in cooked), 2)
-    encoding = recipes.encoding_of(Checkpoint(model))
+    least = min_trigram_count or stored.min_trigram_count
+    encoding = encoding_of(Checkpoint(model))
     with progress_bar("tokens") as report:
         building.build(located, encoding, out, least, report)
     _report(out)
@@ -177,20 +174,15 @@ def info(table: str, as_json: bool) -> None:
 @scorer.command()
 @click.argument("table", required=False)
 @click.argument("text", required=False)
-@click.option("--scorer", help="The table, in place of TABLE.")
 @click.option("--model", "-m", help="The model whose tokenizer is used. Default: the table's own.")
 @_json
-def query(
-    table: str | None, text: str | None, scorer: str | None, model: str | None, as_json: bool
-) -> None:
+def query(table: str | None, text: str | None, model: str | None, as_json: bool) -> None:
     """Score each pair and triple of TEXT. TABLE defaults to the model's default tables."""
     from unmask.models.checkpoint import Checkpoint
     from unmask.table_sources.queries import scores_along
     from unmask.table_sources.sources import load_tables
 
-    if scorer and text is not None:
-        click.echo("--scorer has no effect, because TABLE is also given.", err=True)
-    table, text = (scorer or "auto", table) if text is None else (table or "auto", text)
+    table, text = ("auto", table) if text is None else (table or "auto", text)
     if not model and table not in ("auto", "starter"):
         model = _find(table).counts().manifest.get("tokenizer")
     if not text or not isinstance(model, str):

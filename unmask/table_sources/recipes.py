@@ -9,14 +9,11 @@ from typing import Any, Literal
 import huggingface_hub
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from scorers.building import Encoding
 from scorers.corpora import Corpus
 from scorers.rows import format_of
 from unmask.errors import UnmaskError
 from unmask.files import hub
 from unmask.files.small import read_toml
-from unmask.models.checkpoint import Checkpoint
-from unmask.table_sources.vocabularies import hub_id, token_bytes_of
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data").glob("*.toml")}
 _HUB_SOURCE = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
@@ -42,20 +39,8 @@ class Recipe(BaseModel):
     sources: list[Ingredient] = Field(min_length=1)
 
 
-def encoding_of(checkpoint: Checkpoint, with_vocabulary: bool = True) -> Encoding:
-    tokenizer = checkpoint.tokenizer
-    return Encoding(
-        tokenizer.encode_many,
-        checkpoint.dimensions.vocab_size,
-        tokenizer.fingerprint,
-        checkpoint.eos_id,
-        hub_id(checkpoint),
-        token_bytes_of(checkpoint) if with_vocabulary else None,
-    )
-
-
 def read_recipe(name: str) -> Recipe:
-    """A shipped recipe's name, or a path. Its local paths count from its own folder."""
+    """Reads a shipped recipe or a file. Its local paths count from its own folder."""
     path = Path(name) if Path(name).is_file() else SHIPPED.get(name)
     if path is None:
         raise UnmaskError(

@@ -15,6 +15,7 @@ from unmask.errors import UnmaskError, explained
 from unmask.files import hub
 from unmask.models.checkpoint import Checkpoint
 from unmask.table_sources import pinned
+from unmask.table_sources.carried import carried_tables, how_much_was_kept
 from unmask.table_sources.starter import starter_tables
 
 ScorerName = str | os.PathLike[str]
@@ -32,7 +33,7 @@ class TableFiles(NamedTuple):
     trigram_path: Path | None = None
 
     def counts(self) -> Counts:
-        """Mapped from disk, and not yet checked."""
+        """Maps the counts from disk, unchecked."""
         is_torch = self.path.suffix == ".pt"
         return torch_format.read(*self) if is_torch else table_format.read(self.path)
 
@@ -64,7 +65,7 @@ def listed(scorer: Any) -> list[Any]:
 def load_tables(
     scorer: ScorerName | Sequence[ScorerName] | None, checkpoint: Checkpoint
 ) -> tuple[dict[str, Tables], list[str]]:
-    """The tables by name, and notices of what is missing or was carried over."""
+    """Gives the tables by name, and notices of what is missing or was carried over."""
     tables: dict[str, Tables] = {}
     notices: list[str] = []
     for name in listed(scorer):
@@ -85,18 +86,12 @@ def load_tables(
 
 def _automatic(checkpoint: Checkpoint, notices: list[str]) -> dict[str, Tables]:
     tables: dict[str, Tables] = {}
-
-    def attempt(name: str) -> None:
+    is_llada = checkpoint.tokenizer.fingerprint == pinned.LLADA_FINGERPRINT
+    for name in [*(pinned.PINNED if is_llada else ()), "starter"]:
         try:
-            tables.update(_fitting(name, checkpoint, notices))
+            tables |= {} if tables and name == "starter" else _fitting(name, checkpoint, notices)
         except UnmaskError as error:
             notices.append(f"The {name} tables are missing. {error}")
-
-    if checkpoint.tokenizer.fingerprint == pinned.LLADA_FINGERPRINT:
-        for name in pinned.PINNED:
-            attempt(name)
-    if not tables:
-        attempt("starter")
     return tables
 
 
@@ -111,8 +106,6 @@ def _fitting(name: ScorerName, checkpoint: Checkpoint, notices: list[str]) -> di
 def _fitted(label: str, files: TableFiles, checkpoint: Checkpoint, notices: list[str]) -> Tables:
     fingerprint = files.counts().fingerprint
     if fingerprint != checkpoint.tokenizer.fingerprint:
-        from unmask.table_sources.carried import carried_tables, how_much_was_kept
-
         tables = carried_tables(label, files.checked_counts, checkpoint)
         notices.append(
             f"The tables {label} were carried over from another tokenizer: "
@@ -129,7 +122,7 @@ def _fitted(label: str, files: TableFiles, checkpoint: Checkpoint, notices: list
 
 
 def find_tables(name: ScorerName) -> dict[str, TableFiles]:
-    """By their labels, whatever tokenizer they are for. It downloads what it needs."""
+    """Finds or downloads tables, by their labels, whatever tokenizer they are for."""
     path = Path(name).expanduser()
     with explained():
         if isinstance(name, str) and name in pinned.PINNED:
@@ -182,7 +175,7 @@ def read_tables(path: Path, trigram_path: Path | None = None) -> Tables:
 
 
 def push_tables(path: Path, repo: str, private: bool) -> str:
-    """Returns repo@revision."""
+    """Uploads a table file. Returns repo@revision."""
     if path.suffix == ".pt":
         raise UnmaskError(f"Convert {path} with `unmask scorer import` first.")
     read_tables(path)  # nothing damaged is published

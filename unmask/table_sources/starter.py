@@ -6,27 +6,22 @@ from functools import partial
 from pathlib import Path
 
 from scorers import table_format
+from scorers.building import build
 from scorers.corpora import Corpus
 from scorers.tables import Tables
 from unmask.models.checkpoint import Checkpoint
 from unmask.table_sources.caching import cached_tables
-
-CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
+from unmask.table_sources.vocabularies import CORPUS, encoding_of
 
 
 def starter_tables(checkpoint: Checkpoint) -> Tables:
-    recipe = (
-        f"{table_format.VERSION} {checkpoint.dimensions.vocab_size} {checkpoint.eos_id}".encode()
-    )
-    digest = hashlib.sha256(recipe + CORPUS.read_bytes()).hexdigest()
+    recipe = f"{table_format.VERSION} {checkpoint.dimensions.vocab_size} {checkpoint.eos_id}"
+    digest = hashlib.sha256(recipe.encode() + CORPUS.read_bytes()).hexdigest()
     stem = f"starter-{checkpoint.tokenizer.fingerprint[:16]}-{digest[:8]}"
     return cached_tables(stem, partial(_count, checkpoint))
 
 
 def _count(checkpoint: Checkpoint, out: Path) -> None:
-    from scorers.building import build  # with DuckDB, which cached tables do not need
-    from unmask.table_sources.recipes import encoding_of
-
     logging.getLogger("unmask").info("Counting starter tables for this tokenizer.")
     corpus = Corpus("starter corpus (model-generated)", [CORPUS.name], lambda name: CORPUS)
     build([corpus], encoding_of(checkpoint, with_vocabulary=False), out)  # they are never carried

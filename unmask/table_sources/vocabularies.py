@@ -4,22 +4,24 @@ import gzip
 import json
 import re
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
+from scorers.building import Encoding
 from scorers.carrying import NO_MATCH
 from scorers.counts import Counts, Ints, TokenBytes
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.files import LLADA
 from unmask.table_sources import pinned
-from unmask.table_sources.starter import CORPUS
 
+CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
 _SAMPLE_TEXTS = 50
 
 
 def hub_id(checkpoint: Checkpoint) -> str | None:
-    """The model's name as a table file records it, which is never a local path."""
+    """Gives the model's name as a table file records it, which is never a local path."""
     return checkpoint.name if checkpoint.revision else None
 
 
@@ -32,8 +34,20 @@ def token_bytes_of(checkpoint: Checkpoint) -> TokenBytes:
     return TokenBytes.of(spellings, checkpoint.vocabulary.ending_ids)
 
 
+def encoding_of(checkpoint: Checkpoint, with_vocabulary: bool = True) -> Encoding:
+    tokenizer = checkpoint.tokenizer
+    return Encoding(
+        tokenizer.encode_many,
+        checkpoint.dimensions.vocab_size,
+        tokenizer.fingerprint,
+        checkpoint.eos_id,
+        hub_id(checkpoint),
+        token_bytes_of(checkpoint) if with_vocabulary else None,
+    )
+
+
 def token_bytes_behind(counts: Counts, source_model: str | None) -> TokenBytes:
-    """What the tables' ids stand for. An older file does not say, so its tokenizer is fetched."""
+    """Gives what the tables' ids stand for. For an older file, that fetches its tokenizer."""
     if counts.token_bytes and not source_model:
         return counts.token_bytes
     is_llada = counts.fingerprint == pinned.LLADA_FINGERPRINT
@@ -49,7 +63,7 @@ def token_bytes_behind(counts: Counts, source_model: str | None) -> TokenBytes:
 
 
 def matching_ids(old: TokenBytes, size: int, new: TokenBytes, checkpoint: Checkpoint) -> Ints:
-    """For each of `size` old ids, the model's token with the same bytes. Endings match endings."""
+    """Matches each of `size` old ids to the model's token with its bytes, or to an ending."""
     spellings, names = new.spellings(), checkpoint.tokenizer.tokens
     # SentencePiece has both "A" and "<0x41>", and text is only ever encoded with the first.
     ids = sorted(names, key=lambda i: (not re.fullmatch(r"<0x\w\w>", names[i]), -i))
@@ -62,7 +76,7 @@ def matching_ids(old: TokenBytes, size: int, new: TokenBytes, checkpoint: Checkp
 
 
 def covered_share(new_ids: Ints, checkpoint: Checkpoint) -> float:
-    """How many of the model's tokens in ordinary text have a match.
+    """Measures how many of the model's tokens in ordinary text have a match.
 
     Every token of a small vocabulary may exist in a large one, whose model hardly ever uses them.
     """
