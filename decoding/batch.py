@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from decoding.choosing.choice import AfterDownload
 from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
 from decoding.sampler.distribution import Distribution, sample
 from decoding.sampler.query import Query
@@ -58,6 +59,8 @@ class Batch:
             queries = sound({row: _tried(row.queries, one) for row, one in outputs.items()})
             answers = sound(_together(_sample, queries))
             found = sound({row: _tried(row.propose, one) for row, one in answers.items()})
+            waiting = {row: one for row, one in found.items() if isinstance(one, AfterDownload)}
+            found = sound(found | {row: _tried(one) for row, one in waiting.items()})
             searches = {row: one for row, one in found.items() if callable(one)}
             searched = on_all_cores([*searches.values()])
             found = sound(found | dict(zip(searches, searched, strict=True)))

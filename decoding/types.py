@@ -4,15 +4,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decoding import DecodingError
-
-if TYPE_CHECKING:
-    from decoding.sampler.distribution import Distribution
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -104,6 +101,16 @@ class Stopwatch:
         self.seconds += time.perf_counter()
 
 
+class Aside(Protocol):
+    """What the parts read of a `Distribution` beside the block's own."""
+
+    def top(self, k: int) -> tuple[Ints, Floats]: ...
+
+    def targets(self) -> Floats: ...
+
+    def ending_probability(self) -> Floats: ...
+
+
 def _needs_a_lattice() -> Floats:
     raise DecodingError("a path's figures need choice=viterbi or sample")
 
@@ -132,7 +139,7 @@ class Proposal:
     chances: Floats | None = None  # with which the picks were drawn, if those are the confidence
     drawn_alone: bool = False
     # What the reader saw beside the block, by name.
-    asides: Mapping[str, "Distribution"] = field(default_factory=dict)
+    asides: Mapping[str, Aside] = field(default_factory=dict)
 
     def seen(self, block: slice) -> Seen:
         return Seen(block, self.positions, self.candidates.ids, self.candidates.log_probs)

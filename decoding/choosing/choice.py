@@ -23,6 +23,10 @@ _MOST_CELLS_BESIDE_OTHERS = 2**21  # a larger lattice is searched at once, to ho
 Search = Callable[[], Proposal]  # what is left needs no device, and may run on another core
 
 
+class AfterDownload(partial[Proposal]):
+    """A search that waits for the device. It runs once all rows have asked, so they wait once."""
+
+
 Asking = Callable[[Tensor, Canvas, Tick], Query]  # what a choice needs of the logits
 Choice = Callable[[Distribution, Canvas, Tick], Proposal | Search]
 

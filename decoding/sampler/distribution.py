@@ -24,7 +24,7 @@ class Distribution:
 
     def __init__(self, query: Query, answer: Answer) -> None:
         self._query, self._answer = query, answer
-        self.size = answer.logits.shape[1]
+        self.size, self.downloads = answer.logits.shape[1], answer.downloads
 
     @property
     def log_probs(self) -> Tensor:

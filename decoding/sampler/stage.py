@@ -11,7 +11,7 @@ from torch import Tensor
 
 from decoding.sampler import operations
 from decoding.sampler.query import TEMPERATURES, Draw, Query
-from decoding.sampler.transfers import download, resident, upload
+from decoding.sampler.transfers import Downloads, resident, upload
 from decoding.types import Floats, Ints
 
 
@@ -22,6 +22,7 @@ class Answer(NamedTuple):
     logits: Tensor  # with the offsets
     log_probs: Tensor  # with the bans
     found: dict[str, Floats]  # by name, each with a row for each of the query's positions
+    downloads: Downloads  # for what the batch's rows ask of the device later
 
 
 def answer(queries: Sequence[Query]) -> list[Answer]:
@@ -53,9 +54,10 @@ def answer(queries: Sequence[Query]) -> list[Answer]:
         wanted["log_probs"] = log_probs.gather(1, wanted["ids"])
     for group, draws in work.draws.items():
         wanted[group] = _draw(rows_of(log_probs, group), draws, given[f"{group} settings"])
-    found = work.by_position(download(wanted))
+    downloads = Downloads()
+    found = work.by_position(downloads.add(wanted)())
     return [
-        Answer(rows, logits, log_probs, {name: values[rows] for name, values in found.items()})
+        Answer(rows, logits, log_probs, {name: found[name][rows] for name in found}, downloads)
         for rows in work.spans
     ]
 
@@ -126,8 +128,9 @@ class _Work:
         entries = []
         for query, rows in self._queries:
             if known := {i: value for i, value in query.offsets.items() if i < self._size}:
-                ids, values = (np.repeat([*part], len(rows)) for part in (known, known.values()))
-                entries.append((np.tile(rows, len(known)), ids, values.astype(np.float64)))
+                ids, values = np.array([*known]), np.array([*known.values()], np.float64)
+                each = (one.repeat(len(rows)) for one in (ids, values))
+                entries.append((np.concatenate([rows] * len(ids)), *each))
         columns = map(np.concatenate, zip(*entries, strict=True))
         self.arrays |= zip(("offset rows", "offset ids", "offsets"), columns, strict=False)
 
@@ -164,7 +167,9 @@ class _Work:
                 members[key].append(where)
         for number, (key, ids) in enumerate(sets.items()):
             self.bans[group := f"ban {number}"] = ids
-            self._add_group(group, [np.unique(np.concatenate(members[key]))])
+            is_banned = np.zeros(self._count, bool)
+            is_banned[np.concatenate(members[key])] = True
+            self._add_group(group, [is_banned.nonzero()[0]])
 
     def _add_draws(self, group: str, belongs: Callable[[Draw], bool]) -> None:
         asking = [(q.draw, rows) for q, rows in self._queries if q.draw and belongs(q.draw)]

@@ -1,6 +1,6 @@
 """Many small arrays in one copy between the host and the device. Ids below 2**24 are exact."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -26,17 +26,27 @@ def upload(arrays: Mapping[str, ArrayLike], device: torch.device) -> dict[str, T
     return dict(zip(ordered, (*integers, *packed.split(sizes)[len(whole) :]), strict=True))
 
 
-def download(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:
-    """This is where the host waits for the device."""
-    if not tensors:
-        return {}
-    packed = torch.cat([tensor.float().flatten() for tensor in tensors.values()])
-    ends = np.cumsum([tensor.numel() for tensor in tensors.values()])
-    parts = np.split(packed.cpu().numpy().astype(np.float64), ends[:-1])
-    return {
-        name: part.reshape(tensor.shape)
-        for (name, tensor), part in zip(tensors.items(), parts, strict=True)
-    }
+class Downloads:
+    """Gathers tensors until the first is needed, and then waits for the device once for all."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[dict[str, Floats], str, Tensor]] = []
+
+    def add(self, tensors: Mapping[str, Tensor]) -> Callable[[], dict[str, Floats]]:
+        """Returns a function that gives the tensors as arrays."""
+        arrays: dict[str, Floats] = {}
+        self._pending += [(arrays, name, tensor) for name, tensor in tensors.items()]
+
+        def wait() -> dict[str, Floats]:
+            if len(arrays) < len(tensors):
+                packed = torch.cat([tensor.float().flatten() for _, _, tensor in self._pending])
+                flat, end = packed.cpu().numpy().astype(np.float64), 0
+                for owner, name, tensor in self._pending:
+                    owner[name] = flat[end : (end := end + tensor.numel())].reshape(tensor.shape)
+                self._pending = []
+            return arrays
+
+        return wait
 
 
 def resident(ids: Ints, size: int, device: torch.device) -> Tensor:

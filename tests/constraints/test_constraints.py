@@ -94,7 +94,7 @@ class Small:
             choose = ValidIndependently(IndependentChoice(temperature, k), constraint)
         tick = Tick(span, span, 4, 1, 0)
         query = choose.choice.bare_query(torch.tensor(self.logits[self.open]), canvas, tick)
-        proposal = choose(sample([query])[0], canvas, tick)
+        proposal = choose(sample([query])[0], canvas, tick)()
         canvas.commit(proposal, np.arange(len(self.open)))
         offers = np.where(np.isfinite(proposal.candidates.log_probs), proposal.candidates.ids, -1)
         offered = [

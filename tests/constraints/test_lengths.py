@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from sure_model import sure  # noqa: F401
 
 from decoding.choosing.constraint import shortlist
+from decoding.sampler.transfers import Downloads
 from unmask.constraints.patterns import pattern_of
 
 # ruff: noqa: F811
@@ -97,8 +99,9 @@ def test_the_shortlist_on_a_device_equals_the_one_on_the_host(guided):
     rows[rng.random(rows.shape) < 0.2] = -np.inf
     usable, asked = rng.random((6, automaton.width)) < 0.5, np.arange(6)
     given = torch.tensor(rows)
-    found = shortlist.on_the_device(given, automaton, usable, asked, 5)
-    ids, log_probs, class_ids, bests = shortlist.shortlist(given, automaton, usable, asked, 5)[:4]
+    asked_for = SimpleNamespace(log_probs=given, downloads=Downloads()), automaton, usable, asked, 5
+    found = shortlist.on_the_device(*asked_for)()
+    ids, log_probs, class_ids, bests = shortlist.shortlist(*asked_for)()[:4]
     np.testing.assert_array_equal(given, rows)
     np.testing.assert_array_equal(found.ids, ids)
     np.testing.assert_array_equal(found.log_probs, log_probs)

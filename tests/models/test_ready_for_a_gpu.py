@@ -7,6 +7,7 @@ import twins
 from support import LLADA, PROMPTS, TABLES
 
 import unmask
+from decoding.choosing.constraint import block, shortlist
 
 CACHED = {"preset": "llada", "cache": "dual", "length": 16, "block_length": 8, "early_stop": False}
 
@@ -30,6 +31,21 @@ def test_sixteen_mixed_rows_cost_the_host_little_more_than_one(narrow):
     one, sixteen = (bench_host.counts_of_a_step(narrow, bench_host.mixed(n)) for n in (1, 16))
     assert (sixteen["waits"], sixteen["uploads"]) == (1, 2)
     assert sixteen["operations"] <= 1.3 * one["operations"]
+
+
+@pytest.mark.parametrize("model", ["guided", "pangu"])  # of which the second may think first
+def test_sixteen_constrained_rows_wait_twice_a_step(request, monkeypatch, model):
+    def answers():
+        asked = {"regex": "( [a-z]+)+", "length": 8, "block_length": 8, "early_stop": False}
+        return pipe.generate_batch([f"Count to {n}." for n in range(16)], batch_size=16, **asked)
+
+    pipe = request.getfixturevalue(model)
+    expected = [one.token_ids for one in answers()]
+    monkeypatch.setattr(block, "shortlist", shortlist.on_the_device)
+    with bench_host.counting() as counts:
+        found = answers()
+    assert [one.token_ids for one in found] == expected
+    assert counts["waits"] <= 2 * (max(one.forwards for one in found) + 1)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from decoding.choosing.amending import Amendment, with_a_causal_check, without_e
 from decoding.choosing.choice import Asking, Choice, IndependentChoice, LatticeChoice
 from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
 from decoding.choosing.constraint.constraint import Constraint
+from decoding.choosing.constraint.thought import ask_for_favourites
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.choosing.lattice.guidance import Guidance, NgramScorer, no_ngrams
@@ -127,7 +128,7 @@ def row(
         _reopening(settings),
         _reader(settings, abilities, tables, commit),
         query,
-        [*_adjustments(settings, abilities)],
+        [*_adjustments(settings, abilities, constraint)],
         choose,
         [*_amendments(settings, abilities)],
         _ranking(settings),
@@ -175,7 +176,11 @@ def _reader(
     return DraftingReader(reader, drafter, settings.drafts, commit.quota)
 
 
-def _adjustments(s: Settings, abilities: Abilities) -> Iterator[Adjustment]:
+def _adjustments(
+    s: Settings, abilities: Abilities, constraint: Constraint | None
+) -> Iterator[Adjustment]:
+    if constraint:
+        yield partial(ask_for_favourites, constraint)
     for name in s.processors:
         if part := REGISTRY["processors"][name]:
             yield calling.processor(part, s)

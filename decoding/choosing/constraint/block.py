@@ -32,9 +32,7 @@ class Block:
         distribution: Distribution,
         k: int,
     ) -> None:
-        """`ids` and `log_probs` [open, k] are the best tokens that lie on some valid path, and
-        include those of the best valid path.
-        """
+        """Starts the work on the device. `read_shortlist` must follow."""
         self._constraint, self._automaton = constraint, constraint.automaton
         self._tokens, self._open = canvas.answer[span].copy(), canvas.open[span].copy()
         self._start, self._positions = span.start, canvas.open_positions(span)
@@ -49,13 +47,22 @@ class Block:
 
         witness = outlook.search.witness.tokens if outlook.search else []
         self._witnessed = np.array([*witness, 0])[self._positions.clip(max=len(witness))]
-        self._found = found = self._shortlist(distribution, usable[self._open], k)
+        usable, self._distribution, self._cap = usable[self._open], distribution, canvas.cap
+        self._may_end = usable[:, ENDING].copy()
+        usable[:, ENDING] &= constraint.borrowed is None
+        self._shortlist = shortlist(distribution, self._automaton, usable, self._witnessed, k)
+
+    def read_shortlist(self) -> None:
+        """Sets `ids` and `log_probs` [open, k] to the best tokens that lie on some valid path.
+        They include those of the best valid path.
+        """
+        self._found = found = self._with_borrowed_ending(self._shortlist())
         self.ids, self.log_probs = found.ids, found.log_probs
         rows, favourites = np.arange(len(found.ids)), found.class_log_probs.argmax(1)
         self._favourites = found.class_ids[rows, favourites]
         self._favourite_log_probs = found.class_log_probs[rows, favourites]
         if not np.isfinite(self._favourite_log_probs).all():
-            distribution.top(1)  # names the cause
+            self._distribution.top(1)  # names the cause
 
         scores = self._with_filled(found.class_log_probs)
         self._values = self._checked_values(scores, summed=False)
@@ -63,8 +70,8 @@ class Block:
         kinds = path[self._open]
         self._best = found.class_ids[rows, kinds]
         self._include(self._best, found.class_log_probs[rows, kinds])
-        forced, barred = self._forced(scores[: canvas.cap - span.start], path)
-        constraint.note_forced(self._positions, forced[self._open], barred[self._open])
+        forced, barred = self._forced(scores[: self._cap - self._start], path)
+        self._constraint.note_forced(self._positions, forced[self._open], barred[self._open])
 
     def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
         """Columns [open] of the best valid path, or of one drawn from the product of p^(1/T)."""
@@ -148,10 +155,8 @@ class Block:
             for row in np.flatnonzero(barred).tolist()
         }
 
-    def _shortlist(self, distribution: Distribution, usable: Bools, k: int) -> Shortlist:
-        borrowed, may_end = self._constraint.borrowed, usable[:, ENDING].copy()
-        usable[:, ENDING] &= borrowed is None
-        found = shortlist(distribution.log_probs, self._automaton, usable, self._witnessed, k)
+    def _with_borrowed_ending(self, found: Shortlist) -> Shortlist:
+        borrowed, may_end = self._constraint.borrowed, self._may_end
         if borrowed is None:
             return found
         found.class_ids[:, ENDING] = borrowed

@@ -6,7 +6,13 @@ import numpy as np
 import torch
 
 from decoding.canvas import Canvas
-from decoding.choosing.choice import LEADING, IndependentChoice, LatticeChoice, unguided
+from decoding.choosing.choice import (
+    LEADING,
+    AfterDownload,
+    IndependentChoice,
+    LatticeChoice,
+    unguided,
+)
 from decoding.choosing.constraint.automaton import Automaton
 from decoding.choosing.constraint.block import Block
 from decoding.choosing.constraint.constraint import Constraint
@@ -24,11 +30,17 @@ class ValidIndependently:
     choice: IndependentChoice
     constraint: Constraint
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> AfterDownload:
+        k = (self.choice.top_k or SAMPLED_AMONG) if self.choice.temperature_at(tick) else LEADING
+        block = Block(self.constraint, canvas, tick.block, distribution, k)
+        return AfterDownload(self._among, block, distribution, canvas, tick)
+
+    def _among(
+        self, block: Block, distribution: Distribution, canvas: Canvas, tick: Tick
+    ) -> Proposal:
+        block.read_shortlist()
         choice, positions = self.choice, canvas.open_positions(tick.block)
         temperature = choice.temperature_at(tick)
-        k = (choice.top_k or SAMPLED_AMONG) if temperature else LEADING
-        block = Block(self.constraint, canvas, tick.block, distribution, k)
         picks = block.alone(temperature, choice.top_p, canvas.rng)
         if (repaired := block.repaired(picks)) is not None:
             picks = repaired
@@ -47,8 +59,14 @@ class ValidOnALattice:
     choice: LatticeChoice
     constraint: Constraint
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
+    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> AfterDownload:
         block = Block(self.constraint, canvas, tick.block, distribution, self.choice.top_k)
+        return AfterDownload(self._among, block, distribution, canvas, tick)
+
+    def _among(
+        self, block: Block, distribution: Distribution, canvas: Canvas, tick: Tick
+    ) -> Proposal:
+        block.read_shortlist()
         among = block.ids, block.log_probs, distribution, canvas, tick, block.restricted
         proposal = self.choice.among(*among)
         if block.repaired(proposal.picks) is not None:
@@ -75,4 +93,4 @@ def compile_kernels() -> None:
     canvas, span = Canvas(Vocabulary(mask_id=1), [], [1], seed=0), slice(0, 1)
     choice, tick = LatticeChoice(Guidance(), 1), Tick(span, span, holes=1, steps=1, index=0)
     (distribution,) = sample([choice.bare_query(torch.zeros(1, 2, device="cpu"), canvas, tick)])
-    ValidOnALattice(choice, Constraint(automaton, canvas))(distribution, canvas, tick)
+    ValidOnALattice(choice, Constraint(automaton, canvas))(distribution, canvas, tick)()

@@ -1,5 +1,6 @@
 """The little that a constraint needs from the model's log-probabilities."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from decoding.choosing.constraint import kernels
 from decoding.choosing.constraint.automaton import Automaton
+from decoding.sampler.distribution import Distribution
 from decoding.sampler.operations import top_ids
-from decoding.sampler.transfers import download, upload
+from decoding.sampler.transfers import upload
 from decoding.types import Bools, Floats, Ints
 
 _uploaded: WeakKeyDictionary[Automaton, dict[torch.device, Tensor]] = WeakKeyDictionary()
@@ -25,20 +27,24 @@ class Shortlist(NamedTuple):
 
 
 def shortlist(
-    log_probs: Tensor, automaton: Automaton, usable: Bools, asked: Ints, k: int
-) -> Shortlist:
-    """`usable` [open, classes] says what each row may take, and `asked` names a token in each."""
-    if log_probs.device.type != "cpu":
-        return on_the_device(log_probs, automaton, usable, asked, k)
+    distribution: Distribution, automaton: Automaton, usable: Bools, asked: Ints, k: int
+) -> Callable[[], Shortlist]:
+    """Starts the work, and returns a function that waits for it.
+
+    `usable` [open, classes] says what each row may take, and `asked` names a token in each.
+    """
+    if (log_probs := distribution.log_probs).device.type != "cpu":
+        return on_the_device(distribution, automaton, usable, asked, k)
     rows = log_probs.numpy()
     found = kernels.shortlist(rows, automaton.classes, automaton.rare, usable, k)
-    return Shortlist._make([*found, rows[np.arange(len(rows)), asked].astype(np.float64)])
+    return lambda: Shortlist._make([*found, rows[np.arange(len(rows)), asked].astype(np.float64)])
 
 
 def on_the_device(
-    log_probs: Tensor, automaton: Automaton, usable: Bools, asked: Ints, k: int
-) -> Shortlist:
-    """With one upload and one download. Ids travel as floats, which are exact below 2**24."""
+    distribution: Distribution, automaton: Automaton, usable: Bools, asked: Ints, k: int
+) -> Callable[[], Shortlist]:
+    """All rows of a batch share one download. Ids travel as floats, which are exact below 2**24."""
+    log_probs = distribution.log_probs
     device, (rows, size) = log_probs.device, log_probs.shape
     known = _uploaded.setdefault(automaton, {})
     if device not in known:
@@ -58,6 +64,7 @@ def on_the_device(
 
     own = log_probs.gather(1, sent["asked"][:, None])[:, 0]
     parts = ids, valid.gather(1, ids), best_ids, bests, own
-    found = download(dict(zip(Shortlist._fields, parts, strict=True)))
-    whole = {name: found[name].astype(np.int64) for name in ("ids", "class_ids")}
-    return Shortlist(**(found | whole))  # type: ignore[arg-type]
+    wait = distribution.downloads.add(dict(zip(Shortlist._fields, parts, strict=True)))
+    return lambda: Shortlist._make(
+        array.astype(np.int64) if name.endswith("ids") else array for name, array in wait().items()
+    )

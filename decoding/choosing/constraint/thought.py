@@ -13,7 +13,8 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.sampler.distribution import Distribution
-from decoding.types import NONE, Ints
+from decoding.sampler.query import Query
+from decoding.types import NONE, Ints, Tick
 
 
 def with_the_models_marks(
@@ -28,11 +29,20 @@ def with_the_models_marks(
     return canvas
 
 
+def ask_for_favourites(constraint: Constraint, query: Query, canvas: Canvas, tick: Tick) -> None:
+    """Spares the row a pass over its logits, and a wait for the device, of its own."""
+    query.k = max(query.k, 1 if _undecided_marks(canvas, constraint) else 0)
+
+
+def _undecided_marks(canvas: Canvas, constraint: Constraint) -> tuple[int, int] | None:
+    marks = constraint.automaton.spellings.marks
+    return None if marks is None or marks[1] in canvas.answer[~canvas.open] else marks
+
+
 def _bans(
     canvas: Canvas, positions: Ints, distribution: Distribution, constraint: Constraint
 ) -> Iterator[tuple[int, Ints]]:
-    marks = constraint.automaton.spellings.marks
-    if marks is None or marks[1] in canvas.answer[~canvas.open]:
+    if (marks := _undecided_marks(canvas, constraint)) is None:
         return
     (opening, closing), favourites = marks, distribution.top(1)[0][:, 0]
     size = len(constraint.automaton.classes)

@@ -152,7 +152,7 @@ class PackedDenoiser:
                 use_cache=False,
                 attend=PackedAttention(batch.groups, self.kv_cache.tensor, self._like),
             ).logits
-        return logits[0]
+        return logits[0, : batch.logit_count]
 
     def destinations(self) -> dict[str, Destination]:
         """Undoes what loading did: the renames, the split of q, k and v, and the experts' stack."""

@@ -21,6 +21,7 @@ _MOST_PADDED = 2  # times the real scores
 # numbers of a layer takes about as long as one more call to attention.
 _MOST_GATHERED_ON_A_CPU, _MOST_GATHERED = 2**16, 2**24
 _KEY_ALIGNMENT = 16  # CUDA's kernel would pad any other mask again in each layer
+_LOGIT_ALIGNMENT = 8  # a CPU compiles its matrix products for each new number of rows
 
 
 class Group(NamedTuple):
@@ -42,7 +43,8 @@ class BatchMetadata(NamedTuple):
     groups: list[Group]
     ids: Tensor  # [tokens], group after group
     positions: Tensor
-    logit_index: Tensor  # into the tokens, in the order of the passes
+    logit_index: Tensor  # into the tokens, in the order of the passes, and then padding
+    logit_count: int  # without the padding
 
 
 def batch_metadata(passes: Sequence[Pass], kv_width: int, device: torch.device) -> BatchMetadata:
@@ -52,12 +54,12 @@ def batch_metadata(passes: Sequence[Pass], kv_width: int, device: torch.device) 
     order = [i for group in members for i in group]
     firsts = np.cumsum([0, *(len(passes[i].ids) for i in order)])[np.argsort(order)]
     described = [_describe([passes[i] for i in group]) for group in members]
+    logits = [one.logit_positions + first for one, first in zip(passes, firsts, strict=True)]
+    count = sum(map(len, logits))
     arrays = {
         "ids": np.concatenate([passes[i].ids for i in order]),
         "positions": np.concatenate([positions for _, positions, _ in described]),
-        "logits": np.concatenate(
-            [one.logit_positions + first for one, first in zip(passes, firsts, strict=True)]
-        ),
+        "logits": np.concatenate([*logits, np.zeros(-count % _LOGIT_ALIGNMENT * (count > 1), int)]),
     }
     for number, (_, _, own) in enumerate(described):
         arrays |= {f"{number} {name}": array for name, array in own.items()}
@@ -66,7 +68,7 @@ def batch_metadata(passes: Sequence[Pass], kv_width: int, device: torch.device) 
         group._replace(**{name: sent[f"{number} {name}"] for name in own})
         for number, (group, _, own) in enumerate(described)
     ]
-    return BatchMetadata(groups, sent["ids"], sent["positions"], sent["logits"])
+    return BatchMetadata(groups, sent["ids"], sent["positions"], sent["logits"], count)
 
 
 def _reads_cache(one: Pass) -> bool:

@@ -65,7 +65,7 @@ class Transformer:
             # The last layer's other outputs feed nothing.
             x, attention = x[batch.logit_index], attention[batch.logit_index]
             x = self._after_attention(self.layers[-1], x, attention)
-            return self.head(self._norm(x, self.final_norm))
+            return self.head(self._norm(x, self.final_norm))[: batch.logit_count]
 
     def destinations(self) -> dict[str, Destination]:
         return {name: Destination(shape, [of[at]]) for name, (of, at, shape) in self.rows.items()}
