@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from decoding import DecodingError
@@ -15,6 +16,21 @@ class UnmaskError(ValueError):
 
 class SettingsError(UnmaskError):
     """A setting is unknown, out of range, or at odds with another."""
+
+
+_EXTRAS = {
+    "gguf": ("llama_cpp", "gguf"),
+    "harness": ("lm_eval",),
+    "plots": ("matplotlib",),
+    "ray": ("ray",),
+}
+
+
+def require_extra(extra: str, user: str) -> None:
+    """Refuses `user`, a feature, unless the packages of this optional extra are installed."""
+    if not all(map(find_spec, _EXTRAS[extra])):
+        how = f"in unmask's folder run: pip install -e '.[{extra}]'"
+        raise UnmaskError(f"{user} needs the {extra} extra; {how}")
 
 
 def first_line(error: BaseException) -> str:

@@ -143,7 +143,7 @@ print(psutil.Process().memory_info().rss - before)
 def test_the_gpu_benchmark_needs_neither_the_server_nor_an_install():
     script = """
 import runpy, sys
-sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "duckdb", "pyarrow", "cloudpickle"])
+sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "matplotlib", "pyarrow", "cloudpickle"])
 sys.modules["charset_normalizer"] = None
 sys.path.insert(0, "scripts/benchmarks")
 sys.argv = ["bench_gpu.py", "--device", "cpu", "--small", "--no-compile"]

@@ -13,7 +13,7 @@ from test_reference import holds
 
 import unmask
 from decoding.denoiser import Pass, SequenceCache
-from unmask.models.backends.gguf import require_extra
+from unmask.errors import require_extra
 from unmask.models.backends.gguf.header import Header
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading import hardware
@@ -24,7 +24,7 @@ TEXTS = ["It's 12,345 é!\n\n\tx = 1  # 蜜蜂 🐝", " Hi,  you ", "\0a"]
 
 def converted(model, out, quant="f32"):
     try:
-        require_extra()
+        require_extra("gguf", "This test")
     except unmask.UnmaskError as error:
         unavailable(str(error))
     from unmask.models.backends.gguf.convert import convert

@@ -1,10 +1,12 @@
 """What a Space gets, held to the platform's rules and to pyproject.toml."""
 
+import ast
 import importlib.metadata
 import json
 import re
 import shutil
 import site
+import sys
 import tomllib
 
 import deploy_space
@@ -12,7 +14,8 @@ import pytest
 import yaml
 from gradio_client import Client
 from packaging.requirements import Requirement
-from support import PROMPTS, ROOT, server_process
+from packaging.utils import canonicalize_name
+from support import LLADA, PROMPTS, ROOT, server_process
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 NEEDS = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"])}
@@ -93,3 +96,39 @@ def test_the_uploaded_files_alone_serve_guided_answers(listed, tmp_path):
         result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
     assert any((tmp_path / "decoding/choosing/lattice/__pycache__").glob("kernels.best_sweep*"))
+
+
+def test_what_the_product_imports_is_declared():
+    extras = (
+        one
+        for name, own in PROJECT["optional-dependencies"].items()
+        if name != "test"
+        for one in own
+    )
+    declared = {canonicalize_name(n) for n in [*NEEDS, *(Requirement(x).name for x in extras)]}
+    ours = "decoding", "scorers", "unmask"
+    imported = {
+        name.partition(".")[0]
+        for package in ours
+        for file in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in [getattr(node, "module", None) or node.names[0].name]
+    }
+    renamed = {"PIL": "pillow", "llama_cpp": "llama-cpp-python", "markdown_it": "markdown-it-py"}
+    foreign = imported - {*ours, *sys.stdlib_module_names}
+    assert {canonicalize_name(renamed.get(name, name)) for name in foreign} <= declared
+
+
+def test_the_main_job_needs_no_extra_and_a_feature_names_its_own(cli, monkeypatch, tmp_path):
+    for module in ("matplotlib", "pyarrow", "pyarrow.parquet"):
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setenv("UNMASK_CACHE", str(tmp_path))
+    trace, prompts = tmp_path / "run.json", ROOT / "tests/inputs/mixed.parquet"
+    assert "Tables: starter" in cli("generate", "Hi", "-m", LLADA, "--trace", trace).err
+    for extra, command in [
+        ("plots", ["replay", trace, "--out", tmp_path / "run.gif"]),
+        ("plots", ["eval", "--out", tmp_path, "-m", "/absent"]),
+        ("parquet", ["generate", "--input", prompts, "--output", tmp_path / "out"]),
+    ]:
+        assert cli(*command, status=1).err.endswith(f"pip install -e '.[{extra}]'\n")

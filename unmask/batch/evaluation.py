@@ -13,7 +13,7 @@ from unmask.batch.prompts import Entry, given_prompts, located, read_prompts
 from unmask.batch.report import Report
 from unmask.batch.study import Contender, Study, measuring_answerers, whole_numbers
 from unmask.engine.engine import Engine
-from unmask.errors import UnmaskError
+from unmask.errors import UnmaskError, require_extra
 
 
 def entries_of(prompts: Any) -> list[Entry]:
@@ -56,6 +56,8 @@ def run(
     batch_size: int,
 ) -> Report:
     """Stops at the first error. With `out`, what was answered by then is kept."""
+    if out:
+        require_extra("plots", "A study's folder")
     answerer, notices = measuring_answerers(engine, study, judge), set()
     answered: dict[str, Answer] = {}
     remaining = [*{task.key: task for task in study.tasks}.values()]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from scorers.files import written_whole
 from unmask.batch.measures import TITLES
+from unmask.errors import require_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,6 +142,7 @@ def _table(headings: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def plot(summary: Summary) -> "Figure":
+    require_extra("plots", "A plot")
     from matplotlib.figure import Figure
 
     measures = _qualities(summary) or ["length"]

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 from unmask.batch.answering import Answer, Answerer, Task
 from unmask.batch.cluster import joined_cluster, local_cluster
-from unmask.errors import UnmaskError, first_line
+from unmask.errors import UnmaskError, first_line, require_extra
 
 _RETRIES = 3  # of a worker that dies, and of its batch
 
@@ -19,12 +18,12 @@ class _Worker:
         self._answerer: Answerer | None = None
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """It loads at its first call, so that a failure to load is that call's error."""
+        """Calls the answerer. The first call loads it, so a failure to load is that call's."""
         self._answerer = self._answerer or self._make()
         return getattr(self._answerer, method)(*arguments)
 
 
-class Pool:
+class WorkerPool:
     """An `Answerer` for the driver, which loads no model."""
 
     def __init__(self, workers: list[Any]) -> None:
@@ -53,9 +52,8 @@ class Pool:
 
 
 @contextmanager
-def on_ray(count: int, make: Callable[[], Answerer], on_cpu: bool) -> Iterator[Pool]:
-    if not find_spec("ray"):
-        raise UnmaskError("--workers needs Ray; in unmask's folder run: pip install -e '.[ray]'")
+def on_ray(count: int, make: Callable[[], Answerer], on_cpu: bool) -> Iterator[WorkerPool]:
+    require_extra("ray", "--workers")
     with joined_cluster() if os.environ.get("RAY_ADDRESS") else local_cluster(count) as variables:
         import ray
 
@@ -73,7 +71,7 @@ def on_ray(count: int, make: Callable[[], Answerer], on_cpu: bool) -> Iterator[P
             runtime_env={"env_vars": variables},
         )(_Worker)
         try:
-            yield Pool([remote.remote(make) for _ in range(count)])
+            yield WorkerPool([remote.remote(make) for _ in range(count)])
         except ray.exceptions.RayTaskError as error:
             raise UnmaskError(str(error.cause) or first_line(error)) from None
         except (ray.exceptions.RayError, ConnectionError) as error:

@@ -7,6 +7,7 @@ import click
 from unmask.cli.options import FILE
 from unmask.cli.outputs import check_output
 from unmask.cli.terminal import progress_bar
+from unmask.errors import require_extra
 
 
 @click.command()
@@ -21,10 +22,8 @@ from unmask.cli.terminal import progress_bar
 )
 def convert(model: str, out: Path, quant: str) -> None:
     """Write MODEL, a Hub id or a folder, as a GGUF file."""
-    from unmask.models.backends.gguf import require_extra
-
     check_output(out)
-    require_extra()
+    require_extra("gguf", "A GGUF file")
     from unmask.models.backends.gguf.convert import convert
     from unmask.models.checkpoint import Checkpoint
 

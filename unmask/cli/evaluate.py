@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from unmask.cli.options import (
     settings_from,
 )
 from unmask.cli.outputs import check_output
-from unmask.errors import UnmaskError
+from unmask.errors import require_extra
 
 _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
 
@@ -88,6 +87,7 @@ def evaluate(
     study = Study(read_prompts(source), contenders, whole_numbers(seeds, "--seeds", 0), against)
     named_judge = None if judge.lower() == "none" else judge
     measuring = partial(measuring_answerer, judge=named_judge)
+    require_extra("plots", "A study's folder")
     for name in ("answers.jsonl", "summary.json", "table.md", "plot.png"):
         check_output(out / name)
     with (
@@ -111,8 +111,7 @@ def harness(arguments: tuple[str, ...]) -> None:
 
     For example: --tasks gsm8k --apply_chat_template --model_args preset=fast,length=256
     """
-    if not find_spec("lm_eval"):
-        raise UnmaskError("This needs lm-evaluation-harness: pip install -e '.[harness]'")
+    require_extra("harness", "This command")
     from lm_eval.__main__ import cli_evaluate
 
     import unmask.batch.harness  # noqa: F401 (registers the model)

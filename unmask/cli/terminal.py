@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -117,25 +116,11 @@ def progress_bar(unit: str, shown: bool = True) -> Iterator[Callable[[float, int
     from tqdm import tqdm
 
     shape = "{percentage:3.0f}%|{bar:20}| {desc}, {elapsed} elapsed, {remaining} left"
-    interval = 0.2 if sys.stderr.isatty() else 10
-    with tqdm(
-        total=1,
-        bar_format=shape,
-        desc=f"0 {unit}",
-        mininterval=interval,
-        miniters=0,
-        disable=not shown,
-    ) as bar:
-        first: tuple[float, int] | None = None
+    pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "miniters": 0}
+    with tqdm(None, f"0 {unit}", 1, bar_format=shape, disable=not shown, **pace) as bar:
 
         def report(share: float, count: int) -> None:
-            nonlocal first
-            first = first or (time.monotonic(), count)  # a resumed job does not start at 0
-            seconds, speed = time.monotonic() - first[0], ""
-            if seconds > 0 and count > first[1]:
-                rate = (count - first[1]) / seconds
-                speed = f", {rate:,.{0 if rate > 99 else 2}f}/s"
-            bar.set_description_str(f"{count:,} {unit}{speed}", refresh=False)
+            bar.set_description_str(f"{count:,} {unit}", refresh=False)
             bar.update(min(share, 1) - bar.n)
 
         yield report

@@ -5,8 +5,7 @@ from typing import Any, Protocol
 
 from decoding.denoiser import Denoiser
 from decoding.types import Vocabulary
-from unmask.errors import UnmaskError
-from unmask.models.backends.gguf import require_extra
+from unmask.errors import UnmaskError, require_extra
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.folder import FolderLoader
 from unmask.models.loading.hardware import LoadOptions
@@ -76,7 +75,7 @@ def _loader_of(name: str, adapter: str | None) -> Loader:
         raise UnmaskError(
             "A GGUF file takes no adapter; give that to `unmask convert` as its model."
         )
-    require_extra()
+    require_extra("gguf", "A GGUF file")
     from unmask.models.backends.gguf.loader import GgufLoader
 
     return GgufLoader(name)

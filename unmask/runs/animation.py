@@ -6,7 +6,7 @@ from html import escape
 from itertools import groupby
 from pathlib import Path
 
-from unmask.errors import UnmaskError
+from unmask.errors import UnmaskError, require_extra
 from unmask.runs.feed import Recorded
 from unmask.runs.film import COLUMNS, Film, Mark, film_of
 
@@ -49,6 +49,7 @@ def as_gif(runs: Sequence[Recorded]) -> bytes:
 
 def _font_for(film: Film) -> Path:
     """The font that comes with matplotlib, if it can draw the film."""
+    require_extra("plots", "The font of a GIF")
     from matplotlib import get_data_path
     from matplotlib.ft2font import FT2Font
 

@@ -44,7 +44,7 @@ def already_quantized(name: str, method: str) -> UnmaskError:
 
 
 def quantized(weight: Tensor, bias: Tensor | None, placement: Placement) -> torch.nn.Module:
-    """From tensors on the host."""
+    """Builds a quantized linear layer from tensors on the host."""
     nn = import_bitsandbytes().nn
     sizes = weight.shape[1], weight.shape[0], bias is not None
     if placement.quantize == "4bit":
@@ -52,9 +52,7 @@ def quantized(weight: Tensor, bias: Tensor | None, placement: Placement) -> torc
             *sizes, compute_dtype=placement.dtype, quant_type="nf4", device="meta"
         )
         layer.weight = nn.Params4bit(weight, quant_type="nf4", module=layer)
-        if (
-            weight.shape[0] % 32 or weight.shape[1] % 64
-        ):  # its AVX-512 layout has tiles of this size
+        if weight.shape[0] % 32 or weight.shape[1] % 64:  # the tiles of its AVX-512 layout
             layer.support_avx512bf16_for_cpu = False
     else:  # LLM.int8(): the few inputs above the threshold stay floats
         # In BF16 it would warn at every product that it computes in float16.
