@@ -45,7 +45,7 @@ def test_columns_are_settings_or_data_or_errors(tmp_path):
     rows = [
         "prompt,Temperature,top-k,stop,choices,max_tokens,settings",
         "Hi,0.5,4,END,a or b,,steps=2",
-        "Hi,,,,,,",
+        "Hi,NaN,,,,,",
         "Hi,,,,,9,",
         "Hi,1,,,,,temperature=2",
     ]

@@ -371,3 +371,6 @@ def test_a_byod_adapter_on_another_kind_of_base_is_pointed_out(tmp_path):
     twins.sdar(tmp_path / "sdar")
     pipe = unmask.load(tmp_path / "sdar", None, "cpu", adapter=tmp_path / "BYOD-Llama")
     assert "applied as a plain LoRA" in " ".join(pipe.notices)
+    twin(tmp_path / "qwen3", "qwen3")
+    with pytest.raises(unmask.UnmaskError, match="would be run from left to right"):
+        load(tmp_path / "qwen3", adapter=tmp_path / "BYOD-Llama")

@@ -143,8 +143,8 @@ print(psutil.Process().memory_info().rss - before)
 def test_the_gpu_benchmark_needs_neither_the_server_nor_an_install():
     script = """
 import runpy, sys
-sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "matplotlib", "pyarrow", "cloudpickle"])
-sys.modules["charset_normalizer"] = None
+sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "pyarrow", "cloudpickle"])
+sys.modules |= dict.fromkeys(["charset_normalizer", "matplotlib"])
 sys.path.insert(0, "scripts/benchmarks")
 sys.argv = ["bench_gpu.py", "--device", "cpu", "--small", "--no-compile"]
 runpy.run_path("scripts/benchmarks/bench_gpu.py", run_name="__main__")

@@ -12,7 +12,7 @@ from scorers import TableError
 from scorers.rows import Fields, RowFile
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
-from unmask.settings.checking import familiar, hint_for
+from unmask.settings.checking import FOREIGN_NAMES, hint_for
 from unmask.settings.described import descriptions, parse_assignments
 from unmask.settings.schema import Settings
 from unmask.text.messages import Messages, as_messages, with_system
@@ -41,7 +41,7 @@ def located(name: str) -> Path:
 def read_prompts(path: Path, system: str | None = None) -> list[Entry]:
     """Reads a file of prompts. A bad row is kept, with its error."""
     others = "id", "system", "settings", "answer", "preset", *Settings.model_fields
-    file = RowFile(path, ["prompt", "messages", "infill"], others)
+    file = RowFile(path, ["prompt", "messages", "infill"], [*others, *FOREIGN_NAMES])
     entries = _entries(file.rows(), lambda line: f"{path}, line {line}", system)
     if not entries:
         raise UnmaskError(f"{path} holds no prompts.")
@@ -99,13 +99,13 @@ def _settings(fields: Fields) -> Mapping[str, Any]:
     settings, described = _without_nulls(settings), {one.name: one for one in descriptions()}
     for heading, value in _without_nulls(fields).items():
         name = heading.replace("-", "_").replace(" ", "_")
-        if isinstance(value, str) and not value.strip():  # an empty cell
+        if str(value).strip().lower() in ("", "nan"):  # an empty cell, perhaps from pandas
             continue
         if name in described and isinstance(value, str):
             value = described[name].parse(value)
         if name in (*described, "preset") and settings.setdefault(name, value) != value:
             raise UnmaskError(f"{name} is given both as a field and in settings; keep one.")
-        if "_" in name and familiar(name):  # a single word, such as "choices", may be mere data
+        if name in FOREIGN_NAMES:
             raise UnmaskError(f"There is no setting {name!r}{hint_for(name)}")
     return settings
 

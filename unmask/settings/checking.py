@@ -45,6 +45,8 @@ _FAMILIAR = {
     "stop": "stop_strings stop_sequences until",
     "min_tokens": "min_new_tokens min_length",
 }
+# Those that can only mean a setting. A single word, such as "choices", may name a column of data.
+FOREIGN_NAMES = [name for names in _FAMILIAR.values() for name in names.split() if "_" in name]
 _ASIDES = {
     **dict.fromkeys(
         ("max_new_tokens", "max_tokens", "max_completion_tokens"),

@@ -35,11 +35,11 @@ def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Rec
     if (base := str(config.get("model_type"))) in BYOD_BASES:
         return _byod(adapter.name, run, base)
     family, notices = _by_type(files, config)
-    return family, [
-        *notices,
-        f"{adapter.name} looks like a BYOD adapter, whose base is one of {', '.join(BYOD_BASES)}; "
-        f"on {files.name} it is applied as a plain LoRA.",
-    ]
+    bases = ", ".join(BYOD_BASES)
+    doubt = f"{adapter.name} looks like a BYOD adapter, whose base is one of {bases}"
+    if not family.traits.knows_masks and (run is None or "mask_token" in run):
+        raise UnmaskError(f"{doubt}; {files.name} would be run from left to right instead.")
+    return family, [*notices, f"{doubt}; on {files.name} it is applied as a plain LoRA."]
 
 
 def _refuse_unknown_code(name: str, config: Config) -> None:
