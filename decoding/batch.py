@@ -22,7 +22,7 @@ _MOST_THREADS = 4  # the Python between the kernels runs on one at a time
 class Member(Protocol):
     """A `Row` or a `Probe`. A step calls these four in turn."""
 
-    def ask(self) -> list[Pass]: ...
+    def ask(self, denoiser: Denoiser) -> list[Pass]: ...
 
     def queries(self, outputs: Tensor) -> list[Query]: ...
 
@@ -54,7 +54,7 @@ class Batch:
             return {row: one for row, one in results.items() if not isinstance(one, Exception)}
 
         with torch.inference_mode():
-            passes = sound({row: _tried(row.ask) for row in self.rows})
+            passes = sound({row: _tried(row.ask, self._call) for row in self.rows})
             outputs = sound(_together(self._forward, passes))
             queries = sound({row: _tried(row.queries, one) for row, one in outputs.items()})
             answers = sound(_together(_sample, queries))

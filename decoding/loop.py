@@ -1,4 +1,4 @@
-"""The one decode loop: reopen, read, choose, rank, commit, stop. A short canvas grows first."""
+"""The one decode loop: reopen, read, choose, rank, commit, stop. A short canvas also grows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class Row:
     tokens_read: int = 0
     _steps: int = 0
 
-    def ask(self) -> list[Pass]:
+    def ask(self, denoiser: Denoiser) -> list[Pass]:
         canvas = self.canvas
         if canvas.is_full:
             self.growth.grow(canvas)
@@ -58,6 +58,8 @@ class Row:
         canvas.tick = self.growth.watching_the_tail(canvas, canvas.tick)
         self._reopened = self.reopen(canvas, canvas.tick)
         canvas.reopen(self._reopened)
+        if refill := self.reader.refill(canvas, canvas.tick):
+            self._call(denoiser, refill)
         return self._counted(self.reader.passes(canvas, canvas.tick))
 
     def queries(self, outputs: Tensor) -> list[Query]:
@@ -81,13 +83,13 @@ class Row:
         for amend in self.amendments:
             proposal = amend(proposal, canvas, partial(self._call, denoiser))
         canvas.seen = proposal.seen(tick.block)
-        if self.growth.is_too_short(proposal, canvas):
-            self.growth.grow(canvas)
-            decision = Decision(NONE)
-        else:
+        decision, too_short = Decision(NONE), self.growth.is_too_short(proposal, canvas)
+        if not too_short or self.growth.commits_meanwhile(canvas, tick):
             decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
             proposal = decision.instead or proposal
             self._apply(decision, proposal, tick)
+        if too_short and canvas.may_grow and not canvas.stopped:
+            self.growth.grow(canvas)
         reopened = np.concatenate([self._reopened, decision.reopened])
         did = changes(canvas, before, proposal, decision._replace(reopened=reopened), self.watched)
         return self._step([*reopened, *np.flatnonzero(before != canvas.answer[: len(before)])], did)
@@ -123,7 +125,7 @@ class Row:
 class FinishedRow(Row):
     """Nothing was left to decode, as when every position is pinned. Its one step reads nothing."""
 
-    def ask(self) -> list[Pass]:
+    def ask(self, denoiser: Denoiser) -> list[Pass]:
         return []
 
     def queries(self, outputs: Tensor) -> list[Query]:

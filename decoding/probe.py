@@ -32,7 +32,7 @@ class Probe:
     vocabulary: Vocabulary
     bans: Sequence[Ints | None] = ()  # more ids to leave out of each position's top k
 
-    def ask(self) -> list[Pass]:
+    def ask(self, denoiser: Denoiser) -> list[Pass]:
         return [Pass(self.ids, np.maximum(self.positions - self.shift, 0))]
 
     def queries(self, outputs: Tensor) -> list[Query]:

@@ -28,6 +28,9 @@ class DraftingReader:
     _asked: dict[bytes, int] = field(default_factory=dict)  # canvas -> its rows of the outputs
     _known: dict[bytes, Tensor] = field(default_factory=dict)
 
+    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        return self.inner.refill(canvas, tick)
+
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         self._asked = {}
         if _key(canvas, tick) in self._known:

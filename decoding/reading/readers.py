@@ -37,6 +37,10 @@ class CachedView:
     _size: int = 0
     _block: slice | None = None
 
+    @property
+    def has_been_filled(self) -> bool:
+        return self._block is not None
+
     def __call__(self, ids: Ints, block: slice, outputs: Ints) -> list[Pass]:
         if self._size != len(ids):  # the canvas has grown
             self._size, self._block = len(ids), None
@@ -84,11 +88,28 @@ class Reader(Protocol):
     def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
         """From the outputs of those passes."""
 
+    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        """Gives passes to run first, for a row that starts in the middle of a block."""
+
 
 class ViewReader:
     def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
         self._views = {True: new_view(), False: new_view()}  # with the prompt, and without
         self._shift, self._cfg_scale = shift, cfg_scale
+
+    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        """Reads the canvas as it stood when the block began, which is what the cache should hold."""
+        if not isinstance(view := self._views[True], CachedView):
+            return []
+        written = canvas.written(tick.block).tolist()
+        if tick.opens_block or "cached" not in canvas.memory:
+            canvas.memory["cached"] = written
+            return []
+        if view.has_been_filled:
+            return []
+        earlier = canvas.with_tokens({})
+        earlier.reopen(np.setdiff1d(written, canvas.memory["cached"]).astype(np.int64))
+        return self.passes(earlier, tick)
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         passes = self._through(True, canvas, tick)
@@ -127,6 +148,9 @@ class NoisyReader:
     vocab_size: int
     temperature: Callable[[Tick], float]  # of those logits
     _last: tuple[slice, Tensor] | None = None
+
+    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+        return []
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         ids, block = canvas.ids.copy(), _block_of(canvas, tick)

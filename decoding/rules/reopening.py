@@ -28,7 +28,7 @@ class Remasking:
         return bool(self.count and len(canvas.commitments(tick.window)))
 
     def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
-        if not self.count:
+        if not self.count or tick.index >= tick.steps:
             return NONE
         commitments = canvas.commitments(tick.window)
         weakest = np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]

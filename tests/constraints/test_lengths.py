@@ -41,7 +41,7 @@ def test_a_model_that_sees_the_cap_may_have_squeezed_its_answer_to_fit(guided, s
     assert (whole.text, whole.finish_reason, len(whole.notices)) == (SIX, "length", 1)
     assert sure("the fox", 0, one_of=["the fox", "a cat"]).finish_reason == "ending"
     forwards.script = None
-    counted = guided.generate("Count from 2 to 7.", regex=r"[\d, ]+\.", length=8)
+    counted = guided.generate("Count from 2 to 7.", regex=r"[\d, ]+\.", length=8, preset="guided")
     assert (counted.text, counted.finish_reason) == ("2, 3, 4, 5.", "length")
 
 

@@ -17,7 +17,7 @@ import unmask
 @pytest.mark.parametrize("ending", [2, 3])
 def test_a_delayed_ending_commits_after_a_word(temperature, ending):
     denoiser = scripted(lambda answer: [{5: 0.6}, {ending: 0.99}])
-    settings = {"length": 2, "ending_delay": 10, "temperature": temperature, "top_k": 1}
+    settings = {"length": 2, "steps": 2, "ending_delay": 10, "temperature": temperature, "top_k": 1}
     assert next(unmask.decode_ids(denoiser, [0], 1, [2, 3], **settings)).token_ids == [5, 1]
 
 
@@ -109,8 +109,8 @@ def test_text_stops_before_either_ending():
 
 def test_the_defaults_give_an_answer_and_its_endings_cost_one_forward(guided):
     assert guided.generate("Name a city.").text.strip()
-    result = guided.generate("Name a city.", length=32)
-    slow = guided.generate("Name a city.", length=32, join_endings=False)
+    result = guided.generate("Name a city.", preset="guided", length=32)
+    slow = guided.generate("Name a city.", preset="guided", length=32, join_endings=False)
     assert (result.text, slow.forwards) == (slow.text, 32)
     assert result.forwards <= result.tokens + 2 <= 10
 

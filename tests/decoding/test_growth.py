@@ -39,6 +39,17 @@ def test_it_grows_before_it_commits_and_doubles(plain):
     assert [(len(f.token_ids), len(f.committed)) for f in frames[:3]] == [(16, 0), (32, 0), (32, 2)]
 
 
+def test_by_default_it_grows_by_64_and_commits_meanwhile():
+    def beliefs(answer):  # it fills any canvas below 300, and ends a longer one after 200 tokens
+        return [{2 if i >= 200 and len(answer) >= 300 else 3: 0.6} for i in range(len(answer))]
+
+    steps = [*unmask.decode_ids(scripted(beliefs), [0], ending_ids=[2], max_length=1024)]
+    sizes = [(len(step.token_ids), len(step.committed)) for step in steps]
+    assert sizes[:4] == [(192, 2), (256, 2), (320, 2), (320, 2)]
+    assert (sizes[-1][0], steps[-1].token_ids[:201]) == (320, [*[3] * 200, 2])
+    assert len(steps) <= 101
+
+
 def test_an_unused_cap_costs_no_forward_and_reads_no_token(guided):
     asked = {"prompt": "Name a city.", "preset": "llada", "length": 16}
     fixed, capped = guided.trace(**asked), guided.trace(**asked, max_length=200)
@@ -63,7 +74,11 @@ def test_a_block_model_just_goes_on(pangu, asked):
 
 def test_added_blocks_get_steps_at_the_same_rate():
     endless = scripted(lambda answer: [{3: 0.5}] * len(answer))
-    steps = [*unmask.decode_ids(endless, [0], ending_ids=[2], length=8, steps=2, max_length=44)]
+    steps = [
+        *unmask.decode_ids(
+            endless, [0], ending_ids=[2], length=8, steps=2, max_length=44, growth="double"
+        )
+    ]
     assert [len(step.committed) for step in steps] == [0, 0, 0, *[4] * 11]
 
 

@@ -177,7 +177,13 @@ def test_smoothed_scores_only_pairs_of_open_positions(guided):
             math.log((counts[a, b] + 0.5) / (first * second / counts.total() + 0.5)), -4, 4
         )
 
-    settings = {"length": 2, "steps": 2, "pair_score": "smoothed", "ngram_order": 2}
+    settings = {
+        "preset": "guided",
+        "length": 2,
+        "pair_score": "smoothed",
+        "ngram_order": 2,
+        "steps": 2,
+    }
     both_open, one_open = guided.stream(PROMPTS[1], early_stop=False, **settings)
     left, right = both_open.predictions
     expected = [score(one.token_id, right.token_id) for one in left.candidates]
@@ -266,7 +272,7 @@ def test_known_fade():
 @pytest.mark.parametrize("prompt", PROMPTS)
 @pytest.mark.parametrize("mute", [{"ngram_weight": 0}, {"top_k": 1}])
 def test_muted_guidance_equals_none(guided, prompt, mute):
-    common = {"length": 16, "steps": 3, "ending_delay": 0}
+    common = {"preset": "guided", "length": 16, "steps": 3, "ending_delay": 0}
     alone = guided.generate(prompt, choice="independent", **common)
     assert guided.generate(prompt, choice="viterbi", **mute, **common).token_ids == alone.token_ids
 
@@ -276,7 +282,8 @@ def test_no_strength_and_a_finished_fade_skip_the_work(guided, monkeypatch):
     monkeypatch.setitem(REPETITIONS, "risk", lambda *a: calls.append(1) or risk(*a))
 
     def run(**more):
-        return guided.generate(PROMPTS[4], length=16, steps=8, early_stop=False, **more).token_ids
+        common = {"preset": "guided", "length": 16, "steps": 8, "early_stop": False}
+        return guided.generate(PROMPTS[4], **common, **more).token_ids
 
     assert run(repetition="risk", repetition_strength=0) == run()
     assert run(repetition="risk", fade_steps=1) == run()

@@ -52,7 +52,7 @@ def combinations(draw, pipe, without=()):
         "top_p": one_of(1, 0.7),
         "cfg_scale": one_of(0, 0, 1.5),
         "threshold": one_of(0, 0.6, 1),
-        "remask": one_of(0, 1, 50) * (chosen["commit"] == "schedule"),
+        "remask": one_of(0, 1, 50) * (chosen["commit"] not in REVISING),
         "ending_delay": one_of(0, 1, 10),
         "left_bias": one_of(0, 0, 1),
         "seed": draw(st.integers(0, 1000)),

@@ -12,8 +12,15 @@ from decoding.denoiser import Attention, Pass
 from scorers.tables import Scorer
 
 
+def recorded(pipe, case):
+    """The cases give only the settings that differ from the original Space's method."""
+    return ({"preset": "guided"} if pipe._engine.abilities.traits.sees_ahead else {}) | case[
+        "settings"
+    ]
+
+
 def holds(pipe, case):
-    result = pipe.generate(case["prompt"], **case["settings"])
+    result = pipe.generate(case["prompt"], **recorded(pipe, case))
     assert result.token_ids == case["token_ids"]
     assert result.forwards <= case.get("max_forwards", case["settings"]["steps"])
 
@@ -31,7 +38,7 @@ def test_original_space(guided, case):
 @pytest.mark.parametrize("case", cases("samplers"))
 def test_the_fields_samplers_step_by_step(plain, case):
     holds(plain, case)
-    frames = plain.stream(case["prompt"], **case["settings"])
+    frames = plain.stream(case["prompt"], **recorded(plain, case))
     assert [frame.pieces.count(None) for frame in frames] == case["masks_left"]
 
 
@@ -50,7 +57,7 @@ def test_pair_marginals(guided, case, monkeypatch):
         return built[-1][1]
 
     monkeypatch.setattr(Guidance, "lattice", spy)
-    next(guided.stream(case["prompt"], **case["settings"]))
+    next(guided.stream(case["prompt"], **recorded(guided, case)))
     offers, lattice = built[0]
     assert offers.ids[1:-1].tolist() == case["candidates"]
     marginals = lattice.pair_marginals(case["settings"]["temperature"])[1:-1]

@@ -87,7 +87,7 @@ def test_random_order_is_uniform():
 def test_ties_go_to_the_lower_id_and_to_the_left():
     logits = torch.zeros(1, 4, 9000)
     logits[..., [8000, 70, 4000]] = 1
-    steps = [*unmask.decode_ids(lambda ids: logits.clone(), [0], length=3)]
+    steps = [*unmask.decode_ids(lambda ids: logits.clone(), [0], length=3, steps=3)]
     assert [step.token_ids for step in steps] == [[70, 1, 1], [70, 70, 1], [70, 70, 70]]
 
 

@@ -96,7 +96,7 @@ def test_with_no_other_words_it_says_so(guided):
 
 
 def test_the_instruction_and_the_original_reach_a_chat_model(guided, forwards):
-    guided.rewrite(TEXT, 8, 11, n=1, prompt="more formal")
+    guided.rewrite(TEXT, 8, 11, n=1, prompt="more formal", cache="none")
     for passes, _ in forwards.seen:
         read = guided.tokenizer.decode(passes[0].ids.tolist())
         assert "more formal" in read

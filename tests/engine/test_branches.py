@@ -24,7 +24,7 @@ def as_saved(run):
 @settings(max_examples=40)
 @given(data=st.data())
 def test_with_no_changes_it_takes_the_originals_remaining_steps(pipe, data):  # noqa: F811
-    chosen = data.draw(combinations(pipe)) | {"cache": "none"}
+    chosen = data.draw(combinations(pipe))
     chosen["temperature"] = min(chosen["temperature"], 0.8)
     chosen["max_length"] = chosen["length"] + data.draw(st.sampled_from([0, 0, 9]))
     run = pipe.trace(CAT, **chosen)
@@ -32,7 +32,8 @@ def test_with_no_changes_it_takes_the_originals_remaining_steps(pipe, data):  # 
     other = pipe.branch(as_saved(run), step)
     expected = run.frames[step:] or run.frames[-1:]
     assert [frame.token_ids for frame in other.frames] == [frame.token_ids for frame in expected]
-    assert other.result.forwards == run.result.forwards - step
+    refills = other.result.forwards - (run.result.forwards - step)
+    assert refills == 0 or (refills == 1 and chosen["cache"] != "none")
     assert (other.result.text, other.result.settings) == (run.result.text, run.result.settings)
 
 

@@ -4,6 +4,8 @@ import json
 
 from support import ROOT, read_lines
 
+from unmask.settings.saved import as_they_ran
+
 SCHEMA = {"type": "string", "description": "The name of an owl."}
 
 
@@ -20,7 +22,7 @@ def test_a_chat_model_is_shown_the_schema_only_if_that_is_asked_for(plain):
 def test_an_earlier_releases_settings_do_not_show_it(guided):
     saved = read_lines(ROOT / "tests/formats/v2/results.jsonl")[-1]["settings"]
     assert saved["json_schema"]
-    assert shown(guided, **saved) == shown(guided)
+    assert shown(guided, **as_they_ran(saved)) == shown(guided)
 
 
 def test_a_schema_that_would_fill_the_context_is_only_enforced(plain):

@@ -87,7 +87,7 @@ def test_a_pair_score_needs_no_tables_and_gives_the_best_path(seed):
         own = sum(logits[0, i + 1, token] for i, token in enumerate(path))
         return own + 2 * sum(table[pair] for pair in zip((0, *path), path, strict=False))
 
-    asked = {"length": 4, "steps": 1, "pair_score": "mine", "ngram_weight": 2}
+    asked = {"preset": "guided", "length": 4, "steps": 1, "pair_score": "mine", "ngram_weight": 2}
     (step,) = unmask.decode_ids(lambda ids: torch.tensor(logits), [0], **asked)
     assert tuple(step.token_ids) == max(product((0, 2, 3, 4), repeat=4), key=score)
 

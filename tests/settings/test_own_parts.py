@@ -69,9 +69,10 @@ def with_lora(model):
 
 
 def tokens(pipe):
-    rows = pipe.generate_batch(PROMPTS, length=24, steps=6, cfg_scale=0.5)
-    rows.append(pipe.infill("The[MASK*2] runs[MASK*3].", prompt=PROMPTS[1]))
-    rows.append(pipe.trace(PROMPTS[0], length=12, temperature=1, seed=0).result)
+    """With no cache, which a module lacks."""
+    rows = pipe.generate_batch(PROMPTS, length=24, steps=6, cfg_scale=0.5, cache="none")
+    rows.append(pipe.infill("The[MASK*2] runs[MASK*3].", prompt=PROMPTS[1], cache="none"))
+    rows.append(pipe.trace(PROMPTS[0], length=12, temperature=1, seed=0, cache="none").result)
     return [row.token_ids for row in rows]
 
 
@@ -138,7 +139,7 @@ def test_decode_ids_says_that_a_guided_preset_has_no_tables():
 
 def test_an_order_and_a_rule_equal_their_built_in_twins(guided, plugin):
     parts.load_plugin(plugin)
-    frames = guided.trace(PROMPTS[1], length=8, order="edge", ending_delay=0).frames
+    frames = guided.trace(PROMPTS[1], length=8, order="edge", preset="llada").frames
     assert [frame.committed for frame in frames] == [[i] for i in range(8)]
     for level in (0.5, 2):
         common = {"length": 24, "steps": 6, "early_stop": False}
@@ -195,7 +196,10 @@ def test_rows_of_any_settings_join_and_leave_and_an_error_is_one_rows_own(guided
     unmask.order("faulty")(
         lambda step: step.confidence[: 3 - step.index * 3 or None : 1 + step.index]
     )
-    engine, common = guided._engine, {"length": 3, "seed": 0, "early_stop": False}
+    engine, common = (
+        guided._engine,
+        {"preset": "guided", "length": 3, "seed": 0, "early_stop": False},
+    )
     modes = [{"cache": "dual", "length": 9}, {"cfg_scale": 1}, {"cache": "prefix", "cfg_scale": 2}]
     solo = [guided.generate(PROMPTS[1], **common | mode).token_ids for mode in modes]
     modes += [{"order": "faulty"}, {"length": 99}]

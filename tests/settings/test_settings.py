@@ -22,8 +22,14 @@ def resolved(abilities=BOTH, **request):
 @pytest.mark.parametrize(
     ("request_", "expected"),
     [
-        ({}, {"steps": 32, "choice": "viterbi", "tables": "expanded", "ngram_order": 3}),
-        ({}, {"length": 128, "block_length": 32, "top_k": 16, "pace": "round"}),
+        ({}, {"steps": 64, "choice": "viterbi", "tables": "expanded", "ngram_order": 3}),
+        ({}, {"length": 128, "block_length": 32, "top_k": 16, "commit": "threshold"}),
+        ({}, {"sure_threshold": 0.5, "ending_delay": 0, "cache": "dual", "growth": "gradual"}),
+        ({"length": 512}, {"steps": 256}),
+        ({"preset": "guided"}, {"steps": 32, "pace": "round", "sure_threshold": 1}),
+        ({"remask": 1}, {"remask": 1, "commit": "threshold"}),
+        ({"pace": "ceil"}, {"commit": "schedule"}),
+        ({"pmi_clip": 1}, {"pair_score": "pmi"}),
         ({"preset": "fluent", "length": 256}, {"block_length": 32, "steps": 32}),
         ({"steps": 3}, {"block_length": 43, "steps": 3}),
         ({"temperature": 0.7}, {"choice": "sample"}),
@@ -50,7 +56,7 @@ def resolved(abilities=BOTH, **request):
         ({"preset": "fluent", "choice": "independent"}, {"order": "confidence", "left_bias": 0}),
         ({"block_length": 2}, {"steps": 64}),
         ({"tables": "original"}, {"ngram_order": 2}),
-        ({"preset": "revise", "commit": "apd"}, {"remask": 0}),
+        ({"preset": "revise", "commit": "edit"}, {"remask": 0}),
         ({"choice": "independent", "top_k": 10**6}, {"top_k": 500}),
         ({"steps": 4.0, "length": np.int64(8)}, {"steps": 4, "length": 8}),
     ],
@@ -93,7 +99,7 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
         assert mask_id not in result.token_ids
         again = pipe.generate("Name a city.", **result.settings)
         assert (again.token_ids, again.settings) == (result.token_ids, result.settings)
-        guided = order and preset in ("guided", "fluent", "space")
+        guided = order and preset in ("balanced", "guided", "fluent", "space")
         assert result.settings["choice"] == ("viterbi" if guided else "independent")
         if preset == "guided" and order:
             assert result.settings["ngram_order"] == order
@@ -108,7 +114,7 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
         ({"remasking": "low_confidence"}, "here it is order"),
         ({"scorer": "starter"}, "here it is tables"),
         ({"order": "leftmost"}, "order must be one of confidence"),
-        ({"options": {"level": 1}}, "no option of order=confidence"),
+        ({"options": {"level": 1}}, "no option of order="),
         ({"order": "leftmost"}, "loaded with --plugin"),
         ({"order": len}, "takes the name under which"),
         ({"tools": [len]}, "must be a list of objects such as"),
@@ -135,7 +141,7 @@ def test_every_preset_runs_everywhere_and_replays(each_kind, order, cli, tmp_pat
         ({"ngram_order": 4}, "ngram_order"),
         ({"ending_delay": 0.5}, "ending_delay"),
         ({"choice": "beam"}, "choice"),
-        ({"remask": 1, "commit": "apd"}, "remask"),
+        ({"remask": 1, "commit": "edit"}, "remask"),
         ({"order": "path_margin", "choice": "independent"}, "path_margin"),
         ({"choice": "viterbi", "top_k": 0}, "top_k"),
         ({"length": 32, "block_length": 8, "steps": 3}, "steps must be at least 4"),
@@ -154,7 +160,7 @@ def test_a_bad_setting_is_named_in_one_line(guided, settings, named):
     [
         ({"choice": "viterbi", "temperature": 1}, "No effect with choice=viterbi: temperature."),
         ({"top_p": 0.5}, "No effect with choice=viterbi: top_p."),
-        ({"threshold": 0.9}, "No effect with commit=schedule: threshold."),
+        ({"preset": "guided", "threshold": 0.9}, "No effect with commit=schedule: threshold."),
         ({"preset": "llada", "top_p": 0.5}, "temperature=0: top_p."),
         ({"ngram_weight": 0, "pmi_clip": 1}, "with ngram_weight=0: pmi_clip."),
         ({"preset": "autoregressive", "order": "random"}, "left to right: order."),

@@ -59,7 +59,7 @@ def test_a_chat_equals_the_library(client, guided, served):
 @pytest.mark.parametrize(
     "more",
     [
-        {},
+        {"extra_body": {"commit": "schedule"}},
         {"stop": [", 5", "never"], "extra_body": {"preset": "autoregressive"}},
         {"extra_body": {"preset": "revise", "block_length": 8}, "temperature": 2},
         {"extra_body": {"preset": "verify"}, "n": 3},
@@ -320,7 +320,8 @@ def test_a_key_or_a_login_guards_the_routes(guided, guard, key):
     try:
         with pytest.raises(openai.AuthenticationError):
             openai.OpenAI(base_url=f"{app.local_url}v1", api_key="wrong").models.list()
-        reply = chat(openai.OpenAI(base_url=f"{app.local_url}v1", api_key=key))
+        client = openai.OpenAI(base_url=f"{app.local_url}v1", api_key=key)
+        reply = chat(client, extra_body={"preset": "llada"})
     finally:
         app.close()
     assert (reply.choices[0].finish_reason, reply.unmask[0]["finish_reason"]) == ("length", "time")
@@ -335,8 +336,9 @@ def test_another_sites_page_is_refused(served, forwards, path):
 
 
 def test_concurrent_clients_share_forwards_and_equal_their_solo_runs(client, guided, forwards):
+    common = {"preset": "guided", "early_stop": False}
     modes = [{}, {"cache": "dual"}, {"cfg_scale": 1}, {"choice": "sample", "temperature": 1}]
-    asked = [(PROMPTS[i % 5], modes[i % 4] | {"seed": i, "early_stop": False}) for i in range(16)]
+    asked = [(PROMPTS[i % 5], modes[i % 4] | {"seed": i} | common) for i in range(16)]
     solo = [guided.generate(prompt, length=24, **own).text for prompt, own in asked]
     in_turn, forwards.pause = len(forwards.seen), 0.05
     with ThreadPoolExecutor(16) as clients:
@@ -394,7 +396,7 @@ def test_logprobs_cover_the_text_and_no_more(client, prompt, more, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_run_out_of_time_gives_no_text_beyond_a_gap(guided, stream):
-    asked = {"order": "random", "steps": 2, "seed": 1, "min_tokens": 24}
+    asked = {"preset": "guided", "order": "random", "steps": 2, "seed": 1, "min_tokens": 24}
     first = next(guided.stream(COUNT, length=24, **asked))
     before_the_gap = "".join(first.pieces[: first.pieces.index(None)])
     app = guided.serve(free_port(), time_limit=1e-9, block=False)

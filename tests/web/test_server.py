@@ -56,7 +56,7 @@ DEFAULTS = {"length": 24, "max_length": 64, "steps": 6, "choice": "viterbi", "st
     ("asked", "expected"),
     [
         ({}, DEFAULTS),
-        ({"preset": "guided", "steps": 3}, DEFAULTS | {"steps": 3}),
+        ({"preset": "balanced", "steps": 3}, DEFAULTS | {"steps": 3}),
         ({"max_length": 8}, {"length": 8, "max_length": 8, "steps": 6}),
         ({"length": 100}, {"length": 100, "max_length": None}),
         ({"temperature": 1}, {"choice": "sample"}),

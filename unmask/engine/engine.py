@@ -54,6 +54,7 @@ class Engine:
             short_canvas=family.encoder,
             has_endings=bool(checkpoint.vocabulary.ending_ids),
             default_preset=checkpoint.default_preset,
+            former_preset=checkpoint.former_preset,
             own_presets=family.presets,
             own_values=family.preset_values,
             shadows=checkpoint.loader.shadows

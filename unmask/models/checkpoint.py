@@ -117,12 +117,17 @@ class Checkpoint:
     def default_preset(self) -> str:
         if self.family.presets:
             return self.family.presets[0]
-        if self.loader.config.get("model_type") == "modernbert":  # see docs/quality.md
-            return "fluent"
         traits = self.family.traits
-        return (
-            "guided" if traits.sees_ahead else "pangu" if traits.knows_masks else "autoregressive"
-        )
+        if traits.sees_ahead:
+            return "balanced"
+        return "pangu" if traits.knows_masks else "autoregressive"
+
+    @property
+    def former_preset(self) -> str:
+        """The default that settings files and links before version 4 relied on."""
+        if self.default_preset != "balanced":
+            return self.default_preset
+        return "fluent" if self.loader.config.get("model_type") == "modernbert" else "guided"
 
     def _vocabulary(self, codec: Codec) -> Vocabulary:
         family, size = self.family, self.dimensions.vocab_size

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from unmask.settings import parts
 from unmask.settings.abilities import Abilities
 from unmask.settings.described import with_effect
-from unmask.settings.presets import PRESETS
+from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.schema import Settings
 from unmask.settings.unused_settings import notices_for
 
@@ -22,7 +22,8 @@ _LOADED_WITH = "tokenizer", "adapter", "quantize"
 def _essential(run: Recorded) -> dict[str, Any]:
     """Picks the settings that the defaults would not supply."""
     base = Settings().model_dump()
-    preset = PRESETS.get(run["default_preset"])  # a trace may name one that is not known here
+    # A trace may name a former default, or one that is not known here.
+    preset = PRESETS.get("balanced" if run["default_preset"] in GUIDED else run["default_preset"])
     always = {"length", "steps", "block_length", *(preset.values if preset else base)}
     effective = with_effect(run["settings"])
     for name in [*run.get("idle", ()), *["length"] * (run["infill"] is not None)]:

@@ -20,10 +20,10 @@ from unmask.errors import UnmaskError
 from unmask.files.small import read_json
 from unmask.runs.recording import pieces_after
 from unmask.settings.schema import MOST_TOKENS, Settings
-from unmask.settings.versions import as_saved
+from unmask.settings.saved import as_they_ran
 from unmask.text.messages import as_messages
 
-FORMAT, VERSION = "unmask-trace", 3
+FORMAT, VERSION = "unmask-trace", 4
 MOST_RUNS = 32
 STAMP = {"format": FORMAT, "version": VERSION}
 
@@ -141,7 +141,7 @@ class TraceRun(_Part):
     @field_validator("settings", mode="before")
     @classmethod
     def _as_they_were(cls, settings: Any) -> Any:
-        return as_saved(settings) if isinstance(settings, dict) else settings
+        return as_they_ran(settings) if isinstance(settings, dict) else settings
 
     @model_validator(mode="after")
     def _within_the_canvas(self) -> Self:

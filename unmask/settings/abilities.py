@@ -6,6 +6,7 @@ from typing import Any
 
 from decoding.denoiser import Traits
 from decoding.schedule import Layout
+from unmask.settings.presets import FORMER_DEFAULT
 from unmask.settings.schema import Settings
 
 
@@ -19,11 +20,16 @@ class Abilities:
     has_endings: bool = True
     caches: tuple[str, ...] = ()
     shadows: bool = False
-    default_preset: str = "guided"
+    default_preset: str = "balanced"
+    former_preset: str = "guided"  # the default that files before version 4 relied on
     own_presets: tuple[str, ...] = ()  # of the model's authors
     # Changes to the default preset, read from generation_config.json.
     own_values: Mapping[str, Any] = field(default_factory=dict)
     end_of_text: int | None = None  # as opposed to the end of a turn
+
+    def preset(self, name: str | None) -> str:
+        """Gives the preset of a request that has this name for one, or none."""
+        return self.former_preset if name == FORMER_DEFAULT else name or self.default_preset
 
 
 def layout_of(settings: Settings, abilities: Abilities, prompt_length: int) -> Layout:

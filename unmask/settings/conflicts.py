@@ -20,8 +20,8 @@ def refuse_conflicts(settings: Settings, abilities: Abilities, fewest_steps: int
 
 
 def _of_parts(s: Settings, abilities: Abilities) -> Iterator[str]:
-    if s.remask and s.commit != "schedule":
-        yield f"remask needs commit=schedule, not {s.commit}."
+    if s.remask and s.revises:
+        yield f"remask cannot be combined with commit={s.commit}, which revises tokens itself."
     if s.remask and s.reopen_rule != "off":
         yield "remask and reopen_rule cannot be combined; choose one way to reopen tokens."
     for setting, name in named(vars(s)):

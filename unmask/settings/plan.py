@@ -124,7 +124,7 @@ def row(
     return (FinishedRow if canvas.done else Row)(
         canvas,
         ticks,
-        Growth(settings.block_length, sees_ahead),
+        Growth(settings.block_length, sees_ahead, settings.growth == "gradual"),
         _reopening(settings),
         _reader(settings, abilities, tables, commit),
         query,
@@ -229,6 +229,7 @@ def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:
         settings.fade_steps if settings.repetition_fade else None,
         rule if settings.uses_tables else as_they_are,
         phrases=PhrasePenalty(penalty, settings.ngram_order) if penalty else None,
+        sure_threshold=settings.sure_threshold,
     )
 
 
@@ -274,7 +275,7 @@ def _commitment(settings: Settings, on_a_grid: bool) -> Commitment:
         lambda step: part.level(step, settings),
         bool(settings.ending_delay),
         partial(of_a_whole_window, window) if on_a_grid else of_the_holes,
-        catches_up=settings.reopen_rule != "off",
+        catches_up=bool(settings.remask) or settings.reopen_rule != "off",
     )
     return part.commitment(ruled, settings)
 

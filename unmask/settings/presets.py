@@ -13,47 +13,44 @@ class Preset(NamedTuple):
     values: Mapping[str, Any]
     general: bool = True  # or offered only with the models whose authors made it
     steps_a_block: int | None = None
+    tokens_a_step: int | None = None  # the fewest that a step commits
     grows: bool = True  # when neither length nor steps is given
 
 
 # As their authors' code, these take a step for an ending like any other token.
 _BY_BLOCKS = {"length": 256, "block_length": 32, "commit": "threshold", "join_endings": False}
 _EDITING = _BY_BLOCKS | {"commit": "edit", "tempered": True}
+_LATTICE = {"block_length": 32, "choice": "viterbi", "tables": "expanded", "ngram_order": 3}
+_SCHEDULED = {"steps": 32, "pace": "round", "ending_delay": 10}
+_FLUENCY = {
+    "pair_score": "smoothed",
+    "trigram_weight": 1.5,
+    "repetition": "doubled",
+    "repetition_strength": 7,
+    "repetition_fade": False,
+    "phrase_penalty": 3,
+    "order": "path_probability",
+    "left_bias": 0.03,
+}
 
 PRESETS = {
+    "balanced": Preset(
+        "Balanced",
+        "Keeps what the model is sure of, and lets n-gram tables decide the rest.",
+        _LATTICE
+        | _FLUENCY
+        | {"sure_threshold": 0.5, "commit": "threshold", "cache": "dual", "growth": "gradual"},
+        tokens_a_step=2,
+    ),
     "guided": Preset(
         "Guided",
-        "N-gram tables keep neighbouring tokens consistent, so few steps are enough.",
-        {
-            "steps": 32,
-            "block_length": 32,
-            "choice": "viterbi",
-            "tables": "expanded",
-            "ngram_order": 3,
-            "pace": "round",
-            "ending_delay": 10,
-        },
+        "The original Space's method: n-gram tables weigh in on every token, four a step.",
+        _LATTICE | _SCHEDULED,
     ),
     "fluent": Preset(
         "Fluent",
         "Guidance that also penalises unseen pairs and repetition. Tuned on ModernBERT.",
-        {
-            "steps": 32,
-            "block_length": 32,
-            "choice": "viterbi",
-            "tables": "expanded",
-            "ngram_order": 3,
-            "pair_score": "smoothed",
-            "trigram_weight": 1.5,
-            "repetition": "doubled",
-            "repetition_strength": 7,
-            "repetition_fade": False,
-            "phrase_penalty": 3,
-            "order": "path_probability",
-            "left_bias": 0.03,
-            "pace": "round",
-            "ending_delay": 10,
-        },
+        _LATTICE | _SCHEDULED | _FLUENCY,
     ),
     "fast": Preset(
         "Fast",
@@ -186,14 +183,15 @@ PRESETS = {
 }
 
 
-GUIDED = "guided", "fluent"
+GUIDED = "balanced", "guided", "fluent"
 SHORT_CANVAS = {"length": 32, "steps": 8}  # encoders run on a CPU, and wander when asked for more
+FORMER_DEFAULT = "former-default"  # what a file before version 4 meant by naming no preset
 
 
 def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """The preset that a request names, and its other settings, checked."""
     name = request.get("preset")
-    if name is not None and (not isinstance(name, str) or name not in PRESETS):
+    if name is not None and (not isinstance(name, str) or name not in (*PRESETS, FORMER_DEFAULT)):
         hint = did_you_mean(str(name)[:60], PRESETS)
         raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}{hint}")
     return name, checked({key: value for key, value in request.items() if key != "preset"})
@@ -202,7 +200,7 @@ def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]
 def for_sampling(request: Mapping[str, Any]) -> dict[str, Any]:
     """For several answers to one prompt, which must differ unless the user has said otherwise."""
     name, given = split_preset(request)
-    preset = PRESETS[name].values if name else {}
+    preset = PRESETS[name].values if name in PRESETS else {}
     if "temperature" in given or ("temperature" in preset and "choice" not in preset):
         return dict(request)
     return {**request, "temperature": preset.get("temperature", 1)}

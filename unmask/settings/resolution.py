@@ -23,7 +23,6 @@ from unmask.settings.conflicts import refuse_conflicts
 from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
 from unmask.settings.schema import Settings, is_constrained
-from unmask.settings.versions import as_saved, is_saved
 
 DEFAULT_MAX_LENGTH = 1024
 _LATTICE_TOP_K = 16
@@ -54,8 +53,7 @@ def resolve(
     and take the preset's place.
     """
     named, given = split_preset(request)
-    name = named or abilities.default_preset
-    given = as_saved(given) if is_saved(given) else given
+    name = abilities.preset(named)
     left_to_us = {key for key in ("tables", "seed", "max_length") if given.get(key) is None}
     given = {key: value for key, value in given.items() if key not in left_to_us}
     values = _Layers(given, dict(inherited or _preset_values(name, abilities)), bool(inherited))
@@ -69,7 +67,11 @@ def resolve(
         _size_the_answer(values, abilities, used, needed, PRESETS[name].grows)
     else:
         values.limits |= {"length": len(holes), "max_length": None}
-        _refuse_a_long_prompt(values, abilities, used, len(holes))
+        if abilities.context and used + len(holes) > abilities.context:
+            raise UnmaskError(
+                f"The text is too long: with its holes and any prompt it has "
+                f"{used + len(holes):,} tokens, and the model's context is {abilities.context:,}."
+            )
     _size_the_blocks(values, abilities)
     values.adapted["seed"] = secrets.randbelow(2**31)
     taken = {option for part in chosen(values) for option in part.options}
@@ -79,7 +81,7 @@ def resolve(
     values.limits["options"] = complete_options(values)
 
     holes = np.ones(values["length"], bool) if holes is None else holes
-    fewest = _count_the_steps(values, abilities, used, holes, widens=name in GUIDED)
+    fewest = _count_the_steps(values, abilities, used, holes, name)
     settings = _settings(values)
     refuse_conflicts(settings, abilities, fewest)
     return settings
@@ -107,7 +109,9 @@ def _settings(values: _Layers) -> Settings:
 def _preset_values(name: str, abilities: Abilities) -> dict[str, Any]:
     values = {**PRESETS[name].values, "steps_a_block": PRESETS[name].steps_a_block}
     values |= abilities.own_values if name == abilities.default_preset else {}
-    return values | (SHORT_CANVAS if name in GUIDED and abilities.short_canvas else {})
+    if name in GUIDED and abilities.short_canvas:
+        values |= SHORT_CANVAS if "steps" in values else {"length": SHORT_CANVAS["length"]}
+    return values
 
 
 def _adapt_the_choice(values: _Layers, abilities: Abilities) -> None:
@@ -127,6 +131,8 @@ def _adapt_the_choice(values: _Layers, abilities: Abilities) -> None:
         # A lattice draws whole paths, and has no nucleus.
         nucleus = given.get("top_p", 1) < 1 and not asks_for_a_lattice
         adapted["choice"] = "independent" if nucleus else "sample"
+    if given.keys() & {"pmi_clip", "pmi_min_count"}:
+        adapted["pair_score"] = "pmi"
     if "temperature" in given:
         adapted["final_temperature"] = None
     if values["choice"] != "independent" and not values.preset.get("top_k"):
@@ -136,9 +142,9 @@ def _adapt_the_choice(values: _Layers, abilities: Abilities) -> None:
 
 def _adapt_the_rules(values: _Layers, abilities: Abilities) -> None:
     given, adapted = values.given, values.adapted
-    if given.get("remask"):
+    if "pace" in given or given.get("converge_stop") or (given.get("remask") and _revises(values)):
         adapted["commit"] = "schedule"
-    if values["commit"] != "schedule" or values["reopen_rule"] != "off":
+    if values["reopen_rule"] != "off" or _revises(values):
         adapted["remask"] = 0
     rule = REGISTRY["commit"][values["commit"]]
     if rule and rule.under_a_constraint and is_constrained(values):
@@ -147,6 +153,10 @@ def _adapt_the_rules(values: _Layers, abilities: Abilities) -> None:
         adapted["cache"] = "none"
     if values["choice"] == "independent" and _needs_a_lattice(values["order"]):
         adapted |= {"order": "confidence", "left_bias": 0.0}  # the bias harms unguided decoding
+
+
+def _revises(values: _Layers) -> bool:
+    return any(part.replaces for part in chosen(values))
 
 
 def _needs_a_lattice(order: str | None) -> bool:
@@ -209,20 +219,20 @@ def _size_the_blocks(values: _Layers, abilities: Abilities) -> None:
 
 
 def _count_the_steps(
-    values: _Layers, abilities: Abilities, used: int, holes: Bools, widens: bool
+    values: _Layers, abilities: Abilities, used: int, holes: Bools, preset: str
 ) -> int:
-    """Gives the fewest that would do."""
+    """Sets the default steps, and gives the fewest that would do."""
     layout = layout_of(_settings(values), abilities, used)
     too_few = values.given.get("steps", np.inf) < layout.fewest_steps(holes)
-    if widens and too_few and "block_length" not in values.given and not layout.whole:
+    if preset in GUIDED and too_few and "block_length" not in values.given and not layout.whole:
         # The guided presets are for few steps, so their blocks widen to fit.
         widened = -(-values["length"] // values["steps"])
         values.limits["block_length"] = max(values["block_length"], widened)
         layout = layout_of(_settings(values), abilities, used)
-    steps, a_block = (
-        values.preset.get("steps", values["length"]),
-        values.preset.get("steps_a_block"),
-    )
+    steps = values.preset.get("steps", values["length"])
+    a_block = values.preset.get("steps_a_block")
+    if least := PRESETS[preset].tokens_a_step:
+        a_block = -(-values["block_length"] // least)
     if "steps" not in values.preset and (layout.whole or a_block):
         steps = len(layout.blocks(holes)) * (a_block or values["block_length"])
     fewest = layout.fewest_steps(holes)

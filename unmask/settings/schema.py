@@ -56,6 +56,11 @@ class Settings(BaseModel):
     max_length: Tokens | None = _setting(
         None, "Canvas", "Lets the answer grow to this many tokens, until the model ends it."
     )
+    growth: Literal["double", "gradual"] = _setting(
+        "double",
+        "Canvas",
+        "How a bidirectional model's canvas grows: by doubling, or by 64 tokens as it writes.",
+    )
     steps: Count = _setting(
         128, "Canvas", "The most denoising steps for the starting canvas. Fewer is faster."
     )
@@ -251,7 +256,6 @@ class Settings(BaseModel):
         0,
         "Commitment",
         "How many of the least confident tokens are masked again before each step.",
-        _SCHEDULE,
         ge=0,
     )
 
@@ -268,6 +272,14 @@ class Settings(BaseModel):
     ngram_order: Literal[2, 3] = _setting(2, "Guidance", "2 for pairs, 3 for triples.", _LATTICE)
     ngram_weight: float = _setting(
         1.0, "Guidance", "How much the tables count beside the model.", _LATTICE, ge=0, le=5
+    )
+    sure_threshold: float = _setting(
+        1.0,
+        "Guidance",
+        "The model alone decides a position whose favourite is at least this probable. 1 is off.",
+        _LATTICE,
+        ge=0,
+        le=1,
     )
     pair_score: str = _setting(
         "pmi",

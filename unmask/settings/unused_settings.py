@@ -8,7 +8,6 @@ from unmask.settings.abilities import Abilities
 from unmask.settings.described import descriptions
 from unmask.settings.presets import PRESETS
 from unmask.settings.schema import Settings
-from unmask.settings.versions import AS_VERSION_2, is_saved
 
 _OF_THE_TABLES = "tables pair_score pmi_min_count pmi_clip trigram_weight "
 _OF_THE_TABLES += "trigram_min_count trigram_clip"
@@ -20,7 +19,7 @@ def notices_for(
     given: Mapping[str, Any], settings: Settings, abilities: Abilities, infilling: bool = False
 ) -> list[str]:
     """A replay is told nothing, and neither is one who asked for a feature to be off."""
-    if is_saved(given):
+    if given.keys() >= Settings.model_fields.keys():
         return []
     waiting = {name for name, value in given.items() if not _asks_for_nothing(name, value)}
     if infilling and given.get("length") == settings.length:
@@ -39,14 +38,14 @@ def notices_for(
             f"max_length was lowered to {settings.max_length:,}, which is all the room that the "
             "prompt leaves in the model's context."
         )
-    preset = PRESETS[given.get("preset") or abilities.default_preset]
+    preset = PRESETS[abilities.preset(given.get("preset"))]
     unguided = "choice" in preset.values and "choice" not in given and not settings.uses_lattice
     if unguided and abilities.table_orders and _asks_for_a_nucleus(given):
         notices.append(
             "top_p needs each token to be sampled alone, so choice is independent and the n-gram "
             "tables are not used. Leave top_p out to sample with guidance."
         )
-    if unguided and not abilities.table_orders and given.get("preset"):
+    if unguided and not abilities.table_orders and given.get("preset") in PRESETS:
         notices.append(
             f"No effect without n-gram tables: the guidance of preset={given['preset']}. Each "
             "position is chosen alone; unmask.load gives a model tables, even one in memory."
@@ -59,11 +58,10 @@ def _asks_for_a_nucleus(given: Mapping[str, Any]) -> bool:
 
 
 def _asks_for_nothing(name: str, value: Any) -> bool:
-    if AS_VERSION_2.get(name) == value:  # as an earlier version's file is read
-        return True
     base = Settings.model_fields[name].default if name in Settings.model_fields else None
     return value is None or (
-        value == base and (base in (0, "off", "none", "auto", [], {}) or name == "top_p")
+        value == base
+        and (base in (0, "off", "none", "auto", [], {}) or name in ("top_p", "sure_threshold"))
     )
 
 

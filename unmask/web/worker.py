@@ -61,6 +61,8 @@ class Worker:
         changes = {**(limits or {}), **{name: value for name, value in flags.items() if value}}
         self.engine, self.limits = engine, limits_for(engine, changes)
         self.defaults = dict(defaults or {})
+        if "preset" in self.defaults:
+            self.defaults["preset"] = engine.abilities.preset(self.defaults["preset"])
         places = self.limits["concurrent_requests"] + self.limits["queue"]
         self.threads = places + 32  # for handlers, which mostly wait, and calls that need no place
         self._places, self._closing = threading.Semaphore(places), threading.Event()

@@ -9,7 +9,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.coupling import PairRule, as_they_are, coupled
 from decoding.choosing.lattice.kernels import Triples
-from decoding.choosing.lattice.phrases import TRIPLE_FACTOR, PhrasePenalty, repeated_cells
+from decoding.choosing.lattice.phrases import TRIPLE_FACTOR, Cells, PhrasePenalty, repeated_cells
 from decoding.choosing.lattice.repetition import REPETITIONS, Repetition, fade
 from decoding.types import NONE, Bools, Floats, Ints, Vocabulary
 
@@ -52,6 +52,19 @@ class Offers:
             ids, log_probs, rows, np.where(canvas.open | canvas.given, NO_TOKEN, canvas.answer)
         )
 
+    def sure(self, threshold: float, vocabulary: Vocabulary) -> Cells:
+        """Finds the open rows whose favourite is at least this probable, and its column in each.
+
+        All endings mean the same, so they count together.
+        """
+        if threshold >= 1:
+            return NONE, NONE
+        probs, ends = np.exp(self.log_probs[self.open]), vocabulary.is_ending(self.ids[self.open])
+        probs = np.where(ends, (probs * ends).sum(1, keepdims=True), probs)
+        favourites = self.log_probs[self.open].argmax(1)
+        is_sure = probs[np.arange(len(probs)), favourites] >= threshold
+        return self.open[is_sure], favourites[is_sure]
+
 
 @dataclass(frozen=True)
 class Guidance:
@@ -62,8 +75,10 @@ class Guidance:
     fade_steps: int | None = None  # None keeps the strength constant
     pair_rule: PairRule = as_they_are
     phrases: PhrasePenalty | None = None
+    sure_threshold: float = 1.0  # 1 guides every position
 
     def lattice(self, offers: Offers, vocabulary: Vocabulary, step: int) -> Lattice:
+        sure = offers.sure(self.sure_threshold, vocabulary)
         pairs, triples = self.scorer(offers.ids)
         is_open = np.zeros(len(offers.ids), bool)
         is_open[offers.open] = True
@@ -73,6 +88,7 @@ class Guidance:
         if self.phrases:
             written = np.where(vocabulary.is_ending(offers.written), NO_TOKEN, offers.written)
             plain = _against_repeats(plain, offers.ids, is_open, written, self.phrases)
+        _level(sure, plain.pairs, plain.triples, plain.penalties)
         faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
         strength = self.repetition_strength * faded
         if self.repetition is None or strength == 0:
@@ -86,9 +102,24 @@ class Guidance:
         penalties[1:-1] = strength * inner
         endings = vocabulary.is_ending(offers.ids)
         penalties[endings[:-1, :, None] | endings[1:, None, :]] = 0
+        _level(sure, penalties)
         if plain.penalties is not None:
             penalties += plain.penalties
         return replace(plain, penalties=penalties)
+
+
+def _level(sure: Cells, *terms: Floats | Triples | None) -> None:
+    """Gives every candidate of a sure row the terms of its favourite, in place.
+
+    The model alone then decides that row, also in a draw or under a constraint, and its neighbours
+    are still fitted to the favourite. Each of the `terms` is [edges, k, k] or [edges, k, k, k].
+    """
+    for scores in (one for one in terms if one is not None):
+        for axis in range(1, scores.ndim):
+            edges = sure[0] - axis + 1  # those that have a sure row on this axis
+            exist = (edges >= 0) & (edges < len(scores))
+            by_candidate = np.moveaxis(scores, axis, 1)
+            by_candidate[edges[exist]] = by_candidate[edges[exist], sure[1][exist]][:, None]
 
 
 def _against_repeats(

@@ -42,7 +42,7 @@ def test_each_frame_of_an_animation_holds_whole_tokens(guided, asked):
 
 
 def test_an_animation_has_a_key_and_names_what_its_font_cannot_draw(guided):
-    run = guided.trace("蜜蜂", length=16, steps=2)._recorded
+    run = guided.trace("蜜蜂", preset="guided", length=16, steps=2)._recorded
     key = ElementTree.fromstring(exports.exported([run], ".svg")).findall("{*}text")
     assert [one.text for one in key] == [
         "masked",

@@ -14,8 +14,8 @@ from unmask.runs.sharing import LINK_VERSION
 from unmask.settings.described import with_effect
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import usable_presets
+from unmask.settings.saved import migrated
 from unmask.settings.schema import CONSTRAINTS
-from unmask.settings.versions import AS_VERSION_1, AS_VERSION_2
 from unmask.text.messages import Messages, as_messages
 from unmask.web.page.forms import Format, Rewrite, Side, typed
 from unmask.web.worker import Worker
@@ -61,9 +61,9 @@ def read_link(worker: Worker, query: str) -> dict[str, Any]:
 
 def _as_released(version: str | None, settings: dict[str, Any]) -> dict[str, Any]:
     """With the values that an earlier release ran with, where a default has changed since."""
-    if version is None and settings.keys() >= {"steps", "block_length", "seed"}:  # not hand-made
-        return AS_VERSION_1 | settings
-    return AS_VERSION_2 | settings if version == "2" else settings
+    if not version and not settings.keys() >= {"steps", "block_length", "seed"}:  # hand-made
+        return settings
+    return migrated(settings, int(version or 1))
 
 
 def form_of(
@@ -132,7 +132,8 @@ def _side_of(
         if is_same and side.preset in offered and not has_no_box:
             return side
 
-    named = split_preset(stored["settings"])[0] or _stored_form(stored).get("preset")
+    named = split_preset(stored["settings"])[0]
+    named = named if named in offered else _stored_form(stored).get("preset")
     default = worker.engine.abilities.default_preset
     presets = [named] if named in offered else [*dict.fromkeys([default, *offered])]
     options = dict(_edits_to_each(worker, presets, wanted, common, infill))
