@@ -33,7 +33,7 @@ command line they have hyphens, as in `--max-length`.
 
 | Setting | Use it to |
 |---|---|
-| [`preset`](#presets) | Choose a whole way of decoding by name, such as `fast` or `fluent` |
+| [`preset`](#presets) | Choose a whole way of decoding by name, such as `fast` or `llada` |
 | `max_length` | Limit how long the answer may get. The model ends it earlier when it is done |
 | `length` | Fix the number of tokens, or with `max_length` set the starting canvas |
 | `steps` | Trade quality for speed. Fewer steps commit more tokens at once |
@@ -52,8 +52,9 @@ Each setting takes its value from the first of these that has one:
 4. **Your `preset`,** or the model's default preset as its generation_config.json changes it.
 5. **The base values** in the tables below.
 
-The default preset is [the authors' own sampler](models.md) where there is one, `fluent` for
-ModernBERT, `pangu` for openPangu, `autoregressive` for an ordinary model, and otherwise `guided`.
+The default preset of LLaDA, Dream, ModernBERT and other bidirectional models is `balanced`, which is
+ours; LLaDA's official sampler is `llada`. Block models, DiffusionGemma and BYOD adapters start from
+[their authors' samplers](models.md), and an ordinary model from `autoregressive`.
 
 Adapted defaults follow these rules:
 
@@ -62,7 +63,11 @@ Adapted defaults follow these rules:
 - If you give neither `length` nor `steps`, the answer may
   [grow to 1,024 tokens](decoding.md#answers-that-find-their-own-length), except under `llada` and
   `space`. A default `length` shrinks to fit a smaller `max_length`.
-- Steps rise to the number of windows. The blocks of `guided` and `fluent` widen to fit fewer steps.
+- Steps rise to the number of windows. The blocks of `balanced`, `guided` and `fluent` widen to fit
+  fewer steps. `balanced` has a step for every two tokens, and seldom needs them all.
+- `pace` or `converge_stop` selects `commit=schedule`, and `pmi_clip` or `pmi_min_count` selects
+  `pair_score=pmi`.
+- A preset's `cache` is dropped on a model that has none.
 - A preset's `tables` are replaced by those that are loaded. With none, `choice` is `independent`.
 - A model that was trained on blocks of one size keeps that size under any preset. Its steps count
   whole blocks, which get 48 each under `gemma`.
@@ -72,10 +77,10 @@ A setting that can have no effect with your other settings is accepted, and a no
 ## Saved settings
 
 `result.settings` is complete, and replays the run. `--settings FILE` reads JSON or TOML with these
-names, or a result that was saved with `--json`. The file may have a `"version"` from 1 to 3.
+names, or a result that was saved with `--json`. The file may have a `"version"` from 1 to 4.
 
-Settings from earlier releases run as they did then. Complete settings that lack `join_endings` or
-`phrase_penalty` have them turned off. `phrase_penalty` is also off in any file of version 1 or 2.
+A saved result, and a file with a version, run as they did in their release, even where a default has
+changed since. A file of your own with no version follows today's defaults.
 """
 
 
@@ -116,8 +121,10 @@ def page() -> str:
     )
     for name, preset in PRESETS.items():
         text += f"| `{name}` | {preset.title} | {preset.about} | {_assignments(preset.values)} |\n"
-    shorter = _assignments(SHORT_CANVAS)
-    return text + f"\nOn a BERT-like encoder, `guided` and `fluent` also have {shorter}.\n"
+    text += (
+        f"\nOn a BERT-like encoder, `guided` and `fluent` also have {_assignments(SHORT_CANVAS)}"
+    )
+    return text + ", and `balanced` has that length.\n"
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def test_decode_streams_frames_and_ends_in_the_result(client, guided):
 def test_every_streamed_frame_arrives_as_it_was_sent(client, guided, seed):
     """Hot draws make the lists of candidates grow and shrink, which Gradio's diffs get wrong."""
     settings = {"length": 16, "steps": 4, "choice": "independent", "temperature": 3, "seed": seed}
+    settings["early_stop"] = False  # so that the last frame's token_ids, the result's, are whole
     sent = plain_frames(guided._engine, guided._engine.prepare(PROMPTS[1], settings))
     job = client.submit(PROMPTS[1], settings, api_name="/decode")
     job.result(timeout=60)

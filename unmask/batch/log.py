@@ -40,13 +40,21 @@ class AnswerLog:
         self._held.close()
 
     def resume(
-        self, tasks: Sequence[Task], answerer: Answering, job: Any, as_version_1: Sequence[Any] = ()
+        self,
+        tasks: Sequence[Task],
+        answerer: Answering,
+        *jobs: Any,
+        as_version_1: Sequence[Any] = (),
     ) -> list[Task]:
-        """Gives the tasks that are left. `job` is what all lines share, beside what is loaded."""
+        """Gives the tasks that are left. A job is what all lines share, beside what is loaded.
+
+        New lines get the first of `jobs`, and stored ones may have any.
+        """
         *loaded, self._weights = answerer.identity()
-        self._job, distinct = digest([loaded, job]), {task.key: task for task in tasks}
+        digests = [digest([loaded, job]) for job in jobs]
+        self._job, distinct = digests[0], {task.key: task for task in tasks}
         if self.path.is_file() and not self._overwrite:
-            records = [*self._read({self._job, *map(digest, as_version_1)})]
+            records = [*self._read({*digests, *map(digest, as_version_1)})]
             latest = {one["key"]: one for one in records if one["key"] in distinct}
             holds = answerer.still_true([(distinct[key], one) for key, one in latest.items()])
             self.answered = {key: latest[key] for key, ok in zip(latest, holds, strict=True) if ok}

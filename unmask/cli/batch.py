@@ -34,8 +34,11 @@ def answer_file(
         AnswerLog(output, overwrite) as log,
         answering(loading, Answerer, workers) as answerer,
     ):
-        job = [system, settings]
-        remaining = log.resume(tasks, answerer, job, loading.version_1_jobs(*job))
+        # A job that named no preset may go on under the one that was then the default.
+        unnamed = {name: value for name, value in settings.items() if name != "preset"}
+        jobs = [system, settings], [system, unnamed]
+        as_version_1 = [one for job in jobs for one in loading.version_1_jobs(*job)]
+        remaining = log.resume(tasks, answerer, *jobs, as_version_1=as_version_1)
         return work_through(tasks, remaining, log, answerer, batch_size)
 
 

@@ -94,7 +94,9 @@ def evaluate(
         AnswerLog(out / "answers.jsonl", overwrite) as log,
         answering(loading, measuring, workers) as answerer,
     ):
-        remaining = log.resume(study.tasks, answerer, named_judge, loading.version_1_jobs(judge))
+        remaining = log.resume(
+            study.tasks, answerer, named_judge, as_version_1=loading.version_1_jobs(judge)
+        )
         status = work_through(study.tasks, remaining, log, answerer, batch_size)
         report = study.report(log.answered, out, model=loading.model, judge=judge)
     if report.answers:

@@ -73,7 +73,7 @@ def _panel(run: Recorded, count: int) -> Iterator[Mark]:
 def _tokens(run: Recorded, count: int) -> Iterator[Mark]:
     steps = run["steps"]
     final = _history(run, len(steps))
-    end = steps[-1]["end"] + 1 if steps else len(final)
+    end = steps[-1]["end"] + 1 if steps and run["infill"] is None else None
     for position, written in enumerate(_history(run, count)[:end]):
         text, step, underline = written[-1]
         if text is None:

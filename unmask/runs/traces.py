@@ -19,8 +19,8 @@ from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
 from unmask.runs.recording import pieces_after
-from unmask.settings.schema import MOST_TOKENS, Settings
 from unmask.settings.saved import as_they_ran
+from unmask.settings.schema import MOST_TOKENS, Settings
 from unmask.text.messages import as_messages
 
 FORMAT, VERSION = "unmask-trace", 4
