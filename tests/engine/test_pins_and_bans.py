@@ -193,6 +193,13 @@ def test_a_format_takes_no_way_that_leads_only_to_a_banned_phrase(guided, pangu,
         assert result.text.strip('"') == "Oslo"
 
 
+def test_a_ban_in_a_formats_free_text_takes_another_word_as_it_does_without_one(guided):
+    asked = {"preset": "guided", "ban": ["the"], "length": 16, "steps": 1, "seed": 0}
+    for prompt in PROMPTS:
+        free = guided.generate(prompt, **asked).text
+        assert guided.generate(prompt, regex="(?s).*", **asked).text == free
+
+
 def test_too_many_bans_are_counted(plain):
     with pytest.raises(unmask.SettingsError, match=r"^ban may have 256 entries, not 257\.$"):
         plain.generate("Hi", ban=[f"word{i}" for i in range(257)])

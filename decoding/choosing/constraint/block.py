@@ -20,6 +20,7 @@ from decoding.types import Bools, Floats, Ints
 _MOST_ARCS = 8_000_000
 _BORROWED_ENDING = np.log(0.05)  # about a far mask's best guess, so that neither way is free
 _IMPROBABLE = "The model gives no probability to any valid answer."
+_FREE_TEXT = 0.05  # the share of the vocabulary that may come next
 _RANKED = 200  # tokens that a repair may try at a position
 
 
@@ -36,6 +37,7 @@ class Block:
         self._constraint, self._automaton = constraint, constraint.automaton
         self._tokens, self._open = canvas.answer[span].copy(), canvas.open[span].copy()
         self._start, self._positions = span.start, canvas.open_positions(span)
+        self._canvas = canvas
         canvas = with_the_models_marks(canvas, self._positions, distribution, constraint)
         self._entry = self._automaton.after(canvas.answer[: span.start])
         outlook = constraint.outlook(canvas, span) if self._entry >= 0 else None
@@ -110,7 +112,7 @@ class Block:
     def repaired(self, picks: Ints) -> Ints | None:
         """The columns of another path, if the automaton's guard does not let this one stand."""
         search, found = self._outlook.search, self._found
-        if search is None:
+        if search is None or self._holds_an_avoidable_phrase(picks):
             return None
         ids = np.column_stack([self.ids, found.class_ids, self._witnessed])
         log_probs = np.column_stack([self.log_probs, found.class_log_probs, found.asked_log_probs])
@@ -166,6 +168,20 @@ class Block:
         log_probs = np.column_stack([found.log_probs, np.where(may_end, _BORROWED_ENDING, -np.inf)])
         best = np.arange(len(ids))[:, None], (-log_probs).argsort(1, kind="stable")[:, :-1]
         return found._replace(ids=ids[best], log_probs=log_probs[best])
+
+    def _holds_an_avoidable_phrase(self, picks: Ints) -> bool:
+        """Finds a banned phrase in free text, which is better left to the rule for bans.
+
+        That rule picks another word, whereas a repair would only glue letters to this one.
+        """
+        find, automaton, ids = self._constraint.find, self._automaton, self._canvas.answer.copy()
+        ids[self._positions] = self._path_of(picks)[self._open]
+        for match in find(ids[: self._canvas.length]) if find else ():
+            for position in np.intersect1d(match.inside, self._positions)[-1:]:
+                allowed, _ = automaton.leaving(automaton.after(ids[:position]))
+                if np.isin(automaton.classes, allowed).mean() > _FREE_TEXT:
+                    return True
+        return False
 
     def _include(self, tokens: Ints, log_probs: Floats) -> Ints:
         """Each token's column. One that is not yet a candidate replaces the last."""

@@ -38,7 +38,7 @@ class Constraint:
         find: Finder | None = None,
     ) -> None:
         """`borrowed` is an ending that the model does not know to be one. `find` finds bans."""
-        self.automaton, self.borrowed = automaton, borrowed
+        self.automaton, self.borrowed, self.find = automaton, borrowed, find
         self._slots = Slots(automaton, canvas.vocabulary)
         self._in_time = Lookahead(automaton, automaton.accepting)
         self._unhurried = Lookahead(automaton, automaton.distances < np.inf)
