@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from decoding.canvas import Canvas
-from decoding.choosing.amending import Amendment
+from decoding.choosing.amendments import Amendment
 from decoding.choosing.choice import Asking, Choice, Search
 from decoding.denoiser import Denoiser, Pass
 from decoding.progress import progress_of

@@ -14,12 +14,12 @@ from support import LLADA, PANGU, TABLES, free_port, unavailable
 
 import unmask
 from unmask.cli import main
-from unmask.models.loading import quantizing
+from unmask.models.loading import quantization
 from unmask.settings import parts
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-if quantizing.is_installed():  # before PEFT imports it, and lets it ask the Hub for a kernel
-    quantizing.import_bitsandbytes()
+if quantization.is_installed():  # before PEFT imports it, and lets it ask the Hub for a kernel
+    quantization.import_bitsandbytes()
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -19,7 +19,7 @@ from unmask.editing.proofreading import Proofread, prepare_proofread
 from unmask.editing.rewriting import Rewritten, prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
-from unmask.engine.loading import load_engine
+from unmask.engine.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import SettingsError, UnmaskError, explained

@@ -18,8 +18,8 @@ from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.tokens import Spellings
 from decoding.sampler.distribution import sample
 from decoding.types import Tick, Vocabulary
-from unmask.constraints.fitting import as_arrays
 from unmask.constraints.patterns import pattern_of
+from unmask.constraints.token_automata import as_arrays
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.files import MODERNBERT
 from unmask.settings import plan

@@ -14,7 +14,7 @@ import numpy as np
 from measuring import in_new_process, peak_bytes, timed
 
 from decoding.types import Stopwatch
-from scorers import building, table_format
+from scorers import builder, table_format
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.files import MODERNBERT
 from unmask.table_sources import recipes
@@ -46,7 +46,7 @@ def build(path: Path, out: Path) -> tuple[float, float, int]:
 
     checkpoint.tokenizer.codec.encode = watched  # type: ignore[method-assign]
     source = recipes.locate(recipes.Ingredient(location=str(path)))
-    seconds = timed(building.build, [source], encoding_of(checkpoint), out)
+    seconds = timed(builder.build, [source], encoding_of(checkpoint), out)
     return seconds, tokenizing.seconds, peak_bytes()
 
 

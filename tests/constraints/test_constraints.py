@@ -30,7 +30,7 @@ from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.sampler.distribution import sample
 from decoding.types import Tick, Vocabulary
-from unmask.constraints import fitting
+from unmask.constraints import token_automata
 from unmask.constraints.patterns import pattern_of
 
 # A small vocabulary, of which two tokens are the halves of é.
@@ -67,7 +67,7 @@ class Small:
         self.paths = sorted({p[: self.block] for p in kept})
         self.open = [i for i in range(self.block) if i not in self.fixed]
         self.log_probs = torch.from_numpy(self.logits).log_softmax(-1).numpy()
-        arrays = fitting.as_arrays(pattern_of({"regex": regex}))
+        arrays = token_automata.as_arrays(pattern_of({"regex": regex}))
         self.automaton = Automaton.of(*arrays, Spellings.of(TEXTS), 8, [END], padded=False)
 
     def scorer(self, ids):

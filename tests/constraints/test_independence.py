@@ -10,7 +10,7 @@ from support import EOS, LLADA, PROMPTS, TABLES
 
 import unmask
 from unmask.constraints import patterns, schemas
-from unmask.constraints.sharing import SharedCache
+from unmask.constraints.shared_cache import SharedCache
 
 # A backtracking matcher needs hours to find that this pattern does not match the long note.
 NOTE = {"anyOf": [{"pattern": r"^(\w+\s*){1,12}$"}, {"maxLength": 200}], "type": "string"}

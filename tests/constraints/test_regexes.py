@@ -7,7 +7,7 @@ import re
 import pytest
 
 import unmask
-from unmask.constraints.machines import Budget
+from unmask.constraints.automata import Budget
 from unmask.constraints.patterns import compiled, pattern_of
 from unmask.constraints.regexes import containing, matching
 

@@ -15,8 +15,8 @@ from support import PROMPTS, ROOT, TABLES, read_lines
 import unmask
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
-from decoding.choosing.lattice.coupling import coupled
 from decoding.choosing.lattice.guidance import NO_TOKEN, Guidance, Offers
+from decoding.choosing.lattice.pair_rules import coupled
 from decoding.choosing.lattice.phrases import PhrasePenalty
 from decoding.choosing.lattice.repetition import REPETITIONS, fade
 from decoding.types import Vocabulary

@@ -14,7 +14,7 @@ from twins import logits_under, with_lora
 
 import unmask
 from decoding.denoiser import Attention, Pass
-from unmask.models.loading import choosing, hardware, quantizing
+from unmask.models.loading import default_model, hardware, quantization
 from unmask.models.loading.folder import FolderLoader
 from unmask.models.loading.placement import Placement
 from unmask.runs import sharing
@@ -302,7 +302,7 @@ def test_a_4_bit_layer_of_any_shape_multiplies_by_its_rounded_weights(shape):
     weight, x = torch.randn(shape, generator=seeded), torch.randn(3, shape[1], generator=seeded)
     expected = x @ bnb.dequantize_4bit(*bnb.quantize_4bit(weight, quant_type="nf4")).T
     placement = Placement(torch.device("cpu"), torch.float32, quantize="4bit")
-    found = quantizing.quantized(weight, None, placement)(x)
+    found = quantization.quantized(weight, None, placement)(x)
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
@@ -348,20 +348,20 @@ def test_quantized_models_still_answer(bits, smollm, tmp_path, caplog):
 )
 def test_auto_quantizes_llada_for_a_small_card(monkeypatch, free, installed, bits):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
-    monkeypatch.setattr(quantizing, "is_installed", lambda: installed)
-    first = next(choosing.picks(hardware.LoadOptions(torch.device("cuda"), False, None, None)))
-    assert (first.name == choosing.LLADA, first.quantize) == (bool(bits), bits)
+    monkeypatch.setattr(quantization, "is_installed", lambda: installed)
+    first = next(default_model.picks(hardware.LoadOptions(torch.device("cuda"), False, None, None)))
+    assert (first.name == default_model.LLADA, first.quantize) == (bool(bits), bits)
     assert ("'.[quantize]'" in first.reason) == (not installed)
 
 
 def test_quantize_is_refused_where_it_cannot_work(monkeypatch, tmp_path):
     with pytest.raises(unmask.UnmaskError, match="4bit or 8bit"):
         load(LLADA, quantize=4)
-    monkeypatch.setattr(quantizing, "is_installed", lambda: True)
+    monkeypatch.setattr(quantization, "is_installed", lambda: True)
     twins.llada2(tmp_path)
     with pytest.raises(unmask.UnmaskError, match="mostly experts"):
         load(tmp_path, quantize="4bit")
-    monkeypatch.setattr(quantizing, "is_installed", lambda: False)
+    monkeypatch.setattr(quantization, "is_installed", lambda: False)
     with pytest.raises(unmask.UnmaskError, match=r"needs bitsandbytes; .*pip install"):
         load(LLADA, quantize="4bit")
 

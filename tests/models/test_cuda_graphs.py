@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
 from decoding.denoiser import Pass
-from unmask.engine import loading
+from unmask.engine import loader
 from unmask.models.backends.weight_updates import update_weights
 from unmask.models.loading.placement import Placement
 from unmask.models.runner import cuda_graphs
@@ -52,7 +52,7 @@ def load(monkeypatch):
     for name in ("graph_pool_handle", "Stream", "synchronize", "stream"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: nullcontext())
     monkeypatch.setattr(cuda_graphs, "_stand_in", cuda_graphs._cuda_recorder(torch.device("cpu")))
-    monkeypatch.setattr(loading, "graphs_are_wanted", lambda placement: True)
+    monkeypatch.setattr(loader, "graphs_are_wanted", lambda placement: True)
     return lambda model=LLADA: unmask.load(model, None, "cpu")
 
 

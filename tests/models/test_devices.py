@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import unmask
 from decoding.denoiser import without_cudnn_attention
 from decoding.sampler.operations import top_ids
-from unmask.models.loading import choosing, hardware
+from unmask.models.loading import default_model, hardware
 
 CUDA = torch.device("cuda")
 
@@ -112,7 +112,7 @@ def test_a_cpu_only_build_is_named(monkeypatch):
     assert "CPU-only build" in unmask.load(LLADA, scorer=None).notices[0]
     assert (
         "CPU-only build"
-        in next(choosing.picks(hardware.LoadOptions.of("auto", "auto", None))).reason
+        in next(default_model.picks(hardware.LoadOptions.of("auto", "auto", None))).reason
     )
     with pytest.raises(unmask.UnmaskError, match="CPU-only build"):
         unmask.load(LLADA, device="cuda")
@@ -120,7 +120,7 @@ def test_a_cpu_only_build_is_named(monkeypatch):
 
 def test_zerogpu_never_settles_for_a_smaller_model(hub, monkeypatch):
     monkeypatch.setenv("SPACES_ZERO_GPU", "true")
-    monkeypatch.setattr(choosing, "SMALL_CHAT", str(LLADA))
+    monkeypatch.setattr(default_model, "SMALL_CHAT", str(LLADA))
     with pytest.raises(unmask.UnmaskError, match="GSAI-ML/LLaDA-8B-Instruct"):
         unmask.load(scorer=None)
 

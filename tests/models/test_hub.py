@@ -8,7 +8,7 @@ import pytest
 from support import LLADA, PROMPTS
 
 import unmask
-from unmask.models.loading import choosing
+from unmask.models.loading import default_model
 
 COUNTED = "2, 3, 4, 5, 6, 7."
 
@@ -88,9 +88,9 @@ def test_what_another_tool_cached_loads_offline_if_it_has_the_weights(hub, model
 
 
 def test_the_default_model_does_not_depend_on_an_earlier_failure(hub, model, pauses, monkeypatch):
-    monkeypatch.setattr(choosing, "SMALL_CHAT", model)
-    monkeypatch.setattr(choosing, "MODERNBERT", str(LLADA))
-    monkeypatch.setattr("unmask.engine.loading.self_test", lambda engine: None)
+    monkeypatch.setattr(default_model, "SMALL_CHAT", model)
+    monkeypatch.setattr(default_model, "MODERNBERT", str(LLADA))
+    monkeypatch.setattr("unmask.engine.loader.self_test", lambda engine: None)
 
     def auto():
         return unmask.load(scorer=None, device="cpu")

@@ -15,8 +15,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 import unmask
 from unmask.models.families.catalogue import BYOD_BASES, FAMILIES
-from unmask.models.families.recognising import FETCH_KERNELS
-from unmask.models.loading import quantizing
+from unmask.models.families.detection import FETCH_KERNELS
+from unmask.models.loading import quantization
 
 KERNEL = "kernels-community/flash-attn2"
 
@@ -94,7 +94,7 @@ def test_a_checkpoint_with_code_that_we_do_not_know_is_refused(llada_copy, kind,
 _BITSANDBYTES = """
 import platform, kernels, torch
 from transformers.integrations import hub_kernels
-from unmask.models.loading import quantizing
+from unmask.models.loading import quantization
 kernels.get_kernel = lambda repo, **options: print(repo)
 platform.mac_ver = lambda: ("26.0", "", "")
 torch.backends.mps.is_available = lambda: True
@@ -107,10 +107,10 @@ ops._get_kernel()
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("importing", "asks"),
-    [("import bitsandbytes", True), ("quantizing.import_bitsandbytes()", False)],
+    [("import bitsandbytes", True), ("quantization.import_bitsandbytes()", False)],
 )
 def test_bitsandbytes_asks_for_no_kernel_when_we_import_it(importing, asks):
-    if not quantizing.is_installed():
+    if not quantization.is_installed():
         unavailable("the extra `quantize` is not installed")
     command = [sys.executable, "-c", _BITSANDBYTES.format(importing=importing)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)

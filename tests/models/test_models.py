@@ -14,7 +14,9 @@ import unmask
 from decoding.denoiser import Pass
 from unmask.engine import self_test
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.loading import choosing, hardware
+from unmask.models.loading import hardware
+from unmask.models.loading.default_model import LLADA as LLADA_8B
+from unmask.models.loading.default_model import MODERNBERT, SMALL_CHAT, picks
 
 
 def full_logits(model, ids):
@@ -193,16 +195,15 @@ def test_a_cpu_gets_float32_then_bf16_then_a_refusal_before_the_weights(llada_co
 def test_auto_takes_llada_only_where_it_fits(monkeypatch, device, free, first):
     monkeypatch.setattr(hardware, "free_bytes", lambda _: free)
     names = [
-        one.name
-        for one in choosing.picks(hardware.LoadOptions(torch.device(device), False, None, None))
+        one.name for one in picks(hardware.LoadOptions(torch.device(device), False, None, None))
     ]
-    assert names == [choosing.LLADA, choosing.SMALL_CHAT, choosing.MODERNBERT][first:]
+    assert names == [LLADA_8B, SMALL_CHAT, MODERNBERT][first:]
 
 
 def test_auto_passes_over_a_model_that_fails_and_says_so(monkeypatch, tmp_path):
     twin(tmp_path, "a2d-qwen3")
-    monkeypatch.setattr(choosing, "SMALL_CHAT", str(tmp_path))
-    monkeypatch.setattr(choosing, "MODERNBERT", str(LLADA))
+    monkeypatch.setattr(default_model, "SMALL_CHAT", str(tmp_path))
+    monkeypatch.setattr(default_model, "MODERNBERT", str(LLADA))
     pipe = unmask.load(scorer=None, device="cpu")
     assert pipe.model_name == str(LLADA)
     assert "self-test" in pipe.notices[0]

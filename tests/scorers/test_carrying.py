@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import LLADA, PANGU, ROOT, TABLES, read_lines
 
 import unmask
-from scorers import carrying, table_format
+from scorers import carry_over, table_format
 from scorers.counts import Column, Counts, TokenBytes
 from scorers.tables import Tables
 from unmask.models.checkpoint import Checkpoint
@@ -49,8 +49,8 @@ def test_carrying_equals_counting_the_translated_text(tmp_path_factory, seed, at
     counts = Counts(old, "", np.bincount(np.ravel(documents), minlength=old), *columns)
     done = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(carrying, "_AT_ONCE", at_once)
-        carried = carrying.carry(counts, new_ids, new, tmp_path_factory.mktemp("c"), done.append)
+        patch.setattr(carry_over, "_AT_ONCE", at_once)
+        carried = carry_over.carry(counts, new_ids, new, tmp_path_factory.mktemp("c"), done.append)
 
     Tables(carried)  # checks the order of the keys
     translated = new_ids[documents].tolist()
@@ -62,7 +62,7 @@ def test_carrying_equals_counting_the_translated_text(tmp_path_factory, seed, at
     assert as_counter(carried.pairs, 2, new) == kept[2]
     assert as_counter(carried.triples, 3, new) == kept[3]
     assert as_counter(carried.contexts, 2, new) == Counter(t[:2] for t in kept[3].elements())
-    assert carrying.kept_share(counts.triples, 3, new_ids) == kept[3].total() / triples.total()
+    assert carry_over.kept_share(counts.triples, 3, new_ids) == kept[3].total() / triples.total()
     assert sum(done) == len(pairs) + len(triples)
 
 
@@ -104,8 +104,8 @@ def test_byte_level_and_sentencepiece_tables_carry_both_ways(cli, built, tmp_pat
 
 
 def test_loading_carries_once_and_again_when_the_table_changes(built, monkeypatch):
-    table, calls, carry = built(LLADA), [], carrying.carry
-    monkeypatch.setattr(carrying, "carry", lambda *a: calls.append(1) or carry(*a))
+    table, calls, carry = built(LLADA), [], carry_over.carry
+    monkeypatch.setattr(carry_over, "carry", lambda *a: calls.append(1) or carry(*a))
     monkeypatch.setenv("UNMASK_CACHE", str(table.parent / "cache"))
     for _ in range(2):
         pipe = unmask.load(PANGU, scorer=table)
@@ -178,5 +178,5 @@ def test_real_vocabularies_match_where_their_texts_do(smollm, modernbert):
     new_ids = vocabularies.matching_ids(spelled[0], old.dimensions.vocab_size, spelled[1], new)
     text = "The old fox runs.\nIt was never seen again, they said."
     assert new_ids[old.tokenizer.encode(text)].tolist() == new.tokenizer.encode(text)
-    assert (new_ids[[*old.tokenizer.control_ids]] == carrying.NO_MATCH).all()
+    assert (new_ids[[*old.tokenizer.control_ids]] == carry_over.NO_MATCH).all()
     assert vocabularies.covered_share(new_ids, new) > 0.9

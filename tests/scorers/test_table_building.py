@@ -23,7 +23,7 @@ from support import EOS, LLADA, PROMPTS, ROOT, TABLES, cases, read_lines
 from test_reference import assert_recorded_scores, holds
 
 import unmask
-from scorers import building, table_format, tally
+from scorers import builder, table_format, tally
 from scorers.corpora import Corpus
 from scorers.counts import Smoothing
 
@@ -52,8 +52,8 @@ def jsonl(rows):
 
 
 def build_ids(source, out, **options):
-    encoding = building.Encoding(lambda texts: [], 6, "any", None)
-    building.build([Corpus("ids", [source.name], lambda _: source)], encoding, out, **options)
+    encoding = builder.Encoding(lambda texts: [], 6, "any", None)
+    builder.build([Corpus("ids", [source.name], lambda _: source)], encoding, out, **options)
 
 
 @pytest.fixture
@@ -268,11 +268,11 @@ def test_a_flag_that_does_not_suit_a_file_is_named_once(
 _KILLED = """
 import os, signal, sys
 from pathlib import Path
-from scorers import building, corpora
+from scorers import builder, corpora
 source, out = map(Path, sys.argv[1:])
-building.build(
+builder.build(
     [corpora.Corpus("ids", [source.name], lambda _: source)],
-    building.Encoding(lambda texts: [], 6, "any", None),
+    builder.Encoding(lambda texts: [], 6, "any", None),
     out,
     progress=lambda share, tokens: tokens > 250 and os.kill(os.getpid(), signal.SIGKILL),
     chunk_tokens=100,

@@ -172,7 +172,7 @@ def test_unreachable_pins_give_way_to_starter_tables(as_llada):
 def test_another_tokenizer_downloads_nothing_and_caches_its_starter_tables(hub, monkeypatch):
     assert unmask.load(LLADA).table_names == ["starter"]
     assert not hub.downloads
-    monkeypatch.setattr("scorers.building.build", lambda *_: pytest.fail("counted again"))
+    monkeypatch.setattr("scorers.builder.build", lambda *_: pytest.fail("counted again"))
     assert unmask.load(LLADA).generate("Name a city.", length=8).settings["ngram_order"] == 3
 
 

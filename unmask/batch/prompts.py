@@ -12,9 +12,9 @@ from scorers import TableError
 from scorers.rows import Fields, RowFile
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
-from unmask.settings.checking import FOREIGN_NAMES, hint_for
 from unmask.settings.described import descriptions, parse_assignments
 from unmask.settings.schema import Settings
+from unmask.settings.validation import FOREIGN_NAMES, hint_for
 from unmask.text.messages import Messages, as_messages, with_system
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent.parent / "data/prompts").iterdir()}

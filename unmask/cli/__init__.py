@@ -11,7 +11,7 @@ import click
 from unmask.cli.commands import commands
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError, explained
-from unmask.settings.checking import familiar
+from unmask.settings.validation import familiar
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from unmask.cli.answering import answer
 from unmask.cli.help import SectionedCommand
+from unmask.cli.live_run import answer
 from unmask.cli.options import (
     Loading,
     loading_options,

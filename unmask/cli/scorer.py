@@ -69,7 +69,7 @@ def build(
 
     If the build is interrupted, run the same command again to resume it.
     """
-    from scorers import building
+    from scorers import builder
     from unmask.models.checkpoint import Checkpoint
     from unmask.table_sources import recipes
     from unmask.table_sources.vocabularies import encoding_of
@@ -85,7 +85,7 @@ def build(
     least = min_trigram_count or stored.min_trigram_count
     encoding = encoding_of(Checkpoint(model))
     with progress_bar("tokens") as report:
-        building.build(located, encoding, out, least, report)
+        builder.build(located, encoding, out, least, report)
     _report(out)
 
 
@@ -133,12 +133,12 @@ def convert(table: str, model: str, source_model: str | None, out: Path) -> None
 @_least
 def merge(parts: tuple[str, ...], out: Path, min_trigram_count: int | None) -> None:
     """Add up PARTS, built with --min-trigram-count 1, and then drop the rare triples."""
-    from scorers import building
+    from scorers import builder
 
     check_output(out)
     if len({Path(name).resolve() for name in parts}) < len(parts):
         raise UnmaskError("A part is named twice, which would double its counts.")
-    building.merge(
+    builder.merge(
         [(name, _find(name).checked_counts()) for name in parts], out, min_trigram_count or 2
     )
     _report(out)

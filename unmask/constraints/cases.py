@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from unmask.constraints.machines import Budget
+from unmask.constraints.automata import Budget
 from unmask.constraints.regexes import holds_a_match
 from unmask.constraints.schemas import Node
 

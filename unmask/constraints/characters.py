@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 import regex
 
-from unmask.constraints.machines import LAST_CHARACTER
+from unmask.constraints.automata import LAST_CHARACTER
 
 Ranges = tuple[tuple[int, int], ...]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from unmask.constraints import regexes, thoughts
-from unmask.constraints.encoding import MOST_NODES, TextTooLargeError
+from unmask.constraints.automata import MOST_STATES, Budget, Dfa, TooLargeError
+from unmask.constraints.encoder import MOST_NODES, TextTooLargeError
 from unmask.constraints.grammar import Grammar
 from unmask.constraints.guard import Guard
-from unmask.constraints.machines import MOST_STATES, Budget, Dfa, TooLargeError
 from unmask.constraints.schemas import Document
 from unmask.errors import SettingsError
 from unmask.tools.calls import CLOSING, OPENING

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from unmask.constraints.machines import Budget, Dfa
+from unmask.constraints.automata import Budget, Dfa
 from unmask.constraints.regexes import matching
 
 _YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from unmask.constraints import formats, guard
+from unmask.constraints.automata import ANY_TEXT, Budget, Dfa, Nfa
 from unmask.constraints.cases import Case, Splitter
-from unmask.constraints.encoding import MOST_NODES, Encoder, TextTooLargeError
-from unmask.constraints.machines import ANY_TEXT, Budget, Dfa, Nfa
+from unmask.constraints.encoder import MOST_NODES, Encoder, TextTooLargeError
 from unmask.constraints.numbers import numbers
 from unmask.constraints.schemas import Node
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from unmask.constraints.machines import Nfa
+from unmask.constraints.automata import Nfa
 
 _MOST_THREADS = 128  # readings of an ambiguous text; dropping some can only reject more
 

@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
-from unmask.constraints.machines import Budget, Dfa
+from unmask.constraints.automata import Budget, Dfa
 from unmask.constraints.regexes import matching
 
 MOST_REMAINDERS = 1000  # a larger multipleOf is left to the guard

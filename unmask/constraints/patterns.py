@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from unmask.constraints.sharing import SharedCache
+from unmask.constraints.shared_cache import SharedCache
 from unmask.errors import SettingsError
 from unmask.files.stamps import digest
 from unmask.settings.schema import CONSTRAINTS

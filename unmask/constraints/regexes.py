@@ -10,8 +10,8 @@ from typing import Any, Literal
 import regex
 
 from unmask.constraints import characters
+from unmask.constraints.automata import LAST_CHARACTER, Budget, Dfa, Nfa, TooLargeError, reachable
 from unmask.constraints.characters import Ranges
-from unmask.constraints.machines import LAST_CHARACTER, Budget, Dfa, Nfa, TooLargeError, reachable
 from unmask.errors import first_line
 
 MOST_STATES = 4096

@@ -12,8 +12,8 @@ import referencing.exceptions
 import referencing.jsonschema
 
 from unmask.constraints import formats, regexes
+from unmask.constraints.automata import Budget, Dfa, reachable
 from unmask.constraints.keywords import review_keywords
-from unmask.constraints.machines import Budget, Dfa, reachable
 from unmask.constraints.validation import format_checker, is_valid, validator_class
 from unmask.errors import SettingsError
 

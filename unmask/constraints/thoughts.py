@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from decoding.choosing.constraint.tokens import Spellings
-from unmask.constraints.machines import Nfa, reachable
+from unmask.constraints.automata import Nfa, reachable
 
 OPENING, CLOSING = b"\xfe", b"\xff"
 _NEWLINE = ord("\n")

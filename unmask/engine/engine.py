@@ -11,9 +11,8 @@ from decoding.denoiser import Denoiser
 from decoding.loop import Row
 from decoding.steps import Step
 from scorers.tables import Tables
-from unmask.constraints.fitting import Fitter
+from unmask.constraints.token_automata import Fitter
 from unmask.editing import search_for
-from unmask.engine.banning import PhraseFinder
 from unmask.engine.preparing import prepare
 from unmask.engine.requests import Request
 from unmask.engine.running import Job, RunningBatch
@@ -23,6 +22,7 @@ from unmask.models.runner.kv_cache import KVCache
 from unmask.runs.results import Frame, Result
 from unmask.settings import plan
 from unmask.settings.abilities import Abilities
+from unmask.text.phrase_finder import PhraseFinder
 from unmask.text.stops import is_stopped
 
 

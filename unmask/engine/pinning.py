@@ -8,10 +8,10 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.schedule import Layout
 from decoding.types import Ints
-from unmask.engine.banning import PhraseFinder
 from unmask.errors import SettingsError
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.framing import check_sees_ahead
+from unmask.text.phrase_finder import PhraseFinder
 
 
 def pinned_tokens(pins: Mapping[Any, str | int], checkpoint: Checkpoint) -> dict[int, int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from decoding.loop import Row
 from decoding.steps import Step
-from unmask.constraints.fitting import check
+from unmask.constraints.token_automata import check
 from unmask.engine.requests import Request
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result

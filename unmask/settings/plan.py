@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from decoding.canvas import Canvas
-from decoding.choosing.amending import Amendment, with_a_causal_check, without_endings
+from decoding.choosing.amendments import Amendment, with_a_causal_check, without_endings
 from decoding.choosing.choice import Asking, Choice, IndependentChoice, LatticeChoice
 from decoding.choosing.constraint.choice import ValidIndependently, ValidOnALattice
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.thought import ask_for_favourites
 from decoding.choosing.lattice.chain import usable_temperature
-from decoding.choosing.lattice.coupling import PairRule, as_they_are, between_open, coupled
 from decoding.choosing.lattice.guidance import Guidance, NgramScorer, no_ngrams
+from decoding.choosing.lattice.pair_rules import PairRule, as_they_are, between_open, coupled
 from decoding.choosing.lattice.phrases import PhrasePenalty
 from decoding.choosing.lattice.repetition import REPETITIONS
 from decoding.loop import FinishedRow, Row
@@ -28,7 +28,7 @@ from decoding.reading.readers import (
     ViewReader,
     whole_canvas,
 )
-from decoding.rules.banning import Finder, WholeWords, WithoutPhrases
+from decoding.rules.bans import Finder, WholeWords, WithoutPhrases
 from decoding.rules.commitment import (
     PACES,
     Commitment,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from unmask.errors import SettingsError
-from unmask.settings.checking import checked, did_you_mean
+from unmask.settings.validation import checked, did_you_mean
 
 
 class Preset(NamedTuple):

@@ -18,11 +18,11 @@ from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.calling import complete_options
-from unmask.settings.checking import checked
 from unmask.settings.conflicts import refuse_conflicts
 from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset
 from unmask.settings.schema import Settings, is_constrained
+from unmask.settings.validation import checked
 
 DEFAULT_MAX_LENGTH = 1024
 _LATTICE_TOP_K = 16

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from tqdm import tqdm
 
-from scorers import carrying, table_format
+from scorers import carry_over, table_format
 from scorers.counts import Counts
 from scorers.files import naming
 from scorers.tables import Tables
@@ -16,7 +16,7 @@ from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 from unmask.models.checkpoint import Checkpoint
 from unmask.table_sources import vocabularies
-from unmask.table_sources.caching import cached_tables
+from unmask.table_sources.cache import cached_tables
 
 _LEAST_SHARE = 0.5  # of the pair counts, and of the model's tokens in ordinary text
 
@@ -57,7 +57,7 @@ def _carried(counts: Counts, checkpoint: Checkpoint, folder: Path, model: str | 
     old = vocabularies.token_bytes_behind(counts, model)
     new = vocabularies.token_bytes_of(checkpoint)
     new_ids = vocabularies.matching_ids(old, counts.vocab_size, new, checkpoint)
-    pairs = carrying.kept_share(counts.pairs, 2, new_ids)
+    pairs = carry_over.kept_share(counts.pairs, 2, new_ids)
     covered = vocabularies.covered_share(new_ids, checkpoint)
     if min(pairs, covered) < _LEAST_SHARE:
         raise UnmaskError(
@@ -66,14 +66,14 @@ def _carried(counts: Counts, checkpoint: Checkpoint, folder: Path, model: str | 
         )
     total = len(counts.pairs.keys) + len(counts.triples.keys)
     with tqdm(desc="Carrying tables over", total=total, unit_scale=True, delay=1) as bar:
-        carried = carrying.carry(
+        carried = carry_over.carry(
             counts, new_ids, checkpoint.dimensions.vocab_size, folder, bar.update
         )
     kept = {
         "from_tokenizer": counts.manifest.get("tokenizer"),
         "from_tokenizer_sha256": counts.fingerprint,
         "pairs": pairs,
-        "triples": carrying.kept_share(counts.triples, 3, new_ids),
+        "triples": carry_over.kept_share(counts.triples, 3, new_ids),
     }
     manifest = {**counts.manifest, "tokenizer": vocabularies.hub_id(checkpoint), "carried": kept}
     manifest.pop("tokenizer_sha256", None)  # where the .pt layout has the old fingerprint

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from scorers import table_format
-from scorers.building import build
+from scorers.builder import build
 from scorers.corpora import Corpus
 from scorers.tables import Tables
 from unmask.models.checkpoint import Checkpoint
-from unmask.table_sources.caching import cached_tables
+from unmask.table_sources.cache import cached_tables
 from unmask.table_sources.vocabularies import CORPUS, encoding_of
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from scorers.building import Encoding
-from scorers.carrying import NO_MATCH
+from scorers.builder import Encoding
+from scorers.carry_over import NO_MATCH
 from scorers.counts import Counts, Ints, TokenBytes
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint

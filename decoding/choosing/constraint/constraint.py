@@ -6,10 +6,10 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import ENDING, Automaton
+from decoding.choosing.constraint.lookahead import Lookahead, Slots
 from decoding.choosing.constraint.phrases import PhraseGuard
-from decoding.choosing.constraint.room import Lookahead, Slots
 from decoding.choosing.constraint.witness import Search, Walker, Witness
-from decoding.rules.banning import Finder
+from decoding.rules.bans import Finder
 from decoding.types import Bools, Ints
 
 

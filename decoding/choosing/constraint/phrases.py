@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from decoding.choosing.constraint.automaton import Guard
-from decoding.rules.banning import Finder
+from decoding.rules.bans import Finder
 
 _LOOK_BACK = 4  # bytes, for a phrase that was followed by only a part of a character
 

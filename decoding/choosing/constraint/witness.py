@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decoding.choosing.constraint.automaton import ENDING, Automaton, Guard
-from decoding.choosing.constraint.room import Lookahead, Slot, first_few
+from decoding.choosing.constraint.lookahead import Lookahead, Slot, first_few
 from decoding.types import Bools, Ints
 
 # Limits on a search, in tokens tried. They bound its time; none of them can make an answer invalid.

@@ -7,8 +7,8 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
-from decoding.choosing.lattice.coupling import PairRule, as_they_are, coupled
 from decoding.choosing.lattice.kernels import Triples
+from decoding.choosing.lattice.pair_rules import PairRule, as_they_are, coupled
 from decoding.choosing.lattice.phrases import TRIPLE_FACTOR, Cells, PhrasePenalty, repeated_cells
 from decoding.choosing.lattice.repetition import REPETITIONS, Repetition, fade
 from decoding.types import NONE, Bools, Floats, Ints, Vocabulary

@@ -20,7 +20,7 @@ from unmask.models.backends.weight_updates import Destination, destinations_of
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
 from unmask.models.loading.placement import Placement
-from unmask.models.loading.quantizing import quantized
+from unmask.models.loading.quantization import quantized
 from unmask.models.loading.shards import IGNORED, Shards
 
 # transformers chooses for this machine. Those that a config names may be absent, or on the Hub.

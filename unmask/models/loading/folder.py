@@ -15,9 +15,9 @@ from unmask.models.backends.pretrained import (
     reading,
 )
 from unmask.models.backends.transformers_layers import decoder_dimensions, read_byod, read_decoder
+from unmask.models.families.detection import recognise
 from unmask.models.families.dimensions import Dimensions
-from unmask.models.families.recognising import recognise
-from unmask.models.loading import hardware, quantizing
+from unmask.models.loading import hardware, quantization
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import MODERNBERT, SMALL_CHAT, ModelFiles
 from unmask.models.loading.placement import Placement
@@ -32,7 +32,7 @@ class FolderLoader:
         self.name, self.revision, self.config = name, files.revision, files.json("config.json")
         if isinstance(quantized := self.config.get("quantization_config"), dict):
             method = str(quantized.get("quant_method", "an unknown method"))[:40].upper()
-            raise quantizing.already_quantized(files.name, method)
+            raise quantization.already_quantized(files.name, method)
         family, self._notices = recognise(files, self.config, self.adapter)
         self.family = family
         if self.adapter and not adapter:

@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from unmask.errors import UnmaskError, first_line
-from unmask.models.loading import quantizing
+from unmask.models.loading import quantization
 
 HOST = torch.device("cpu")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -71,12 +71,12 @@ class LoadOptions:
 
 
 def _check_quantize(quantize: object) -> None:
-    if quantize not in [*quantizing.BYTES_A_WEIGHT]:
+    if quantize not in [*quantization.BYTES_A_WEIGHT]:
         raise UnmaskError(f"quantize must be 4bit or 8bit, not {quantize!r:.60}.")
     if on_zerogpu():
         raise UnmaskError("quantize needs the GPU while loading, which ZeroGPU does not give.")
-    if not quantizing.is_installed():
-        raise UnmaskError(f"quantize needs bitsandbytes; {quantizing.INSTALL}")
+    if not quantization.is_installed():
+        raise UnmaskError(f"quantize needs bitsandbytes; {quantization.INSTALL}")
 
 
 def on_zerogpu() -> bool:
@@ -173,7 +173,7 @@ def bytes_a_second(device: torch.device) -> float:
 def weight_bytes(
     parameters: int, quantizable: int, dtype: torch.dtype, quantize: str | None
 ) -> int:
-    each = quantizing.BYTES_A_WEIGHT[quantize] if quantize else dtype.itemsize
+    each = quantization.BYTES_A_WEIGHT[quantize] if quantize else dtype.itemsize
     return int((parameters - quantizable) * dtype.itemsize + quantizable * each)
 
 

@@ -11,7 +11,7 @@ from unmask.errors import UnmaskError, first_line
 from unmask.models.families.catalogue import Family
 from unmask.models.loading.adapter import Adapter
 from unmask.models.loading.files import ModelFiles
-from unmask.models.loading.quantizing import already_quantized
+from unmask.models.loading.quantization import already_quantized
 
 IGNORED = ("inv_freq",)  # stored by some checkpoints, and computed here
 

@@ -12,7 +12,7 @@ from unmask.models.backends.native.transformer import AnyLinear, Layer, Transfor
 from unmask.models.families.catalogue import Family
 from unmask.models.families.dimensions import Dimensions
 from unmask.models.loading.placement import Placement
-from unmask.models.loading.quantizing import quantized
+from unmask.models.loading.quantization import quantized
 from unmask.models.loading.shards import Shards
 
 

@@ -16,7 +16,7 @@ from unmask.models.backends.module import ModuleLoader
 from unmask.models.backends.native.transformer import Transformer
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import ENCODER
-from unmask.models.loading import choosing, hardware
+from unmask.models.loading import default_model, hardware
 from unmask.models.runner.cuda_graphs import graphs_are_wanted
 from unmask.models.tokenizers.codecs import given_codec
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
@@ -81,7 +81,7 @@ def _in_memory(module: torch.nn.Module, tokenizer: Any, mask_id: Any, shift: Any
 
 def _first_that_loads(scorer: Any, options: hardware.LoadOptions) -> Engine:
     passed_over: list[str] = []
-    for pick in choosing.picks(options):
+    for pick in default_model.picks(options):
         try:
             with explained():
                 fitted = replace(options, quantize=pick.quantize or options.quantize)

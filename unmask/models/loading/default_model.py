@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from unmask.models.loading import hardware, quantizing
+from unmask.models.loading import hardware, quantization
 from unmask.models.loading.files import LLADA, MODERNBERT, SMALL_CHAT
 
 _LLADA_PARAMETERS, _LLADA_QUANTIZABLE = 8_015_581_184, 6_979_321_856
@@ -37,8 +37,8 @@ def picks(options: hardware.LoadOptions) -> Iterator[Pick]:
         yield Pick(LLADA, "because the GPU has room for it", optional=not hardware.on_zerogpu())
         why = f"{LLADA} could not be loaded"
     elif shrinks and fits("4bit"):  # never 8 bits, whose products wait for the GPU in every layer
-        why = f"{LLADA} fits this GPU only if quantized ({quantizing.INSTALL})"
-        if quantizing.is_installed():
+        why = f"{LLADA} fits this GPU only if quantized ({quantization.INSTALL})"
+        if quantization.is_installed():
             yield Pick(LLADA, "because that is how it fits the GPU", optional=True, quantize="4bit")
             why = f"{LLADA} could not be loaded"
     yield Pick(SMALL_CHAT, f"because {why}", optional=True, unproven=True)

@@ -11,7 +11,7 @@ from itertools import accumulate
 import numpy as np
 import regex
 
-from decoding.rules.banning import Match, Span
+from decoding.rules.bans import Match, Span
 from decoding.types import Ints, Vocabulary
 from unmask.models.tokenizers.tokenizer import Tokenizer
 

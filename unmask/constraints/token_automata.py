@@ -12,7 +12,7 @@ from decoding.choosing.constraint.witness import has_a_witness
 from decoding.types import Bools
 from unmask.constraints import thoughts
 from unmask.constraints.patterns import Pattern, compiled
-from unmask.constraints.sharing import SharedCache
+from unmask.constraints.shared_cache import SharedCache
 from unmask.errors import SettingsError, UnmaskError, explained
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.answers import reasoning_marks

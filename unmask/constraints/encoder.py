@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from unmask.constraints.automata import LAST_CHARACTER, Dfa, Edge, Nfa
 from unmask.constraints.characters import Ranges
-from unmask.constraints.machines import LAST_CHARACTER, Dfa, Edge, Nfa
 
 Edges = tuple[Edge, ...]
 
