@@ -18,6 +18,7 @@ from unmask.models.loading import quantization
 from unmask.settings import parts
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+os.environ["UNMASK_MEANING_MODEL"] = str(LLADA.parent.parent / "editing/agreeable")
 if quantization.is_installed():  # before PEFT imports it, and lets it ask the Hub for a kernel
     quantization.import_bitsandbytes()
 settings.register_profile(

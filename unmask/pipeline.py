@@ -133,8 +133,8 @@ class Pipeline:
     def rewrite(
         self,
         text: str,
-        start: int,
-        end: int,
+        start: int | str,
+        end: int | None = None,
         n: int = 4,
         *,
         prompt: str | None = None,
@@ -142,7 +142,8 @@ class Pipeline:
     ) -> list[Result]:
         """Up to `n` versions of the text with other words for `text[start:end]`, the best first.
 
-        With a chat model, `prompt` is an instruction such as "more formal".
+        `start` may instead be the words themselves. A version keeps the meaning, unless there is a
+        constraint, or a `prompt` for a chat model such as "more formal".
         """
         request = prepare_rewrite(self._engine, text, start, end, n, prompt, settings)
         (result,) = self._engine.finish([request])

@@ -24,9 +24,11 @@ def make_it_know(whole, pipe, forwards):
 
     def knowing(passes):
         logits = model(passes) * 0
-        for own, one in zip(logits.split([len(p.wanted) for p in passes]), passes, strict=True):
+        for own, one in zip(
+            logits.split([len(p.logit_positions) for p in passes]), passes, strict=True
+        ):
             if len(one.ids) == len(known):
-                own[range(len(own)), known[one.wanted]] = 20
+                own[range(len(own)), known[one.logit_positions]] = 20
         return logits
 
     forwards.denoiser = knowing

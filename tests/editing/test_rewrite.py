@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import unmask
 from unmask.editing.cost import cost_of
+from unmask.editing.meaning import Entailment
 from unmask.editing.rewriting import prepare_rewrite
 from unmask.engine.requests import Request
 
@@ -126,6 +127,10 @@ def test_it_crosses_a_fork_as_plain_data_and_keeps_to_its_cost(guided, forwards)
         ((TEXT, 1, 3), {"n": 0}, "n must be from 1"),
         ((TEXT, 1, 3), {"prompt": ["a"]}, "prompt of a rewrite"),
         ((TEXT, 1, 3), {"pins": {0: "A"}}, "pins cannot be used"),
+        ((TEXT, "owl"), {}, "does not contain 'owl'"),
+        ((TEXT, "he"), {}, "2 times"),
+        ((TEXT, "fox", 2), {}, "n goes by name"),
+        (("fox " * 300, 0, 1200), {}, "too long to check its meaning"),
         ((None, 0, 0), {}, "must be a string"),
         ((" ", 0, 1), {}, "is empty"),
         (("a\ud800", 0, 1), {}, "not valid Unicode"),
@@ -142,8 +147,63 @@ def test_a_model_that_cannot_see_ahead_refuses_by_name(pangu):
         pangu.rewrite(TEXT, 8, 11)
 
 
-def test_modernbert_offers_sensible_words_and_says_that_it_takes_no_instruction(modernbert):
+def test_a_span_can_be_named_by_its_words(guided):
+    named, placed = (guided.rewrite(TEXT, *span, n=2, seed=0) for span in (["fox"], [8, 11]))
+    assert [one.text for one in named] == [one.text for one in placed] != []
+
+
+@pytest.mark.parametrize("text", ["Hi,\n\n{} runs.", "The **{}** runs.", "{} runs."])
+def test_a_version_adds_no_space(guided, text):
+    versions = guided.rewrite(text.format("fox"), "fox")
+    assert versions
+    assert [one.text for one in versions] == [
+        text.format(one.holes[0]["text"].strip()) for one in versions
+    ]
+
+
+def test_only_versions_that_keep_the_meaning_are_offered(guided, monkeypatch):
+    text, asked = f"Go home. {TEXT} It runs.", []
+    first = guided.rewrite(text, "fox", n=1)[0].holes[0]["text"]
+
+    def rejects_the_first(self, old, new):
+        asked.append(old)
+        return float(new != TEXT.replace("fox", first))
+
+    monkeypatch.setattr(Entailment, "agreement", rejects_the_first)
+    others = [one.holes[0]["text"] for one in guided.rewrite(text, "fox")]
+    assert (len(others), first in others, {*asked}) == (4, False, {TEXT})
+    monkeypatch.setattr(Entailment, "agreement", lambda *_: 0.9)
+    with pytest.warns(UserWarning, match="no other words .* that keep its meaning"):
+        assert guided.rewrite(text, "fox") == []
+
+
+def test_without_the_entailment_model_no_rewrite_goes_unchecked(guided, monkeypatch, tmp_path):
+    monkeypatch.setenv("UNMASK_MEANING_MODEL", str(tmp_path))
+    with pytest.raises(unmask.UnmaskError, match="needs an entailment model"):
+        guided.rewrite(TEXT, "fox")
+    for may_change_the_meaning in ({"prompt": "a bird"}, {"one_of": ["owl"]}):
+        assert guided.rewrite(TEXT, "fox", n=1, **may_change_the_meaning)
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase", "right", "wrong"),
+    [
+        ("The food at this restaurant is {}.", "very good", "good|excellent", r"\bnot\b"),
+        ("I {} your plan.", "agree with", "support|like|in agreement", "disagree|not|n't"),
+        (
+            "{} it rained, we stayed at home.",
+            "Due to the fact that",
+            "Because|reason",
+            "Despite|though",
+        ),
+        ("The old bridge is {} for heavy trucks.", "not safe", "unsafe", "^(very )?safe"),
+        ("Hi Sam,\n\n{} for your letter.", "Thanks", "Thank you", r"^\W"),
+    ],
+)
+def test_modernbert_keeps_the_meaning(modernbert, monkeypatch, text, phrase, right, wrong):
+    monkeypatch.delenv("UNMASK_MEANING_MODEL")
     with pytest.warns(UserWarning, match="does not chat: prompt"):
-        versions = modernbert.rewrite("It rained, so we stayed at home.", 17, 31, prompt="formal")
-    assert len(versions) == 4
-    assert any(re.search("inside|indoors|home|left", one.text) for one in versions)
+        versions = modernbert.rewrite(text.format(phrase), phrase, prompt="formal")
+    words = [one.holes[0]["text"] for one in versions]
+    assert re.search(right, words[0])
+    assert not any(re.search(wrong, one) for one in words)

@@ -18,6 +18,7 @@ from unmask.constraints.patterns import pattern_of
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.holes import NoLengthFits
 from unmask.editing.lengths import Evidence
+from unmask.editing.meaning import entailment_model, rest_of_the_sentence
 from unmask.editing.search import Calls
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.checkpoint import Checkpoint
@@ -25,7 +26,7 @@ from unmask.runs.results import Result
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS
 from unmask.text.framing import check_sees_ahead, check_unicode
-from unmask.text.holes import Holes
+from unmask.text.holes import Holes, find_phrase
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine
@@ -34,7 +35,10 @@ if TYPE_CHECKING:
 MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
 _CHARACTERS_AROUND = 250  # on each side of the span, which the model reads
 _LONGEST_CONSTRAINED = 32  # tokens that a constraint may ask for, however short the span is
-_OTHER_LENGTH = 0.5  # taken off a score, times the log of the ratio to the span's own length
+# These were chosen on ModernBERT and the default entailment model.
+_LEAST_AGREEMENT, _AGREEMENT = 0.95, 40.0  # the second is the weight of its log in a score
+_OTHER_LENGTH = 1.0  # taken off a score, times the log of the ratio to the span's own length
+_SAME_WORDS = 1.5  # taken off if it only adds words or only drops some, which the model finds easy
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +62,10 @@ def prepare_rewrite(
 ) -> "Request":
     """Refuses whatever can be refused without a forward."""
     check_sees_ahead(engine.checkpoint, "rewrite")
+    if isinstance(text, str) and isinstance(start, str):
+        if end is not None:
+            raise UnmaskError("Give the words to rewrite or their start and end; n goes by name.")
+        start, end = find_phrase(text, start)
     _check(text, start, end, n, prompt)
     settings, start, end = dict(settings or {}), int(start), int(end)
     if settings.get("pins"):
@@ -76,24 +84,30 @@ def prepare_rewrite(
             f"The span is too long to rewrite: {own:,} tokens, for a context of "
             f"{engine.checkpoint.context:,}."
         )
-    most = own * 3 // 2 + 6
+    most = own * 3 // 2 + 4
     sizes = (
-        range(1, max(most, _LONGEST_CONSTRAINED) + 1) if constraint else range(1 + own // 3, most)
+        range(1, max(most, _LONGEST_CONSTRAINED) + 1)
+        if constraint
+        else range(max(1, own // 4), most)
     )
 
     chats = engine.checkpoint.chats
     # A constraint says what is wanted, and an insertion has no meaning to keep.
     shows_original = (prompt and chats) or (span.strip() and not constraint)
+    near, sentence = _near(before, after, engine.checkpoint), None
+    if shows_original and not (prompt and chats):  # an instruction may change the meaning
+        sentence = rest_of_the_sentence(*near)
+        if not entailment_model(engine.model.placement.device).can_read(*[span.join(sentence)] * 2):
+            raise UnmaskError("The span is too long to check its meaning; rewrite a shorter one.")
 
     def prepare(left: str, right: str, changed: Mapping[str, Any]) -> "Request":
         asked = _showing(left, span, right, prompt, chats) if shows_original else None
         request = engine.prepare(asked, {**settings, **changed}, Holes([left, right], [sizes]))
         idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not chats)
         edit = {"kind": "rewrite", "n": int(n), "before": before, "span": span, "after": after}
-        edit |= {"tokens": own, "constraint": constraint}
+        edit |= {"tokens": own, "constraint": constraint, "sentence": sentence}
         return replace(request, edit=edit, notices=request.notices + idle)
 
-    near = _near(before, after, engine.checkpoint)
     if not constraint:
         return prepare(*near, {})
     pattern_of(split_preset(settings)[1])  # refuses them as they were given, before any is changed
@@ -180,8 +194,8 @@ def lengths_to_try(engine: "Engine", request: "Request") -> list[int]:
 
 
 def rows_for(versions: int) -> int:
-    """Some rows give the original's words again, or another row's."""
-    return versions + max(2, versions // 2)
+    """Counts the rows of a round. Many repeat other rows' words, or change the meaning."""
+    return versions + max(8, versions // 2)
 
 
 class _Plan(NamedTuple):
@@ -195,6 +209,7 @@ class RewriteSearch(FillSearch):
         assert self.request.edit
         self._edit, self._rows = self.request.edit, 0
         self._versions: dict[str, Fill] = {}  # by their words
+        self._merits: dict[str, float] = {}  # likewise
         count = rows_for(self._edit["n"])
         (evidence,) = yield from self.probe([lengths_to_try(self.engine, self.request)], count)
         plans = [plan for one in evidence.values() for plan in self._first_plans(one)]
@@ -250,15 +265,34 @@ class RewriteSearch(FillSearch):
         return replace(request, framing=framing, settings=settings)
 
     def _keep(self, fill: Fill) -> None:
-        (hole,) = fill.holes
-        hole["score"] = round(hole["score"] - self._distance(fill.evidence[0].length), 4)
+        """Scores a finished row, and keeps it if it has other words that will do."""
+        (hole,), span = fill.holes, self._edit["span"]
+        if span and not self.request.pattern:
+            hole["text"] = hole["text"].strip()  # the text has its own space around the span
         words = " ".join(hole["text"].split())
         is_broken = "\ufffd" in words  # it holds part of a character
-        starts_again = "\n" in hole["text"] and "\n" not in self._edit["span"]  # as the prompt does
-        if is_broken or starts_again or words in ("", " ".join(self._edit["span"].split())):
+        starts_again = "\n" in hole["text"] and "\n" not in span  # as the prompt does
+        if is_broken or starts_again or words in ("", " ".join(span.split())):
             return
-        if words not in self._versions or fill.score > self._versions[words].score:
+        if words not in self._merits:
+            self._merits[words] = self._merit(words) if self._edit["sentence"] else 0.0
+        change = self._merits[words] - self._distance(fill.evidence[0].length)
+        hole["score"] = round(hole["score"] + change, 4)
+        if fill.score > (self._versions[words].score if words in self._versions else -math.inf):
             self._versions[words] = fill
+
+    def _merit(self, words: str) -> float:
+        """Scores how well these words say the same in another way. -inf rules them out."""
+        span, sentence = self._edit["span"], self._edit["sentence"]
+        old, new = (re.findall(r"\w+", one.lower()) for one in (span, words))
+        if old == new or {*re.findall(r"[^\w ,'’-]", words)} - {*span}:  # such as half a bracket
+            return -math.inf
+        model = entailment_model(self.engine.model.placement.device)
+        agreement = model.agreement(span.join(sentence), words.join(sentence))
+        if agreement < _LEAST_AGREEMENT:
+            return -math.inf
+        is_plain = {*old} <= {*new} or {*new} <= {*old}
+        return _AGREEMENT * math.log(agreement) - _SAME_WORDS * is_plain
 
     def _best(self) -> list[Fill]:
         return sorted(self._versions.values(), key=lambda fill: -fill.score)[: self._edit["n"]]
@@ -268,7 +302,8 @@ class RewriteSearch(FillSearch):
         if not step.done:
             notices.append("Time ran out, so there may be fewer versions than were asked for.")
         elif not self._versions:
-            notices.append("The model found no other words for this span.")
+            kind = " that keep its meaning" * bool(edit["sentence"])
+            notices.append(f"The model found no other words for this span{kind}.")
         settings = self.request.settings.model_dump() | dict.fromkeys(CONSTRAINTS)
         shared: dict[str, Any] = {"settings": settings | edit["constraint"], "notices": notices}
         versions = [

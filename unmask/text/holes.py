@@ -73,3 +73,18 @@ def _size(written: str | None) -> int | range:
             f"The range in {hole} is too large: it may end at {LONGEST_IN_A_RANGE} tokens at most."
         )
     return range(least, most + 1)
+
+
+def find_phrase(text: str, words: str) -> tuple[int, int]:
+    """Finds the one place where a text has these words. Whole words count before parts of words."""
+    anywhere = [found.span() for found in re.finditer(re.escape(words), text)] if words else []
+    whole = [found.span() for found in re.finditer(rf"(?<!\w){re.escape(words)}(?!\w)", text)]
+    if not anywhere:
+        raise UnmaskError(f"The text does not contain {words!r:.80}.")
+    if len(places := whole or anywhere) > 1:
+        choices = " or ".join(f"{start} {end}" for start, end in places[:3])
+        raise UnmaskError(
+            f"The text contains {words!r:.80} {len(places)} times; give the start and end of the "
+            f"one to rewrite, such as {choices}."
+        )
+    return places[0]

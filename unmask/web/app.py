@@ -6,11 +6,13 @@ import signal
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gradio as gr
 from starlette.middleware import Middleware
 
+from unmask.editing.meaning import entailment_model
 from unmask.engine.engine import Engine
 from unmask.engine.kernels import compile_kernels
 from unmask.errors import UnmaskError
@@ -82,6 +84,8 @@ def launch(
     compile_kernels(constraints=on_zerogpu())  # now: a fork during compilation hangs the child
     if on_zerogpu():
         _ = engine.fitter.spellings  # once, and not in each worker's reserved time
+        with suppress(UnmaskError):  # each rewrite then says what is missing
+            entailment_model(engine.model.placement.device)
     worker = Worker(engine, time_limit, batch_tokens, limits, defaults)
     app = _blocks(worker)
     fonts = [gr.themes.Font(name) for name in ("system-ui", "sans-serif")]  # none is fetched
