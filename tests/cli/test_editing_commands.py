@@ -1,6 +1,9 @@
 """The commands and flags that edit or steer a text."""
 
+import gzip
+import io
 import json
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -42,11 +45,82 @@ def test_proofread_gives_lines_and_columns_and_leaves_the_file_alone(cli, tmp_pa
     asked = "proofread", path, *MODEL, "--threshold", -1000
     found = [*map(json.loads, cli(*asked, "--json").out.splitlines())]
     assert {one["line"] for one in found} == {1, 3}
-    for one, shown in zip(found, cli(*asked).out.splitlines(), strict=True):
+    assert [one["start"] for one in found] == sorted(one["start"] for one in found)
+    printed = cli(*asked).out.splitlines()
+    for one, shown, context in zip(found, printed[::2], printed[1::2], strict=True):
+        assert "\r\n".join(lines)[one["start"] : one["end"]] == one["text"]
+        assert context.replace("[", "").replace("]", "").strip() == lines[one["line"] - 1].strip()
         assert lines[one["line"] - 1][one["column"] - 1 :].startswith(one["text"])
         assert shown.startswith(f"{path}:{one['line']}:{one['column']}: {one['text'].strip()} -> ")
     assert path.read_bytes() == saved
     assert "absent.txt" in cli("proofread", "absent.txt", status=1).err
+
+
+WRONG, RIGHT = (
+    f"Café ok.\r\n\r\nIt is {words} fox.\nA red red cat" for words in ("the the", "the")
+)
+
+
+@pytest.fixture
+def only_doubles(monkeypatch):
+    """Flags under which the miniature reports doubled words and nothing else."""
+    monkeypatch.setattr("unmask.editing.doubts._DELETION", -1000)
+    return *MODEL, "--threshold", 500
+
+
+def type_in(monkeypatch, data):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        ("", "utf-8"),
+        ("\ufeff", "utf-8"),
+        ("\ufeff", "utf-16-be"),
+        ("", "utf-16-le"),
+        ("", "cp1252"),
+    ],
+)
+def test_fix_asks_and_keeps_the_encoding_and_line_ends(
+    cli, only_doubles, monkeypatch, tmp_path, mark, encoding
+):
+    (path := tmp_path / "a.md").write_bytes((mark + WRONG).encode(encoding))
+    type_in(monkeypatch, b"y\nn\n")
+    cli("proofread", path, "--fix", *only_doubles)
+    assert path.read_bytes() == (mark + RIGHT).encode(encoding)
+
+
+def test_fix_loses_nothing(cli, only_doubles, monkeypatch, tmp_path):
+    (path := tmp_path / "a.md").write_bytes(WRONG.encode())
+    type_in(monkeypatch, b"y\n")
+    cli("proofread", path, "--fix", *only_doubles, status=130)
+    assert path.read_bytes() == WRONG.encode()
+    monkeypatch.setattr("click.prompt", lambda *_, **__: path.write_text("Newer.") and "y")
+    assert "has changed" in cli("proofread", path, "--fix", *only_doubles, status=1).err
+    assert path.read_text() == "Newer."
+    path.write_bytes(gzip.compress(WRONG.encode() * 9))
+    assert "compressed" in cli("proofread", path, "--fix", status=1).err
+    assert "--diff" in cli("proofread", "-", "--fix", status=2).err
+
+
+def test_git_applies_the_diff_of_several_files(cli, only_doubles, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    names = "a b.md", "c.txt", "empty.md"
+    for name, text in zip(names, (WRONG, "\ufeffA big big owl.\n", ""), strict=True):
+        (tmp_path / name).write_bytes(text.encode())
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", printed := io.TextIOWrapper(io.BytesIO()))
+        cli("proofread", *names, "--diff", *only_doubles)
+    subprocess.run(["git", "apply", "-p0"], input=printed.buffer.getvalue(), check=True)
+    fixed = [(tmp_path / name).read_bytes().decode() for name in names]
+    assert fixed == [RIGHT.replace("red red", "red"), "\ufeffA big owl.\n", ""]
+
+
+def test_standard_input_reads_like_a_file(cli, only_doubles, monkeypatch):
+    type_in(monkeypatch, WRONG.encode("utf-16"))
+    found = map(json.loads, cli("proofread", "-", "--json", *only_doubles).out.splitlines())
+    assert [WRONG[one["start"] : one["end"]] for one in found] == [" the", " red"]
 
 
 def test_a_branch_uses_its_traces_model_and_saves_a_whole_run(cli, guided, tmp_path):

@@ -2,13 +2,13 @@
 
 import json
 import re
-from bisect import bisect_right
-from pathlib import Path
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from unmask.cli import terminal
+from unmask.cli.document import Change, Document
 from unmask.cli.help import SectionedCommand
 from unmask.cli.options import (
     Loading,
@@ -19,7 +19,11 @@ from unmask.cli.options import (
     text_or_input,
 )
 from unmask.errors import UnmaskError
-from unmask.files.small import read_text
+from unmask.text.holes import find_phrase
+
+if TYPE_CHECKING:
+    from unmask.editing.doubts import Suggestion
+    from unmask.engine.engine import Engine
 
 
 @click.command(cls=SectionedCommand)
@@ -64,57 +68,79 @@ def _span_in(text: str, span: tuple[str, ...]) -> tuple[int, int]:
         return int(span[0]), int(span[1])
     if len(span) > 1:
         raise click.UsageError("Put the WORDS to rewrite in quotes, or give START and END.")
-    (words,) = span
-    anywhere = [found.span() for found in re.finditer(re.escape(words), text)] if words else []
-    whole = [found.span() for found in re.finditer(rf"(?<!\w){re.escape(words)}(?!\w)", text)]
-    if not anywhere:
-        raise UnmaskError(f"The text does not contain {words!r:.80}.")
-    if len(places := whole or anywhere) > 1:
-        choices = " or ".join(f"{start} {end}" for start, end in places[:3])
-        raise UnmaskError(
-            f"The text contains {words!r:.80} {len(places)} times; give the START and END of the "
-            f"one to rewrite, such as {choices}."
-        )
-    return places[0]
+    return find_phrase(text, span[0])
 
 
 @click.command(cls=SectionedCommand)
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
+@click.argument("files", nargs=-1, required=True, type=click.Path(dir_okay=False, allow_dash=True))
 @click.option(
     "--threshold",
     type=float,
     help="The lowest score that is shown. Lower it to see more suggestions, raise it for fewer.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each suggestion as JSON.")
+@click.option("--diff", is_flag=True, help="Print a patch that makes every first replacement.")
+@click.option("--fix", is_flag=True, help="Ask about each suggestion, and then change the file.")
 @loading_options
-def proofread(file: str, threshold: float | None, as_json: bool, **flags: Any) -> None:
-    """Point out doubtful words in a text file.
+def proofread(
+    files: list[str], threshold: float | None, as_json: bool, diff: bool, fix: bool, **flags: Any
+) -> None:
+    """Point out doubtful words in text or Markdown files.
 
-    It prints each with its line, its column and replacements, the most doubtful first. FILE is
-    never changed. If FILE is -, standard input is read.
+    It prints each with its line, its column, replacements and the words around it. Only --fix
+    changes a file. If a file is -, standard input is read.
     """
-    text = text_or_input(file) if file == "-" else read_text(Path(file), file)
-    if not text.strip():
-        raise UnmaskError(f"{'Standard input' if file == '-' else file} holds no text.")
+    if as_json + diff + fix > 1:
+        raise click.UsageError("Give only one of --json, --diff and --fix.")
+    if fix and "-" in files:
+        raise click.UsageError("--fix needs a file; for standard input, use --diff.")
+    documents = [Document(name, is_changed=diff or fix) for name in dict.fromkeys(files)]
+    if not any(document.text.strip() for document in documents):
+        raise UnmaskError(f"{documents[0].label} holds no text.")
     engine = Loading.taken_from(flags).engine()
-    from unmask.editing.cost import cost_of
+    for document in documents:
+        found = _suggestions(engine, document.text, threshold) if document.text.strip() else []
+        if not found:
+            click.echo(terminal.printable(f"{document.label}: no doubtful word."), err=True)
+        elif diff:
+            patch = document.patch([(one.start, one.end, one.replacements[0]) for one in found])
+            shown = patch.decode(errors="replace").replace("\r\n", "\n")
+            click.echo(terminal.printable(shown) if sys.stdout.isatty() else patch, nl=False)
+        elif fix:
+            document.save([change for one in found if (change := _chosen(document, one))])
+        else:
+            for one in found:
+                plain = {"file": document.name} | document.place(one.start) | vars(one)
+                click.echo(json.dumps(plain) if as_json else _described(document, one))
+
+
+def _suggestions(engine: "Engine", text: str, threshold: float | None) -> list["Suggestion"]:
+    """Proofreads a text behind a progress bar. Gives the suggestions in the text's order."""
     from unmask.editing.proofreading import Proofread, prepare_proofread
 
     request = prepare_proofread(engine, text, threshold)
-    calls = cost_of(request).probe_calls
+    calls = len(request.edit["calls"]) if request.edit else 0
     with terminal.progress_bar("windows", shown=calls > 2) as report:
         for frame in engine.frames(request):
             report(frame.forwards / max(1, calls), frame.forwards)
     assert isinstance(frame.result, Proofread)
-    line_starts = [0, *(found.end() for found in re.finditer(r"\r\n?|\n", text))]
-    for one in frame.result.suggestions:
-        line = bisect_right(line_starts, one.start)
-        place = {"line": line, "column": one.start - line_starts[line - 1] + 1}
-        if as_json:
-            click.echo(json.dumps(place | vars(one)))
-        else:
-            instead = ", ".join(new or "(delete)" for new in one.replacements)
-            said = f"{file}:{line}:{place['column']}: {one.text.strip()} -> {instead}"
-            click.echo(terminal.printable(f"{said}  (score {one.score:.1f})"))
-    if not frame.result.suggestions:
-        click.echo("No doubtful word was found.", err=True)
+    return sorted(frame.result.suggestions, key=lambda one: one.start)
+
+
+def _described(document: Document, one: "Suggestion") -> str:
+    place = "{line}:{column}".format_map(document.place(one.start))
+    instead = ", ".join(new or "(delete)" for new in one.replacements)
+    before = re.split(r"[\r\n]", document.text[max(0, one.start - 40) : one.start])[-1].lstrip()
+    after = re.split(r"[\r\n]", document.text[one.end : one.end + 40])[0]
+    return terminal.printable(
+        f"{document.name}:{place}: {one.text.strip()} -> {instead}  (score {one.score:.1f})\n"
+        f"    {before}[{one.text}]{after}"
+    )
+
+
+def _chosen(document: Document, one: "Suggestion") -> Change | None:
+    click.echo(_described(document, one))
+    others = {str(number): new for number, new in enumerate(one.replacements[1:], 2)}
+    choices = {"y": one.replacements[0], "n": None} | others
+    new = choices[click.prompt("Replace it?", "n", type=click.Choice(choices))]
+    return None if new is None else (one.start, one.end, new)

@@ -5,17 +5,23 @@ hidden before it is judged, together with others that are far enough away.
 """
 
 import math
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import combinations
 from typing import NamedTuple
 
 import regex
 
 from decoding.probe import Scores
 from unmask.editing.search import Question
+from unmask.editing.slips import (
+    LONGER_FORMS,
+    OFTEN_CONFUSED,
+    OFTEN_DROPPED,
+    is_negation,
+    letters_apart,
+    plain,
+)
 from unmask.editing.windows import Unit, Window
 from unmask.models.checkpoint import Checkpoint
 from unmask.text.framing import closing_ids
@@ -25,15 +31,12 @@ _MOST_REPLACEMENTS, _MOST_PIECES = 3, 4
 _WORD = regex.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
 # A score is the log of how much likelier the model finds a change than what is written, less
 # these. They were chosen on ModernBERT, so that 0 is a good threshold; see docs/editing.md.
-_FIRST_LETTER, _FURTHER_LETTER = 1.5, 3.0  # for each letter that a replacement changes
-_FEWER_TOKENS = 3.0  # the probability of one token compares badly with that of several
-_INSERTION, _DELETION = 10.5, 2.0
-_INSERTED_LETTER = 2.0  # for each beyond three: writers drop short words, and longer ones are style
+_LETTER = 3.5  # for each letter that a replacement changes, unless the words are often confused
+_FEWER_TOKENS, _MORE_TOKENS = 3.5, -5.0  # the probability of one token beats that of several
+_INSERTION, _DELETION = 11.0, 2.0
+_OTHER_INSERTION = 5.0  # for a word that writers seldom drop, so that adding it is mostly style
 _UNSURE_REPLACEMENT, _UNSURE_INSERTION = 0.3, 1.0  # times the new word's negative log-probability
 _RUNNER_UP = 4.0  # replacements that score this much below the best are left out
-# In English these differ only in number, as "go" and "goes" do. So they count as one letter apart.
-_FORMS = "am is are", "was were", "has have", "this these", "that those"
-_PAIRED_FORMS = [{*pair} for forms in _FORMS for pair in combinations(forms.split(), 2)]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class _Hide(Enum):
     PIECES = auto()  # a mask for each of the word's tokens
     WHOLE = auto()  # one mask for a word of several tokens, as a misspelt word often is
     BEFORE = auto()  # a mask before the word, which stays
+    LONGER = auto()  # a mask for each token of a longer fix, such as "it's" for "its"
 
 
 class _Reading(NamedTuple):
@@ -68,11 +72,34 @@ class Doubts:
             i for i in window.judged if units[i].is_word and len(units[i].ids) <= _MOST_PIECES
         ]
         split = [i for i in words if len(units[i].ids) > 1]
-        spaced = [i for i in words if units[i].space]
-        groups = [(_Hide.PIECES, words[first::4]) for first in range(4)]
-        groups += [(_Hide.WHOLE, split[first::2]) for first in range(2)]
-        groups += [(_Hide.BEFORE, spaced[first::3]) for first in range(3)]
-        self._groups = [(how, chosen) for how, chosen in groups if chosen]
+        # A rare word is improbable at any mask, so it cannot show that one is missing before it.
+        spaced = [i for i in words if units[i].space and len(units[i].ids) == 1]
+        longer = [i for i in words if plain(units[i].text) in LONGER_FORMS]
+        self._groups = [
+            (how, group)
+            for how, chosen, count in [
+                (_Hide.PIECES, words, 4),
+                (_Hide.WHOLE, split, 2),
+                (_Hide.BEFORE, spaced, 3),
+                (_Hide.LONGER, longer, 1),
+            ]
+            for group in self._spread(chosen, count)
+        ]
+
+    def _spread(self, words: list[int], count: int) -> list[list[int]]:
+        """Deals words into groups, in which they are as far apart as possible.
+
+        A slip that is made twice would vouch for itself, so repeats are hidden together.
+        """
+        repeats, groups = dict[str, list[int]](), [list[int]() for _ in range(count)]
+        for i in words:
+            previous, word = plain(self._units[i - 1].text), plain(self._units[i].text)
+            key = word if word in OFTEN_CONFUSED else f"{previous} {word}"
+            repeats.setdefault(key, []).append(i)
+        for same in repeats.values():
+            gaps = [min([math.inf, *(abs(a - b) for a in one for b in same)]) for one in groups]
+            groups[gaps.index(max(gaps))] += same
+        return [sorted(group) for group in groups if group]
 
     @property
     def questions(self) -> list[Question]:
@@ -83,32 +110,33 @@ class Doubts:
         for index, unit in enumerate(self._units):
             ids += unit.lead
             if index in chosen:
-                hidden = unit.ids if how is _Hide.PIECES else unit.ids[:1]
+                hidden = self._hidden(how, unit)
                 positions += range(len(ids), len(ids) + len(hidden))
                 ids += hidden
             if index not in chosen or how is _Hide.BEFORE:
                 ids += unit.ids
         return Question(ids + closing_ids(self._checkpoint), positions)
 
+    def _hidden(self, how: _Hide, unit: Unit) -> list[int]:
+        if how is _Hide.LONGER:
+            return self._checkpoint.tokenizer.encode(unit.space + _longer(unit))
+        return unit.ids if how is _Hide.PIECES else unit.ids[:1]
+
     def suggestions(self, answers: Sequence[Scores]) -> Iterator[Suggestion]:
-        """The strongest doubt about each word, however weak it is."""
-        read: dict[tuple[_Hide, int], _Reading] = {}
+        """Yields the strongest doubt about each word, however weak it is."""
+        read: dict[int, dict[_Hide, _Reading]] = {index: {} for index in self._words}
         for (how, chosen), scores in zip(self._groups, answers, strict=True):
             row = 0
             for index in chosen:
-                count = len(self._units[index].ids) if how is _Hide.PIECES else 1
-                read[how, index], row = self._reading(scores, row, count), row + count
-        for index in self._words:
-            unit, pieces = self._units[index], read[_Hide.PIECES, index]
-            previous = self._units[index - 1] if index and unit.space else None
-            if previous and previous.text.lower() == unit.text.lower():
-                yield Suggestion(previous.end, unit.end, unit.text, [""], -pieces.own - _DELETION)
-                continue
-            doubts = (
-                _wrong(unit, pieces, read.get((_Hide.WHOLE, index))),
-                _missing(unit, read.get((_Hide.BEFORE, index))),
-            )
-            if found := [*filter(None, doubts)]:
+                count = len(self._hidden(how, self._units[index]))
+                read[index][how], row = self._reading(scores, row, count), row + count
+        for index, readings in read.items():
+            unit, previous = self._units[index], self._units[index - 1]
+            follows_a_word = index and unit.space and previous.is_word
+            if follows_a_word and plain(previous.text) == plain(unit.text):
+                score = -readings[_Hide.PIECES].own - _DELETION
+                yield Suggestion(unit.start, unit.end, unit.text, [""], score)
+            elif found := [*filter(None, (_wrong(unit, readings), _missing(unit, readings)))]:
                 yield max(found, key=lambda one: one.score)
 
     def _reading(self, scores: Scores, row: int, count: int) -> _Reading:
@@ -121,43 +149,45 @@ class Doubts:
         return _Reading(float(scores.targets[rows].sum()), offers)
 
 
-def _wrong(unit: Unit, pieces: _Reading, whole: _Reading | None) -> Suggestion | None:
-    """A slip changes few letters. A replacement that changes many is a matter of taste."""
-    written, values = _plain(unit.text), dict[str, float]()
+def _longer(unit: Unit) -> str:
+    form = LONGER_FORMS[plain(unit.text)]
+    return form.capitalize() if unit.text[0].isupper() or form.startswith("i'") else form
+
+
+def _wrong(unit: Unit, readings: dict[_Hide, _Reading]) -> Suggestion | None:
+    """Scores replacements. A slip changes few letters, and more are a matter of taste."""
+    offers = _words_in(readings.get(_Hide.WHOLE), unit).items()
+    fixes = [(word, log_prob, _FEWER_TOKENS) for word, log_prob in offers]
+    fixes += [(*offer, 0.0) for offer in _words_in(readings[_Hide.PIECES], unit).items()]
+    if longer := readings.get(_Hide.LONGER):
+        fixes.append((_longer(unit), longer.own, _MORE_TOKENS))
     # Every rare word of several tokens is improbable, so it is doubted only as a misspelling.
-    most = 1 + len(written) // 6 if len(unit.ids) > 1 else math.inf
-    for reading, cost in ((pieces, 0.0), (whole, _FEWER_TOKENS)):
-        for word, log_prob in _words_in(reading, unit).items():
-            letters = _distance(written, _plain(word))
-            if 0 < letters <= most:
-                change = cost + _FIRST_LETTER + _FURTHER_LETTER * (letters - 1)
-                value = (1 + _UNSURE_REPLACEMENT) * log_prob - pieces.own - change
-                values[word] = max(value, values.get(word, value))
+    most, values = 1 + len(unit.text) // 6 if len(unit.ids) > 1 else math.inf, dict[str, float]()
+    for word, log_prob, cost in fixes:
+        if (letters := letters_apart(unit.text, word)) is not None and letters <= most:
+            gain = (1 + _UNSURE_REPLACEMENT) * log_prob - readings[_Hide.PIECES].own
+            value = gain - cost - _LETTER * letters
+            values[word] = max(value, values.get(word, value))
     return _suggestion(unit, values, lambda word: word)
 
 
-def _distance(a: str, b: str) -> int:
-    short, long = sorted((a, b), key=len)
-    differ_in_number = long in (f"{short}es", f"{short[:-1]}ies") or {a, b} in _PAIRED_FORMS
-    return 1 if differ_in_number else edit_distance(a, b)
-
-
-def _missing(unit: Unit, before: _Reading | None) -> Suggestion | None:
-    """If nothing is missing, the model half expects the next word itself at the mask."""
+def _missing(unit: Unit, readings: dict[_Hide, _Reading]) -> Suggestion | None:
+    """Scores insertions. If nothing is missing, the model half expects the next word itself."""
+    before = readings.get(_Hide.BEFORE)
     values = {
         word: (1 + _UNSURE_INSERTION) * log_prob - before.own - _cost_of_inserting(word)
         for word, log_prob in _words_in(before, unit).items()
-        if before and _plain(word) != _plain(unit.text)
+        if before and plain(word) != plain(unit.text) and not is_negation(word)
     }
     return _suggestion(unit, values, lambda word: f"{word} {unit.text}")
 
 
 def _cost_of_inserting(word: str) -> float:
-    return _INSERTION + _INSERTED_LETTER * max(0, len(word) - 3)
+    return _INSERTION + _OTHER_INSERTION * (not OFTEN_DROPPED.fullmatch(word))
 
 
 def _words_in(reading: _Reading | None, unit: Unit) -> dict[str, float]:
-    """The offers that are one whole word, spaced as this one is."""
+    """Gives the offers that are one whole word, spaced as this one is."""
     offers = reading.offers.items() if reading else ()
     spaced = ((text[len(unit.space) :], p) for text, p in offers if text.startswith(unit.space))
     return {word: log_prob for word, log_prob in spaced if _WORD.fullmatch(word)}
@@ -172,20 +202,3 @@ def _suggestion(
     score = values[best[0]]
     close = [written(word) for word in best if values[word] > score - _RUNNER_UP]
     return Suggestion(unit.start, unit.end, unit.text, close, score)
-
-
-def _plain(word: str) -> str:
-    return unicodedata.normalize("NFC", word).lower().replace("’", "'")
-
-
-def edit_distance(a: str, b: str) -> int:
-    """How many letters are added, dropped, changed or swapped with their neighbour."""
-    earlier, last = list[int](), [*range(len(b) + 1)]
-    for i in range(1, len(a) + 1):
-        row = [i]
-        for j in range(1, len(b) + 1):
-            least = min(last[j] + 1, row[-1] + 1, last[j - 1] + (a[i - 1] != b[j - 1]))
-            is_swap = i > 1 and j > 1 and a[i - 2 : i] == b[j - 2 : j][::-1]
-            row.append(min(least, earlier[j - 2] + 1) if is_swap else least)
-        earlier, last = last, row
-    return last[-1]

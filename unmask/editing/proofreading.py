@@ -60,6 +60,7 @@ class ProofreadSearch(Search):
     def run(self) -> Calls[None]:
         assert self.request.edit
         self._text, threshold = self.request.edit["text"], self.request.edit["threshold"]
+        self._apostrophe = max("'’", key=self._text.count)
         self._found: list[Suggestion] = []
         for doubts in doubts_of(self._text, self.checkpoint):
             answers = yield from self.ask(doubts.questions, CANDIDATES)
@@ -68,7 +69,7 @@ class ProofreadSearch(Search):
     def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
         result, kept = self.without_tokens(self._text, step, seconds), list[Suggestion]()
         for one in self._found:  # in the text's order
-            one = replace(one, text=self._text[one.start : one.end], score=round(one.score, 3))
+            one = replace(self._as_in_the_text(one), score=round(one.score, 3))
             # One mistake makes the word beside it doubtful too.
             if not kept or self._text[kept[-1].end : one.start].strip():
                 kept.append(one)
@@ -77,3 +78,15 @@ class ProofreadSearch(Search):
         if not step.done:
             result.notices.append("Time ran out, so only the first part of the text was read.")
         return Proofread(**vars(result), suggestions=sorted(kept, key=lambda one: -one.score))
+
+    def _as_in_the_text(self, one: Suggestion) -> Suggestion:
+        """Gives a fix the text's apostrophes. A deleted word takes a space along, never markup."""
+        text, start, end = self._text, one.start, one.end
+        if one.replacements == [""]:
+            follows_a_word = text[start - 1] == " " and text[start - 2].isalpha()
+            if text.startswith(" ", end) and not follows_a_word:
+                end += 1
+            elif text[start - 1] == " ":
+                start -= 1
+        fixes = [fix.replace("'", self._apostrophe) for fix in one.replacements]
+        return Suggestion(start, end, text[start:end], fixes, one.score)
