@@ -14,6 +14,10 @@ _CONFUSED = [
     *("their there", "its it's", "your you're", "to too", "of off"),
 ]
 _SLIPS = {a: b for pair in _CONFUSED for a, b in (pair.split(), pair.split()[::-1])}
+_LOOKALIKES = [  # which the product has no list of
+    *("from form", "where were", "through though", "lose loose", "on one", "or of", "in is"),
+    *("be by", "as at", "whether weather", "affect effect", "use used", "know now", "it if"),
+]
 _OFTEN_DROPPED = {"the", "a", "an", "to", "of", "is", "are", "be", "in"}
 _FUNCTION_WORDS = re.compile(
     r"an?|the|th(is|at|ese|ose|ere|en|an|ey|em|eir)|to|of|in(to)?|on|at|by|for|from|with|as|and|or"
@@ -110,7 +114,18 @@ def with_letters_swapped(sentence: str) -> Mistake | None:
     return Mistake(text, word.start(), sentence) if text != sentence else None
 
 
+def with_lookalike(sentence: str) -> Mistake | None:
+    wrong = dict(pair.split() for pair in _LOOKALIKES)
+    words = [word for word in re.finditer(r"(?<= )[a-z]+(?= )", sentence) if word[0] in wrong]
+    if not words:
+        return None
+    word = random.Random(sentence).choice(words)
+    text = sentence[: word.start()] + wrong[word[0]] + sentence[word.end() :]
+    return Mistake(text, word.start(), sentence)
+
+
 OTHER_MISTAKES: dict[str, Callable[[str], Mistake | None]] = {
+    "lookalike": with_lookalike,
     "missing": with_word_missing,
     "doubled": with_word_doubled,
     "misspelt": with_letters_swapped,

@@ -1,8 +1,7 @@
-"""Measures holes that find their own length, or proofreading, on human-written prose.
+"""Measures editing on prose that people wrote: holes, the cursor, rewriting or proofreading.
 
 apt-get download debian-handbook && dpkg -x debian-handbook_*.deb handbook
 python scripts/measure_editing.py holes handbook/usr/share/doc/debian-handbook/html/en-US
-python scripts/measure_editing.py proofread handbook/usr/share/doc/debian-handbook/html/en-US
 """
 
 import argparse
@@ -15,12 +14,15 @@ from typing import Any
 
 import editing_cases as cases
 import numpy as np
+import transformers
 from tqdm import tqdm
 
 import unmask
 from unmask.editing.proofreading import THRESHOLD
+from unmask.text.holes import Holes
 
 FIXED_LENGTHS = range(1, 6)
+JUDGE = "facebook/bart-large-mnli"  # it takes no part in choosing a rewrite
 Record = dict[str, Any]
 
 
@@ -61,6 +63,49 @@ def report_holes(records: list[Record]) -> None:
     print("Took the true length:", with_interval(right, np.mean))
 
 
+def finish_word(pipe: unmask.Pipeline, before: str, rest: str, after: str) -> Record:
+    """Completes as an editor would, which does not know that only part of a word is missing."""
+    engine = pipe._engine
+    request = engine.prepare(None, {"seed": 0}, Holes([before, after], [range(33)]))
+    (hole,) = engine.finish([request])[0].holes
+    continued = pipe.generate(before, seed=0, length=4, max_length=4).text
+    return {
+        "before": before,
+        "rest": rest,
+        "after": after,
+        "hole": hole["text"],
+        "generate": continued,
+    }
+
+
+def report_words(records: list[Record]) -> None:
+    for name in ("hole", "generate"):
+        right = [re.split(r"\W", one[name])[0] == one["rest"] for one in records]
+        print(f"{name}: finished the writer's word {with_interval(right, np.mean)}")
+    exact = [one["hole"] == one["rest"] for one in records]
+    print(f"hole: and added nothing else {with_interval(exact, np.mean)}")
+
+
+def rewrite(pipe: unmask.Pipeline, before: str, words: str, after: str) -> Record:
+    versions = pipe.rewrite(before + words + after, len(before), len(before + words), seed=0)
+    offered = [one.holes[0]["text"] for one in versions]
+    return {"before": before, "words": words, "after": after, "versions": offered}
+
+
+def report_rewrites(records: list[Record]) -> None:
+    """Prints every version to be read, with the judge's verdicts on the best one, both ways."""
+    judge, verdicts = transformers.pipeline("text-classification", JUDGE, device="cpu"), []
+    for one in records:
+        old, *new = (one["before"] + w + one["after"] for w in [one["words"], *one["versions"]])
+        pairs = [(old, new[0]), (new[0], old)] if new else []
+        verdicts.append({judge({"text": a, "text_pair": b})["label"] for a, b in pairs})
+        print("{before}[{words}]{after} {versions}".format_map(one), *sorted(verdicts[-1]))
+    print("Got a version:", with_interval([*map(bool, verdicts)], np.mean))
+    changed = [bool(one - {"entailment"}) for one in verdicts]
+    print("The best changes the meaning:", with_interval(changed, np.mean))
+    print("The best contradicts the original:", sum("contradiction" in one for one in verdicts))
+
+
 def proofread(pipe: unmask.Pipeline, kind: str, text: str, *mistake: Any) -> Record:
     found = [vars(one) for one in pipe.proofread(text, threshold=-4)]
     return {"kind": kind, "text": text, "mistake": mistake, "found": found}
@@ -68,7 +113,7 @@ def proofread(pipe: unmask.Pipeline, kind: str, text: str, *mistake: Any) -> Rec
 
 def report_proofreading(records: list[Record]) -> None:
     print(dict(Counter(one["kind"] for one in records)), "with 95% intervals:")
-    for threshold in (THRESHOLD + more for more in (-1, -0.5, 0, 1, 2)):
+    for threshold in (THRESHOLD + more for more in (-1, 0, 1, 2)):
         print(f"threshold {threshold}" + " (the default)" * (threshold == THRESHOLD))
         for kind in dict.fromkeys(one["kind"] for one in records):
             own = [one for one in records if one["kind"] == kind]
@@ -115,9 +160,9 @@ def measured(work: Callable[..., Record], inputs: Sequence[Any], options: Any) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["holes", "proofread"])
+    parser.add_argument("what", choices=["holes", "cursor", "rewrite", "proofread"])
     parser.add_argument("folder", type=Path, help="of HTML pages")
-    parser.add_argument("--count", type=int, help="of holes (by default 300), or of slips (100)")
+    parser.add_argument("--count", type=int, help="of cases; by default 300 holes, or else 100")
     parser.add_argument("--model", default="answerdotai/ModernBERT-base")
     parser.add_argument("--scorer", default="starter")
     parser.add_argument("--threads", type=int)
@@ -125,12 +170,18 @@ def main() -> None:
     options = parser.parse_args()
     options.count = options.count or (300 if options.what == "holes" else 100)
     sentences = cases.sentences(options.folder)
-    if options.what == "holes":
-        held_out = sentences[-options.count :]  # tuning takes sentences from the start
-        report_holes(measured(fill_hole, [*map(cases.cut, held_out)], options))
+    held_out = sentences[-options.count :]  # tuning takes sentences from the start
+    studies = {
+        "holes": (cases.cut, fill_hole, report_holes),
+        "cursor": (cases.half_typed, finish_word, report_words),
+        "rewrite": (cases.phrase, rewrite, report_rewrites),
+    }
+    if options.what in studies:
+        case_of, work, report = studies[options.what]
+        report(measured(work, [*map(case_of, held_out)], options))
         return
     tuned_on = {*sentences[:100], *(slip.original for slip in cases.slips(sentences, 100))}
-    sentences = [one for one in sentences if one not in tuned_on]
+    sentences = [one for one in reversed(sentences) if one not in tuned_on]
     slips = cases.slips(sentences, options.count)
     inputs: list[tuple[Any, ...]] = []
     for slip in slips:
