@@ -52,9 +52,9 @@ Each setting takes its value from the first of these that has one:
 4. **Your `preset`,** or the model's default preset as its generation_config.json changes it.
 5. **The base values** in the tables below.
 
-The default preset of LLaDA, Dream, ModernBERT and other bidirectional models is `balanced`, which is
-ours; LLaDA's official sampler is `llada`. Block models, DiffusionGemma and BYOD adapters start from
-[their authors' samplers](models.md), and an ordinary model from `autoregressive`.
+The default preset of LLaDA, Dream, ModernBERT and other bidirectional models is `balanced`, which
+is ours; LLaDA's official sampler is `llada`. Block models, DiffusionGemma and BYOD adapters start
+from [their authors' samplers](models.md), and an ordinary model from `autoregressive`.
 
 Adapted defaults follow these rules:
 
@@ -79,8 +79,8 @@ A setting that can have no effect with your other settings is accepted, and a no
 `result.settings` is complete, and replays the run. `--settings FILE` reads JSON or TOML with these
 names, or a result that was saved with `--json`. The file may have a `"version"` from 1 to 4.
 
-A saved result, and a file with a version, run as they did in their release, even where a default has
-changed since. A file of your own with no version follows today's defaults.
+A saved result, and a file with a version, run as they did in their release, even where a default
+has changed since. A file of your own with no version follows today's defaults.
 """
 
 

@@ -98,7 +98,7 @@ class ViewReader:
         self._shift, self._cfg_scale = shift, cfg_scale
 
     def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
-        """Reads the canvas as it stood when the block began, which is what the cache should hold."""
+        """Reads the canvas as it stood when the block began, which the cache should hold."""
         if not isinstance(view := self._views[True], CachedView):
             return []
         written = canvas.written(tick.block).tolist()

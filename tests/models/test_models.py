@@ -14,7 +14,7 @@ import unmask
 from decoding.denoiser import Pass
 from unmask.engine import self_test
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.loading import hardware
+from unmask.models.loading import default_model, hardware
 from unmask.models.loading.default_model import LLADA as LLADA_8B
 from unmask.models.loading.default_model import MODERNBERT, SMALL_CHAT, picks
 
