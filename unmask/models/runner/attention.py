@@ -1,5 +1,7 @@
 """Attention over a packed forward: one call for each group of passes, in portable torch."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -35,13 +37,17 @@ class _GroupAttention:
     def __init__(self, group: Group, cache: Tensor | None, like: Tensor) -> None:
         self._group, self._rows, first = group, len(group.passes), group.passes[0]
         self._is_shadow = first.attention is Attention.SHADOW
-        if first.cache and cache is not None:
+        self._written: Sequence[Tensor] = ()  # in each layer, for a lone pass
+        if first.cache and cache is not None and self._rows == 1:
+            slot = cache[:, :, first.cache.slot.start :]
+            self._layers = slot[:, None, :, : group.keys].unbind()
+            if not self._is_shadow:
+                self._written = slot.narrow(2, first.start, len(first.ids)).transpose(1, 2).unbind()
+        elif first.cache and cache is not None:
             self._layers = cache.unbind()
             if group.key_index is not None:  # into a layer seen as [heads · positions, d]
                 heads = torch.arange(cache.shape[1], device=like.device)[:, None] * cache.shape[2]
                 self._key_index = (group.key_index.view(self._rows, 1, -1) + heads).flatten()
-            elif group.reads_cache:
-                self._slots = cache.narrow(2, first.cache.slot.start, group.keys).split(1)
         self._mask = None  # [rows, 1, queries or 1, keys], added to the scores
         if self._is_shadow:
             self._mask = like.new_zeros(1, 1, len(first.ids), group.keys + len(first.ids))
@@ -55,7 +61,9 @@ class _GroupAttention:
         self, layer: int, q: Tensor, kv: Tensor, scale: float | None, cap: float | None
     ) -> Tensor:
         group = self._group
-        if group.cache_index is not None:
+        if self._written:
+            self._written[layer].copy_(kv)
+        elif group.cache_index is not None:
             self._layers[layer].index_copy_(1, group.cache_index, kv.transpose(0, 1))
         k, v = self._keys_and_values(layer, kv).chunk(2, 1)
         output = _attend(self._padded(q), k, v, self._mask, group.is_causal, scale, cap)
@@ -75,7 +83,7 @@ class _GroupAttention:
         if self._rows > 1:
             gathered = self._layers[layer].flatten(0, 1).index_select(0, self._key_index)
             return gathered.view(self._rows, kv.shape[1], -1, kv.shape[2])
-        slot: Tensor = self._slots[layer]
+        slot: Tensor = self._layers[layer]
         return torch.cat([slot, self._padded(kv)], 2) if self._is_shadow else slot
 
 

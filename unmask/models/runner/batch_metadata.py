@@ -31,9 +31,9 @@ class Group(NamedTuple):
     keys: int  # of each pass, with padding
     reads_cache: bool  # or each pass sees only itself
     is_causal: bool  # and needs no mask for that
-    cache_index: Tensor | None = None  # [tokens]: where their keys and values are written
     last_keys: Tensor | None = None  # [passes · (queries or 1)], if a query does not see all keys
     # These are for several passes.
+    cache_index: Tensor | None = None  # [tokens]: where their keys and values are written
     query_index: Tensor | None = None  # [passes · queries], into the group's tokens
     output_index: Tensor | None = None  # [tokens], into the padded queries
     key_index: Tensor | None = None  # [passes · keys], into the cache
@@ -107,7 +107,7 @@ def _of_like_size(sizes: list[tuple[int, int, int]]) -> Iterator[list[int]]:
 
 def _describe(passes: Sequence[Pass]) -> tuple[Group, Ints, dict[str, Ints]]:
     """Returns a group without its tensors, its tokens' positions, and the tensors' values."""
-    first, reads_cache = passes[0], _reads_cache(passes[0])
+    reads_cache = _reads_cache(passes[0])
     numbers = [
         (
             len(one.ids),
@@ -123,9 +123,9 @@ def _describe(passes: Sequence[Pass]) -> tuple[Group, Ints, dict[str, Ints]]:
     columns, keys = np.arange(lengths.max()), int(seen.max())
     real, columns = columns < lengths, np.minimum(columns, lengths - 1)  # [passes, queries]
     positions, arrays = starts + columns, {}
-    if first.cache and first.attention is not Attention.SHADOW:
-        arrays["cache_index"] = (slots + positions)[real]
     if len(passes) > 1:
+        if passes[0].cache:
+            arrays["cache_index"] = (slots + positions)[real]
         arrays["query_index"] = lengths.cumsum()[:, None] - lengths + columns
         arrays["output_index"] = np.flatnonzero(real)
         if reads_cache:
