@@ -140,7 +140,27 @@ def test_whatever_fits_the_capacity_finds_room_and_keeps_its_keys(models, monkey
         assert cache.used == sum(slot_size(len(one.ids)) for one in running)
     assert max(moved) > 2, "the gaps were never closed"
     with pytest.raises(unmask.UnmaskError, match="Out of memory: the cache has room for"):
-        filled(model, 256)
+        filled(model, 257)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_paused_sequences_and_their_forks_make_room_and_keep_their_keys(models, monkeypatch, seed):
+    (model, oracle), rng = models, np.random.default_rng(seed)
+    cache, held, resumed = with_a_new_cache(model, monkeypatch, 256), [], 0
+    for _ in range(30):
+        held.append(Sequence(rng))
+        held.append(copy.deepcopy(held[rng.integers(len(held))], {id(rng): rng}))
+        running = [one for one in rng.choice(held, 2, replace=False) if len(one.ids) < 90]
+        resumed += sum(one.cache.slot.swapped is not None for one in running if one.cache.slot)
+        if asked := [one.extend(rng.integers(1, 30)) for one in running]:
+            expected = [logits_under(oracle, ids, seen)[at] for _, (ids, seen, at) in asked]
+            found = model([one for one, _ in asked])
+            torch.testing.assert_close(found, torch.cat(expected), atol=2e-4, rtol=0)
+    assert resumed > 5
+    whole = filled(model, 256)
+    fork = copy.deepcopy(whole)
+    assert torch.equal(step(model, whole, start=254), step(model, fork, start=254))
+    assert cache.used == 256
 
 
 def step(model, *caches, start=10):

@@ -56,10 +56,12 @@ def batch_metadata(passes: Sequence[Pass], kv_width: int, device: torch.device) 
     described = [_describe([passes[i] for i in group]) for group in members]
     logits = [one.logit_positions + first for one, first in zip(passes, firsts, strict=True)]
     count = sum(map(len, logits))
+    # A chunk of a prompt needs no logits, but not every kernel takes an empty tensor.
+    padding = -count % _LOGIT_ALIGNMENT if count > 1 else 1 - count
     arrays = {
         "ids": np.concatenate([passes[i].ids for i in order]),
         "positions": np.concatenate([positions for _, positions, _ in described]),
-        "logits": np.concatenate([*logits, np.zeros(-count % _LOGIT_ALIGNMENT * (count > 1), int)]),
+        "logits": np.concatenate([*logits, np.zeros(padding, int)]),
     }
     for number, (_, _, own) in enumerate(described):
         arrays |= {f"{number} {name}": array for name, array in own.items()}

@@ -2,13 +2,14 @@
 
 Each sequence has a slot: consecutive positions, which attention reads in place. When a sequence
 ends, its slot stays until the room is needed, so that another can copy the prompt that they share.
+If that is not enough, idle sequences are swapped out to the host until their next forward.
 """
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import ref
 
@@ -37,7 +38,8 @@ class Slot:
     owner: ref[SequenceCache]  # the slot is unused once that is gone
     start: int = 0
     size: int = 0
-    key: tuple[str, int] | None = None  # the scope and block size within which it is shared
+    swapped: Tensor | None = None  # its contents while it has no room; never written, so shared
+    key: tuple[str, int, int] | None = None  # shared within a scope, block size and weights version
     # Its first tokens, as far as their keys and values depend on nothing that follows.
     ids: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
@@ -52,7 +54,8 @@ class KVCache:
         # [layers, keys' then values' heads, positions, d]. The first slot allocates it, so
         # a ZeroGPU worker makes its own, and a model that caches nothing pays nothing.
         self.tensor: Tensor | None = None
-        self._slots: list[Slot] = []  # the least recently used first
+        self._slots: list[Slot] = []  # those that have room, the least recently used first
+        self._weights_version = 0
         self._lock = threading.Lock()
 
     @property
@@ -66,16 +69,18 @@ class KVCache:
 
     @property
     def used(self) -> int:
-        """The tokens that running sequences hold."""
-        return sum(slot.size for slot in [*self._slots] if slot.owner())
+        """The tokens that running and paused sequences hold."""
+        return _tokens(slot for slot in [*self._slots] if slot.owner())
 
     @contextmanager
     def forward(self, passes: Sequence[Pass]) -> Iterator[None]:
         """Gives the passes room, keeps their slots in place, and notes what may be shared."""
         with self._lock:
+            running = {one.cache for one in passes if one.cache}
             for one in passes:
                 if one.cache:
-                    slot = self._reserve(one.cache, max(one.kv_length, one.start + len(one.ids)))
+                    length = max(one.kv_length, one.start + len(one.ids))
+                    slot = self._reserve(one.cache, length, running)
                     slot.ids = slot.ids[: one.start]
             yield
             for one in passes:
@@ -87,8 +92,7 @@ class KVCache:
     def weight_update(self) -> Iterator[None]:
         """Holds forwards off, and ends the sharing of all that the old weights computed."""
         with self._lock:
-            for slot in self._slots:
-                slot.key = None
+            self._weights_version += 1
             yield
 
     def reuse(self, prompt: Pass, scope: str) -> int:
@@ -96,66 +100,93 @@ class KVCache:
 
         Returns how many of the pass's first tokens need not be read.
         """
-        cache, key = prompt.cache, (scope, prompt.block_size)
+        cache = prompt.cache
         assert cache
         with self._lock:
+            key = scope, prompt.block_size, self._weights_version
             matches = {s: shared_length(prompt, s.ids) for s in self._slots if s.key == key}
             source = max(matches, key=matches.__getitem__, default=None)
             length = matches[source] if source else 0
-            if source and length:
-                self._slots.remove(source)
-                self._slots.append(source)
-                if not source.owner() and len(source.ids) - length <= PAGE:  # as in a next turn
-                    cache.slot, source.owner = source, ref(cache)
-                    source.size = min(source.size, slot_size(prompt.kv_length))
-            slot = self._reserve(cache, prompt.kv_length)
-            if source not in self._slots:  # it had to make room
-                length = 0
-            elif source and source is not slot:
-                self._copy([(source.start, slot.start, length)])
+            if source and length and not source.owner() and len(source.ids) - length <= PAGE:
+                cache.slot, source.owner = source, ref(cache)  # a next turn takes the slot over
+                source.size = min(source.size, slot_size(prompt.kv_length))
+            slot = self._copy_of(source, cache, length, prompt.kv_length)
             slot.key, slot.ids = key, prompt.ids[:length].copy()
             return length
 
     def fork(self, source: Slot, cache: SequenceCache) -> Slot:
         """Gives a new sequence a copy of a slot."""
         with self._lock:
-            slot = self._reserve(cache, source.size)
-            self._copy([(source.start, slot.start, source.size)])
+            if source.swapped is not None:
+                return replace(source, owner=ref(cache))
+            slot = self._copy_of(source, cache, source.size, source.size)
             slot.key, slot.ids = source.key, source.ids
             return slot
 
-    def _reserve(self, cache: SequenceCache, length: int) -> Slot:
+    def _copy_of(self, source: Slot | None, cache: SequenceCache, copied: int, length: int) -> Slot:
+        """Reserves `length` tokens, of which the first `copied` are those of `source`."""
+        if not source or not copied or source is cache.slot:
+            return self._reserve(cache, length)
+        # While this owner lives, the source may be moved or swapped out, but not dropped.
+        owner = source.owner() or SequenceCache(source)
+        source.owner = ref(owner)
+        self._mark_used(source)
+        slot = self._reserve(cache, length)
+        self.contents(slot)[:, :, :copied] = self.contents(source)[:, :, :copied]
+        return slot
+
+    def contents(self, slot: Slot) -> Tensor:
+        """Returns a view of a slot, which is valid only while the cache is locked."""
+        assert self.tensor is not None
+        return (
+            self.tensor.narrow(2, slot.start, slot.size) if slot.swapped is None else slot.swapped
+        )
+
+    def _mark_used(self, slot: Slot) -> None:
+        self._slots.remove(slot)
+        self._slots.append(slot)
+
+    def _reserve(
+        self, cache: SequenceCache, length: int, running: Collection[SequenceCache] = ()
+    ) -> Slot:
         """Makes the sequence's slot hold this length. It keeps its contents, and may move."""
         slot: Slot = cache.slot or Slot(self, ref(cache))
-        if slot.size >= length:
+        if slot.size >= length and slot.swapped is None:
+            self._mark_used(slot)
             return slot
         if self.tensor is None:
             layers, heads, head_size = self._sizes
             with torch.inference_mode(False):  # callers outside that mode may write there too
                 self.tensor = self._like.new_empty(layers, heads, self.capacity, head_size)
-        size = slot_size(length)
-        running = [one for one in self._slots if one is not slot and one.owner()]
-        if (free := self.capacity - sum(one.size for one in running)) < size:
+        size = max(slot.size, slot_size(length))
+        others = [one for one in self._slots if one is not slot]
+        owned = [one for one in others if one.owner()]
+        idle = [one for one in owned if one.owner() not in running]
+        if (free := self.capacity - _tokens(owned) + _tokens(idle)) < size:
             raise UnmaskError(
                 f"Out of memory: the cache has room for {free:,} more tokens, not {size:,}; try a "
                 "shorter prompt, a smaller length or batch, or a smaller model."
             )
-        others = [one for one in self._slots if one is not slot]
-        unused = [one for one in others if one not in running and one.key and len(one.ids) >= PAGE]
+        unused = [one for one in others if one not in owned and one.key and len(one.ids) >= PAGE]
         del unused[:-_MOST_UNUSED]
-        while (start := self._gap(running + unused, size)) is None and unused:
+        while _tokens(owned) + size > self.capacity:
+            oldest = idle.pop(0)
+            oldest.swapped = self.contents(oldest).to("cpu", copy=True)
+            owned.remove(oldest)
+            self._slots.remove(oldest)
+        while (start := self._gap(owned + unused, size)) is None and unused:
             del unused[0]
-        kept = {*running, *unused}
+        kept = {*owned, *unused}
         self._slots = [*(one for one in others if one in kept), slot]
         if start is None:  # there is room, but in pieces
-            starts = np.cumsum([0, *(one.size for one in running)]).tolist()
+            starts = np.cumsum([0, *(one.size for one in owned)]).tolist()
             self._move(dict(zip(self._slots, starts, strict=True)))
         else:
             self._move({slot: start})
         cache.slot, slot.size = slot, size
         return slot
 
-    def _gap(self, slots: Sequence[Slot], size: int) -> int | None:
+    def _gap(self, slots: Iterable[Slot], size: int) -> int | None:
         """Finds the lowest, so that a CPU touches no more memory than it needs."""
         end = 0
         for start, length in [*sorted((s.start, s.size) for s in slots), (self.capacity, 0)]:
@@ -165,18 +196,20 @@ class KVCache:
         return None
 
     def _move(self, starts: dict[Slot, int]) -> None:
-        keys = {slot: slot.key for slot in starts}
-        for slot in starts:
-            slot.key = None  # if the copy is interrupted, nobody may share what it left
-        self._copy([(slot.start, start, slot.size) for slot, start in starts.items()])
-        for slot, start in starts.items():
-            slot.start, slot.key = start, keys[slot]
-
-    def _copy(self, spans: Sequence[tuple[int, int, int]]) -> None:
-        """Copies (from, to, length) spans, which may overlap. It needs spare room for one layer."""
+        """Moves slots to places that may overlap their old ones, with spare room for a layer."""
         assert self.tensor is not None
-        spans = [(old, new, length) for old, new, length in spans if length and old != new]
-        for layer in self.tensor if spans else ():
-            parts = [(new, layer.narrow(1, old, length).clone()) for old, new, length in spans]
-            for new, part in parts:
-                layer.narrow(1, new, part.shape[1]).copy_(part)
+        moved = [s for s in starts if s.size and (s.start != starts[s] or s.swapped is not None)]
+        keys, old = [slot.key for slot in moved], [*map(self.contents, moved)]
+        for slot in moved:
+            slot.key = None  # if the copy is interrupted, nobody may share what it left
+        for number, layer in enumerate(self.tensor) if moved else ():
+            for slot, part in zip(moved, [one[number].clone() for one in old], strict=True):
+                layer.narrow(1, starts[slot], slot.size).copy_(part)
+        for slot, key in zip(moved, keys, strict=True):
+            slot.key, slot.swapped = key, None
+        for slot, start in starts.items():
+            slot.start = start
+
+
+def _tokens(slots: Iterable[Slot]) -> int:
+    return sum(slot.size for slot in slots)
