@@ -81,7 +81,7 @@ def shared_length(prompt: Pass, ids: Ints) -> int:
 
 class Denoiser(Protocol):
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        """One forward -> logits [all wanted, V], which the caller may overwrite.
+        """Runs one forward, and returns logits [logit positions, V] that the caller may overwrite.
 
         A pass sees what earlier passes of the same call wrote to its cache.
         """

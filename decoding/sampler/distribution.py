@@ -32,7 +32,7 @@ class Distribution:
         return self._answer.log_probs[self._answer.rows]
 
     def top(self, k: int) -> tuple[Ints, Floats]:
-        """The k most probable ids that may be chosen and their log-probabilities, [n, k]."""
+        """Returns the k most probable ids that may be chosen, and their log-probabilities."""
         if k > self._query.k:
             return self._again(k=k).top(k)
         ids, log_probs = self._answer.found["ids"], self._answer.found["log_probs"]
@@ -45,23 +45,23 @@ class Distribution:
         raise DecodingError("The model's logits leave no token that may be chosen.")
 
     def drawn(self) -> tuple[Ints, Floats, Floats]:
-        """The drawn ids, their log-probabilities, and the chances of those draws. All are [n]."""
+        """Returns the drawn ids, their log-probabilities and those draws' chances, each [n]."""
         ids, log_probs, chances = self._answer.found["draw"].T
         return ids.astype(np.int64), log_probs, chances
 
     def targets(self) -> Floats:
-        """The log-probabilities [n] of the query's targets, banned or not."""
+        """Returns the log-probabilities [n] of the query's targets, banned or not."""
         return self._answer.found["scores"][:, 0]
 
     def ending_probability(self) -> Floats:
-        """[n], for all endings together."""
+        """Returns [n] probabilities, for all endings together."""
         if not self._query.endings:
             return self._again(endings=True).ending_probability()
         count = len(self._query.vocabulary.endings_below(self.size))
         return np.exp(self._answer.found["scores"][:, 1 : 1 + count]).sum(-1)
 
     def without_delay(self, ids: Ints, log_probs: Floats) -> tuple[Floats, Floats]:
-        """The model's own probabilities of these tokens, and what the ending bias took off each."""
+        """Returns these tokens' probabilities without the ending bias, and that bias."""
         bias = self._query.ending_bias
         if not bias:
             return np.exp(log_probs), np.zeros(log_probs.shape)
@@ -77,7 +77,7 @@ class Distribution:
         return top_two[:, 0] - top_two[:, 1:].sum(-1)
 
     def without(self, more: Mapping[int, Ints]) -> "Distribution":
-        """With more ids banned, by index of the position."""
+        """Returns the distribution with more ids banned, by index of the position."""
         bans = [*self._query.bans] or [None] * len(self._query.logits)
         for index, ids in more.items():
             bans[index] = np.union1d(NONE if (old := bans[index]) is None else old, ids)

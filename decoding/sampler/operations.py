@@ -13,7 +13,7 @@ def tempered(scores: Tensor, temperatures: Tensor) -> Tensor:
 
 
 def top_ids(values: Tensor, k: int) -> Tensor:
-    """Like topk's indices, but ties go to the lower id, and most of each row is only scanned."""
+    """Returns topk's indices, with ties going to the lower id. Most of a row is only scanned."""
     rows, size = values.shape
     if k >= size:
         return values.argsort(descending=True, stable=True)
@@ -30,7 +30,7 @@ def top_ids(values: Tensor, k: int) -> Tensor:
 
 
 def _best(values: Tensor, ids: Tensor, k: int) -> Tensor:
-    """In floats alone: on MPS, topk cuts 64-bit keys to 32 bits. Ids below 2**24 are exact."""
+    """Picks k in floats alone, as MPS's topk cuts keys to 32 bits. Ids below 2**24 are exact."""
     last = values.topk(k).values[:, -1:]
     claims = torch.where(values == last, -ids.float(), -torch.inf).masked_fill(values > last, 1)
     columns = claims.topk(k).indices
@@ -40,9 +40,9 @@ def _best(values: Tensor, ids: Tensor, k: int) -> Tensor:
 
 
 def nucleus_width(weights: Tensor, top_p: float) -> int:
-    """A k that covers `top_p` at every position.
+    """Finds a k that covers `top_p` at every position.
 
-    Finding it spares a CPU a slow sort. A GPU sorts quickly, and would have to be waited for.
+    That spares a CPU a slow sort. A GPU sorts quickly, and would have to be waited for.
     """
     size, k = weights.shape[1], 64
     if weights.device.type != "cpu" or size <= _SORTED_WHOLE:
@@ -53,7 +53,7 @@ def nucleus_width(weights: Tensor, top_p: float) -> int:
 
 
 def drawn(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-    """A column of each row by its inverse CDF, and the chance of that column. Both are [n, 1]."""
+    """Draws a column of each row by its inverse CDF. Returns it and its chance, both [n, 1]."""
     cdf = weights.cumsum(-1)
     targets = uniforms[:, None] * cdf[:, -1:]
     columns = torch.searchsorted(cdf, targets, right=True).clamp(max=cdf.shape[1] - 1)

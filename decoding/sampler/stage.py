@@ -32,13 +32,13 @@ def answer(queries: Sequence[Query]) -> list[Answer]:
     given = upload(work.arrays, logits.device)
     if "offsets" in given:
         logits[given["offset rows"], given["offset ids"]] += given["offsets"]
-    log_probs, wanted = logits.log_softmax(-1), {}
+    log_probs, outputs = logits.log_softmax(-1), {}
 
     def rows_of(tensor: Tensor, group: str) -> Tensor:
         return tensor.index_select(0, given[group]) if group in given else tensor
 
     if "scored" in given:
-        wanted["scores"] = log_probs.gather(1, given["scored"].view(len(logits), -1))
+        outputs["scores"] = log_probs.gather(1, given["scored"].view(len(logits), -1))
     if "entropy" in work.groups:
         scores, temperatures = rows_of(logits, "entropy"), given.get("entropy temperatures")
         probs = (
@@ -46,16 +46,16 @@ def answer(queries: Sequence[Query]) -> list[Answer]:
             if temperatures is None
             else operations.tempered(scores, temperatures)
         )
-        wanted["entropy"] = -torch.xlogy(probs, probs).sum(-1)
+        outputs["entropy"] = -torch.xlogy(probs, probs).sum(-1)
     for group, ids in work.bans.items():
         _strike_out(log_probs, given.get(group), resident(ids, logits.shape[1], logits.device))
     if k := max(query.k for query in queries):
-        wanted["ids"] = operations.top_ids(log_probs, k)
-        wanted["log_probs"] = log_probs.gather(1, wanted["ids"])
+        outputs["ids"] = operations.top_ids(log_probs, k)
+        outputs["log_probs"] = log_probs.gather(1, outputs["ids"])
     for group, draws in work.draws.items():
-        wanted[group] = _draw(rows_of(log_probs, group), draws, given[f"{group} settings"])
+        outputs[group] = _draw(rows_of(log_probs, group), draws, given[f"{group} settings"])
     downloads = Downloads()
-    found = work.by_position(downloads.add(wanted)())
+    found = work.by_position(downloads.add(outputs)())
     return [
         Answer(rows, logits, log_probs, {name: found[name][rows] for name in found}, downloads)
         for rows in work.spans
@@ -70,7 +70,7 @@ def _strike_out(log_probs: Tensor, rows: Tensor | None, ids: Tensor) -> None:
 
 
 def _draw(log_probs: Tensor, draws: Sequence[Draw], settings: Tensor) -> Tensor:
-    """[n, 3]: each drawn id, its log-probability, and the chance with which it was drawn."""
+    """Returns [n, 3]: each drawn id, its log-probability, and the chance of that draw."""
     uniforms, temperatures, top_k, top_p = settings.view(4, -1)
     weights = operations.tempered(log_probs, temperatures)
     if not _is_limited(draws[0]):
@@ -135,7 +135,7 @@ class _Work:
         self.arrays |= zip(("offset rows", "offset ids", "offsets"), columns, strict=False)
 
     def _add_scored(self) -> None:
-        """Column 0 is the target, and the others are the endings."""
+        """Adds the ids to score: the target in column 0, and then the endings."""
         asking = [(q, rows) for q, rows in self._queries if q.endings or q.targets is not None]
         if not asking:
             return

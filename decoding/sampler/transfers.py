@@ -12,7 +12,7 @@ from decoding.types import Floats, Ints
 
 
 def upload(arrays: Mapping[str, ArrayLike], device: torch.device) -> dict[str, Tensor]:
-    """Each is flattened. Integers arrive as int64, and the others as float32."""
+    """Sends flattened arrays to the device: integers as int64, and the others as float32."""
     flat = {name: np.ravel(array) for name, array in arrays.items()}
     whole = {name: array for name, array in flat.items() if array.dtype.kind == "i"}
     ordered = whole | flat  # the integers first
@@ -50,7 +50,7 @@ class Downloads:
 
 
 def resident(ids: Ints, size: int, device: torch.device) -> Tensor:
-    """Those of the ids that are below `size`. A set that recurs is uploaded once."""
+    """Returns the ids below `size` on the device. A set that recurs is uploaded once."""
     return _resident(ids.astype(np.int64, copy=False).tobytes(), size, device)
 
 

@@ -52,7 +52,7 @@ def load(monkeypatch):
     for name in ("graph_pool_handle", "Stream", "synchronize", "stream"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: nullcontext())
     monkeypatch.setattr(cuda_graphs, "_stand_in", cuda_graphs._cuda_recorder(torch.device("cpu")))
-    monkeypatch.setattr(loader, "graphs_are_wanted", lambda placement: True)
+    monkeypatch.setattr(loader, "should_record", lambda placement: True)
     return lambda model=LLADA: unmask.load(model, None, "cpu")
 
 
@@ -114,7 +114,7 @@ def test_a_faulty_recording_is_told_once_and_not_used(plain, load, monkeypatch, 
 
 def test_graphs_are_the_default_on_cuda_alone(monkeypatch):
     def wanted(device="cuda", **more):
-        return cuda_graphs.graphs_are_wanted(Placement(torch.device(device), torch.float16, **more))
+        return cuda_graphs.should_record(Placement(torch.device(device), torch.float16, **more))
 
     assert wanted()
     assert not any([wanted("cpu"), wanted("mps"), wanted(quantize="8bit")])

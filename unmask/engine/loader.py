@@ -17,7 +17,7 @@ from unmask.models.backends.native.transformer import Transformer
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.families.catalogue import ENCODER
 from unmask.models.loading import default_model, hardware
-from unmask.models.runner.cuda_graphs import graphs_are_wanted
+from unmask.models.runner.cuda_graphs import should_record
 from unmask.models.tokenizers.codecs import given_codec
 from unmask.table_sources.sources import ScorerError, ScorerName, listed, load_tables
 
@@ -119,7 +119,7 @@ def _load(
         if options.compile:
             log.warning("Compiling the model, which may take a minute or two.")
             denoiser.compile()
-        if graphs_are_wanted(placement):
+        if should_record(placement):
             notices += filter(None, [denoiser.record_graphs()])
     more = *loader.notices, options.notice, placement.notice, checkpoint.family.licence_notice
     notices += filter(None, more)

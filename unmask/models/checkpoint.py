@@ -85,7 +85,7 @@ class Checkpoint:
     def __init__(
         self, model: str | Loader, tokenizer: Any = None, adapter: str | None = None
     ) -> None:
-        """`tokenizer`, an object or another model's name, replaces the model's own."""
+        """Reads all but the weights. `tokenizer`, an object or a name, replaces the model's."""
         self.loader = loader = _loader_of(model, adapter) if isinstance(model, str) else model
         self.adapter_name = adapter
         self.name, self.tokenizer_name = (

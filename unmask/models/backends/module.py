@@ -82,7 +82,7 @@ class ModuleLoader:
         return config | {"mask_token_id": int(mask_id)}
 
     def _probe(self) -> Tensor:
-        """The first position's logits [2, V], in two texts that differ only after it."""
+        """Returns the first position's logits [2, V] in two texts that differ only after it."""
         ids = np.array(sorted(self._codec.vocab.values()))
         texts = ids[np.array([[1, 2, 3, 4], [1, 5, 6, 7]]) * len(ids) // 8]
         return self([Pass(text, np.array([0])) for text in texts]).float()
@@ -125,7 +125,7 @@ class ModuleLoader:
         return digest([sums, self._probe().tolist(), self.config, self.family.traits])
 
     def place(self, options: LoadOptions) -> Placement:
-        """It stays as it is, unless a device or a type was named."""
+        """Moves the module only if a device or a type was named."""
         if options.quantize:
             raise UnmaskError("A module is run as it is; quantize it when you load it.")
         if options.device_named or options.dtype:

@@ -104,7 +104,7 @@ def encoder_dimensions(files: ModelFiles) -> ModuleDimensions:
 
 
 def on_meta(kind: Any, config: Any) -> Any:
-    """It takes a class, since importing one under the meta device fails in torch 2.8."""
+    """Builds an empty model. Its class is imported first, as torch 2.8 fails to do so on meta."""
     with torch.device("meta"):
         return kind(config)
 
@@ -122,14 +122,14 @@ def context_of(model: Any, otherwise: int) -> int:
 
 
 def pretrained(loader: Any, files: ModelFiles, dtype: torch.dtype, **options: Any) -> Any:
-    """On the host, whole and without remote code."""
+    """Loads the whole model on the host, without remote code."""
     if not files.find("model.safetensors") and not files.find("pytorch_model.bin"):
         files.shards()
     return checked_load(loader, files.name, files.folder, dtype=dtype, weights_only=True, **options)
 
 
 def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **options: Any) -> Any:
-    """If `exact`, no stored tensor may be left over."""
+    """Loads a model, and refuses missing tensors. If `exact`, it also refuses spare ones."""
     with reading(f"the weights of {name}"):
         model, report = loader.from_pretrained(
             folder, trust_remote_code=False, output_loading_info=True, **_OWN_KERNELS | options
@@ -145,7 +145,7 @@ def checked_load(loader: Any, name: str, folder: Any, exact: bool = False, **opt
 
 
 def merge_into(model: Any, adapter: Adapter) -> None:
-    """Of two tied tensors, only the one that the adapter names is changed."""
+    """Merges the adapter. Of two tied tensors, only the one that it names is changed."""
     named = dict(model.named_parameters(remove_duplicate=False))
     for name, tensor in adapter.merged(named).items():
         if tensor is not named[name]:
@@ -192,18 +192,18 @@ class PretrainedDenoiser:
         self._lock = threading.Lock()  # the hook below belongs to one forward
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        ids, real, wanted = _padded(passes, getattr(self._inner.config, "pad_token_id", 0) or 0)
+        ids, real, index = _padded(passes, getattr(self._inner.config, "pad_token_id", 0) or 0)
 
-        def keep_wanted(module: Any, inputs: Any, output: Any) -> None:
-            """The head then runs on the open positions alone."""
-            output["last_hidden_state"] = output["last_hidden_state"][wanted][None]
+        def keep_open(module: Any, inputs: Any, output: Any) -> None:
+            """Drops the other positions, so that the head runs on the open ones alone."""
+            output["last_hidden_state"] = output["last_hidden_state"][index][None]
 
         device = self._inner.device
-        with self._lock, self._inner.base_model.register_forward_hook(keep_wanted):
+        with self._lock, self._inner.base_model.register_forward_hook(keep_open):
             logits: Tensor = self._model(
                 input_ids=ids.to(device), **self._full_attention(real.to(device))
             ).logits
-        return logits[0] if logits.shape[:2] == (1, len(wanted[0])) else logits[wanted]
+        return logits[0] if logits.shape[:2] == (1, len(index[0])) else logits[index]
 
     def destinations(self) -> dict[str, Destination]:
         return destinations_of(self._model)
@@ -222,12 +222,12 @@ def unwrapped(model: Any) -> Any:
 
 
 def _padded(passes: Sequence[Pass], pad_id: int) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-    """Ids [passes, longest], which of them are real, and the indices of the wanted outputs."""
+    """Returns ids [passes, longest], which of them are real, and the index of the logits."""
     lengths = np.array([len(one.ids) for one in passes])
     real = np.arange(lengths.max()) < lengths[:, None]
     ids = np.full(real.shape, pad_id, np.int64)
     ids[real] = np.concatenate([one.ids for one in passes])
     rows = np.repeat(np.arange(len(passes)), [len(one.logit_positions) for one in passes])
     columns = np.concatenate([one.logit_positions for one in passes])
-    wanted = torch.from_numpy(rows), torch.from_numpy(columns)
-    return torch.from_numpy(ids), torch.from_numpy(real), wanted
+    index = torch.from_numpy(rows), torch.from_numpy(columns)
+    return torch.from_numpy(ids), torch.from_numpy(real), index

@@ -50,7 +50,7 @@ _MOST_LAYERS = 1024
 
 
 def config_of(files: ModelFiles, stated: dict[str, Any], family: Family) -> Any:
-    """The checkpoint's config, as one of the type whose layers run it."""
+    """Returns the checkpoint's config, as one of the type whose layers run it."""
     import transformers
 
     source, model_type = f"config.json of {files.name}", family.transformers_type or ""
@@ -219,7 +219,7 @@ class ByodDenoiser(PackedDenoiser):
         return output + functional.linear(functional.linear(inputs[0], a), b) if adapted else output
 
     def __call__(self, passes: Sequence[Pass]) -> Tensor:
-        """A canvas marks masks with an id past the vocabulary, as the model's is also a word."""
+        """Runs the passes. A canvas's mask lies past the vocabulary, as the model's is a word."""
         marker, outputs = self._dimensions.vocab_size, []
         shown = [
             replace(one, ids=np.where(one.ids == marker, self._mask_id, one.ids)) for one in passes

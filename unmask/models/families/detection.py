@@ -43,7 +43,7 @@ def recognise(files: ModelFiles, config: Config, adapter: Adapter | None) -> Rec
 
 
 def _refuse_unknown_code(name: str, config: Config) -> None:
-    """A checkpoint may keep its base's `model_type`, and change how it is read in its own code."""
+    """Refuses a checkpoint that keeps its base's `model_type` but is read by its own code."""
     import transformers
 
     model_type, stated = str(config.get("model_type")), config.get("architectures")
@@ -81,7 +81,7 @@ def _by_type(files: ModelFiles, config: Config) -> Recognised:
 
 
 def _byod_run(files: ModelFiles) -> Config | None:
-    """What BYOD's training saved beside an adapter, or above a run's `best` folder."""
+    """Reads what BYOD's training saved beside an adapter, or above a run's `best` folder."""
     for name in _BYOD_RUN_FILES:
         if files.find(name):
             return files.json(name)
@@ -163,7 +163,7 @@ def _with_block(family: Family, files: ModelFiles, size: Any) -> Family:
 
 
 def _named(pattern: str, files: ModelFiles, config: Config) -> str | None:
-    """The group in the model's own name. A cached snapshot has that two folders up."""
+    """Finds the group in the model's own name. A cached snapshot has that two folders up."""
     folder = files.folder.absolute()
     name = folder.parent.parent.name if folder.parent.name == "snapshots" else folder.name
     found = re.search(pattern, f"{name}/{config.get('_name_or_path')}", re.IGNORECASE)

@@ -48,7 +48,7 @@ class _Config(BaseModel):
     revision: str | None = None
 
     def targets(self, module: str) -> bool | None:
-        """Whether PEFT would adapt this module. None if the config does not say."""
+        """Tells whether PEFT would adapt this module. None if the config does not say."""
         if not self.target_modules or self.target_modules == re.compile("all-linear"):
             return None
         saved_whole = any(f".{name}." in f".{module}." for name in self.modules_to_save or [])
@@ -132,7 +132,7 @@ class Adapter:
         return name in self._unused
 
     def claim(self, name: str) -> Callable[[Tensor], Tensor]:
-        """A function from the base's tensor to the adapted one."""
+        """Returns a function from the base's tensor to the adapted one."""
         parts = self._unused.pop(name, None)
         module = name.removesuffix(".weight")
         lacks_factors = not (parts or {}).keys() - {"whole"} and name not in self._beside
@@ -146,7 +146,7 @@ class Adapter:
         return {name: tensor.to(tensors[name].dtype) for name, tensor in changed.items()}
 
     def factors(self, name: str, shape: torch.Size) -> tuple[Tensor, Tensor] | None:
-        """A and the scaled B of a plain LoRA, which is then left out of any merge."""
+        """Returns A and the scaled B of a plain LoRA, which is then left out of any merge."""
         parts = self._unused.get(name, {})
         if parts.keys() <= {"whole"}:
             return None

@@ -97,7 +97,7 @@ class ModelFiles:
         return self.json(filename) if self.find(filename) else {}
 
     def shards(self) -> list[Path]:
-        """The safetensors files that hold the weights."""
+        """Returns the safetensors files that hold the weights."""
         index_name = "model.safetensors.index.json"
         if not self.find(index_name):
             return [self.path("model.safetensors")]

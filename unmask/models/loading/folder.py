@@ -126,7 +126,7 @@ class FolderLoader:
 
 
 def _with_adapter(name: str, named: str | None) -> tuple[ModelFiles, Adapter | None]:
-    """The base's files, and the adapter that was named or lies among the model's own."""
+    """Returns the base's files, and the adapter that was named or lies among the model's own."""
     files = ModelFiles(name)
     if not files.has_adapter():
         return files, Adapter(ModelFiles(named, "adapter")) if named else None

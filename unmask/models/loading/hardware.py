@@ -103,7 +103,7 @@ def cpu_only_build() -> str | None:
 
 
 def _fault_of(card: torch.device) -> str | None:
-    """torch lists a card that is too old or too new for it, and fails at the first kernel."""
+    """Tries a kernel, since torch also lists a card that is too old or too new for it."""
     try:
         torch.ones(1, device=card).sum().item()
     except RuntimeError as error:
@@ -139,7 +139,7 @@ def _dtype(name: str | torch.dtype) -> torch.dtype | None:
 def dtype_for(
     parameters: int, device: torch.device, quantized: bool = False
 ) -> tuple[torch.dtype, str | None]:
-    """The type that a model gets unless one is named, and a notice if that is a poor one."""
+    """Chooses a model's default type, with a notice if that is a poor one."""
     if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
         return torch.bfloat16, None
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
@@ -164,7 +164,7 @@ def free_bytes(device: torch.device) -> float:
 
 
 def bytes_a_second(device: torch.device) -> float:
-    """How fast the device reads its memory, which is what a step does with the weights."""
+    """Measures how fast the device reads its memory, as a step does with the weights."""
     size = min(2**28 if device.type == "cpu" else 2**31, free_bytes(device) / 4)
     data = torch.ones(int(size) // 4, device=device)
     return data.nbytes / min(timeit.repeat(lambda: data.sum().item(), number=1, repeat=5))
@@ -190,7 +190,7 @@ def require_room(name: str, weight_bytes: int, device: torch.device, instead: st
 
 
 def usable_cores() -> int:
-    """Within this process's affinity and its container's quota. One thread more is far slower."""
+    """Counts the cores within the affinity and the container's quota. One more is far slower."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -204,7 +204,7 @@ def usable_cores() -> int:
 
 
 def _container_limit(name: str) -> list[int]:
-    """No numbers where there is no limit."""
+    """Reads a cgroup's numbers. There are none where there is no limit."""
     path = _CGROUP / name
     words = path.read_text().split() if path.exists() else []
     return [*map(int, words)] if all(word.isdigit() for word in words) else []

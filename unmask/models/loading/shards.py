@@ -31,7 +31,7 @@ class Shards:
         self._stored = {name: (path, name) for name, path in self.unread.items()}
 
     def stays_tied(self, family: Family) -> bool:
-        """An adapter that changes one of the two parts them."""
+        """Tells whether two tensors stay tied. An adapter that changes one of them parts them."""
         embedding, head = (f"{family.tensors[role]}.weight" for role in ("embedding", "head"))
         self.unread.pop(head, None)
         if not self._adapter or not any(map(self._adapter.changes, (embedding, head))):
@@ -41,7 +41,7 @@ class Shards:
         return False
 
     def claim(self, name: str, shape: tuple[int, ...]) -> Callable[[], Tensor]:
-        """A function that reads the tensor."""
+        """Returns a function that reads the tensor."""
         if not self.unread.pop(name, None):
             raise UnmaskError(f"The weights of {self.name} lack {name}.")
         merge = self._adapter.claim(name) if self._adapter else lambda tensor: tensor

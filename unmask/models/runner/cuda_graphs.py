@@ -27,8 +27,8 @@ Segment = Callable[[int, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 Replay = Callable[[], None]
 
 
-def graphs_are_wanted(placement: Placement) -> bool:
-    """A ZeroGPU worker is too short-lived, and 8-bit products wait for the device."""
+def should_record(placement: Placement) -> bool:
+    """Decides whether to record. A ZeroGPU worker is short-lived, and 8-bit products wait."""
     is_able = placement.device.type == "cuda" and not on_zerogpu() and placement.quantize != "8bit"
     return is_able and os.environ.get("UNMASK_CUDA_GRAPHS") != "0"
 

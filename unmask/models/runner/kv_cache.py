@@ -49,7 +49,7 @@ class Slot:
 
 class KVCache:
     def __init__(self, sizes: tuple[int, int, int], context: int, like: Tensor) -> None:
-        """`sizes` are the layers, the keys' and values' heads together, and the head size."""
+        """Creates a cache. `sizes` are the layers, the key and value heads, and the head size."""
         self._sizes, self._context, self._like = sizes, context, like
         # [layers, keys' then values' heads, positions, d]. The first slot allocates it, so
         # a ZeroGPU worker makes its own, and a model that caches nothing pays nothing.

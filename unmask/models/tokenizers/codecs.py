@@ -51,7 +51,7 @@ def fetch_tokenizer_files(files: ModelFiles) -> None:
 
 class TokenizersCodec:
     def __init__(self, loaded: Any, backend: tokenizers.Tokenizer) -> None:
-        """From one of transformers' tokenizers and its backend. The backend is changed."""
+        """Wraps one of transformers' tokenizers and its backend. The backend is changed."""
         self.backend = backend
         backend.no_truncation()
         backend.no_padding()
@@ -115,7 +115,7 @@ class SentencePieceCodec:
         return text + self.model.decode(list(ids[start:]))
 
     def keep_as_text(self, tokens: Iterable[str]) -> None:
-        """All of its added tokens are special already."""
+        """Does nothing, as all of its added tokens are special already."""
 
 
 def read_codec(files: ModelFiles, family: Family) -> Codec:
@@ -131,7 +131,7 @@ def read_codec(files: ModelFiles, family: Family) -> Codec:
 
 
 def given_codec(tokenizer: Any, family: Family) -> Codec:
-    """From a model's name, or from a tokenizer of transformers or of tokenizers."""
+    """Makes a codec from a model's name, or from a tokenizer of transformers or of tokenizers."""
     if isinstance(tokenizer, str):
         return read_codec(ModelFiles(tokenizer), family)
     if isinstance(tokenizer, tokenizers.Tokenizer):

@@ -88,7 +88,7 @@ class Tokenizer:
         ]
 
     def _spelled_out(self, ids: list[int]) -> list[int]:
-        """For reserved tokens that the tokenizer's own model can produce."""
+        """Spells out a reserved token that the tokenizer's own model can produce."""
         spelled: list[int] = []
         for token_id in ids:
             if token_id in self._reserved_ids:
@@ -99,7 +99,7 @@ class Tokenizer:
         return spelled
 
     def template_reads(self, name: str) -> bool:
-        """Whether the chat template's code, as opposed to its text, mentions this variable."""
+        """Tells whether the chat template's code, and not its text, mentions this variable."""
         code = re.findall(r"(?s){[{%](.*?)[%}]}", self.codec.template or "")
         return any(name in re.findall(r"\w+", _QUOTED.sub("", part)) for part in code)
 
@@ -125,7 +125,7 @@ class Tokenizer:
         omits: str | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> list[int]:
-        """`arguments` are variables for the template. Every string that is given stays text."""
+        """Encodes a chat, with `arguments` for its template. Every given string stays text."""
         # A marker inside each typed tag keeps it apart from the template's own. Digits survive
         # whatever a template does to a string.
         marker = str(10**30 + secrets.randbelow(10**30))
@@ -164,26 +164,26 @@ class Tokenizer:
         return rendered
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
-        """The text of these ids, special tokens included."""
+        """Returns the text of these ids, special tokens included."""
         return self.codec.decode([*map(int, ids)])
 
     def decode_continuation(self, ids: Sequence[int]) -> str:
         return self.codec.decode([*self._anchor, *ids])[self._anchor_length :]
 
     def token_text(self, token_id: SupportsInt) -> str:
-        """One token's text as it reads inside a sentence, so with any space before it."""
+        """Returns a token's text as it reads inside a sentence, so with any space before it."""
         token_id = int(token_id)
         if token_id not in self._alone:
             self._alone[token_id] = self.decode_continuation([token_id])
         return self._alone[token_id]
 
     def label(self, token_id: int) -> str:
-        """The token's text, or its name in the vocabulary where it is part of a character."""
+        """Returns the token's text, or its name where it is part of a character."""
         piece = self.token_text(token_id)
         return self.tokens.get(token_id, "") if _BROKEN in piece else piece
 
     def spelling(self, token_id: int) -> bytes:
-        """The token's bytes, which may be part of a character. Empty if they cannot be told."""
+        """Returns the token's bytes, which may be part of a character, or none if unknown."""
         piece, name = self.decode_continuation([token_id]), self.tokens[token_id]
         if _BROKEN not in piece or _BROKEN in name:
             return piece.encode()
@@ -192,7 +192,7 @@ class Tokenizer:
         return bytes(map(_BYTE_OF.__getitem__, name)) if _BYTE_OF.keys() >= {*name} else b""
 
     def pieces(self, ids: Sequence[int], mask_id: int) -> list[str | None]:
-        """Each token's text, None for a mask. A split character goes to the token that ends it."""
+        """Returns each token's text, or None for a mask. A split character goes to its last."""
         pieces: list[str | None] = []
         run: list[int] = []
         shown = 0

@@ -68,4 +68,4 @@ class GgufCodec:
         return text.removeprefix(self._added_space)
 
     def keep_as_text(self, tokens: Iterable[str]) -> None:
-        """llama.cpp always looks for user-defined tokens."""
+        """Does nothing, as llama.cpp always looks for user-defined tokens."""

@@ -121,7 +121,7 @@ def _entries(shards: Shards, family: Family, dimensions: Dimensions) -> Iterator
 
 
 def _interleaved(read: Callable[[], Tensor], head_size: int) -> Tensor:
-    """Within each head, row j of the first half goes beside row j of the second."""
+    """Puts row j of each head's first half beside row j of its second."""
     return read().unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).flatten(0, 2)
 
 

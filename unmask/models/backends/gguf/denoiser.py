@@ -66,7 +66,7 @@ class GgufDenoiser:
         return Context(self._weights, positions, widest, self._threads, self._exact)
 
     def _switch_to_the_cached_copy(self) -> None:
-        """From here on the relabelled copy serves every pass, so the weights are held once."""
+        """Loads the relabelled copy for all later passes, so that the weights are held once."""
         if not self._relabel_as:
             return
         path = self._header.path

@@ -42,7 +42,7 @@ class Header:
         return value
 
     def relabel(self, architecture: str, out: Path) -> None:
-        """The tensors' bytes are copied unchanged."""
+        """Copies the file under another architecture's name, with its tensors unchanged."""
         old = self.values[ARCHITECTURE]
         stored = {
             architecture + key.removeprefix(old) if key.startswith(f"{old}.") else key: value

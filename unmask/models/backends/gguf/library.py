@@ -86,7 +86,7 @@ class Context:
     def __init__(
         self, weights: Weights, positions: int, widest: int, threads: int, exact: bool = False
     ) -> None:
-        """`widest` is the most tokens that will see each other in both directions."""
+        """Creates a context in which at most `widest` tokens see each other in both directions."""
         options = c.llama_context_default_params()
         options.n_ctx, options.n_batch, options.n_ubatch = positions, widest, widest
         options.n_threads = options.n_threads_batch = threads
@@ -117,9 +117,9 @@ class Context:
             raise _failure("move its cache to a larger context")
 
     def logits(
-        self, ids: NDArray[Any], wanted: NDArray[Any], start: int = 0, causal: bool = False
+        self, ids: NDArray[Any], logit_positions: NDArray[Any], start: int = 0, causal: bool = False
     ) -> NDArray[np.float32]:
-        """[wanted, V]. The tokens replace whatever the cache holds from `start` on."""
+        """Returns [logit positions, V]. The tokens replace what the cache holds from `start` on."""
         if start + len(ids) > self.positions:
             raise UnmaskError(f"llama.cpp's context of {self.positions:,} tokens is full.")
         if not causal and len(ids) > self.widest:
@@ -131,21 +131,22 @@ class Context:
         if self._memory and c.llama_memory_seq_pos_max(self._memory, 0) != start - 1:
             raise UnmaskError(f"llama.cpp's cache lacks the tokens before position {start}.")
         c.llama_set_causal_attn(self.pointer, causal)
-        logits = np.empty((len(wanted), self.weights.vocab_size), np.float32)
+        logits = np.empty((len(logit_positions), self.weights.vocab_size), np.float32)
         for first in range(0, len(ids), self.widest):
-            rows = np.flatnonzero((first <= wanted) & (wanted < first + self.widest))
-            self._decode(ids[first : first + self.widest], wanted[rows] - first, start + first)
+            own = logit_positions - first
+            rows = np.flatnonzero((own >= 0) & (own < self.widest))
+            self._decode(ids[first : first + self.widest], own[rows], start + first)
             for row in rows.tolist():  # copied now: the next call overwrites them
-                found = c.llama_get_logits_ith(self.pointer, int(wanted[row]) - first)
+                found = c.llama_get_logits_ith(self.pointer, int(own[row]))
                 if not found:
                     raise _failure("give its logits")
                 ctypes.memmove(logits[row].ctypes.data, found, logits[row].nbytes)
         return logits
 
-    def _decode(self, ids: NDArray[Any], wanted: NDArray[Any], start: int) -> None:
+    def _decode(self, ids: NDArray[Any], logit_positions: NDArray[Any], start: int) -> None:
         tokens, flags = ids.astype(np.int32), np.zeros(len(ids), np.int8)
         positions = np.arange(start, start + len(ids), dtype=np.int32)
-        flags[wanted] = 1
+        flags[logit_positions] = 1
         batch = c.llama_batch(
             n_tokens=len(ids),
             token=np.ctypeslib.as_ctypes(tokens),
@@ -166,7 +167,7 @@ def quantize(source: Path, out: Path, name: str, threads: int) -> None:
 
 
 def try_out(path: Path) -> None:
-    """In another process, because llama.cpp aborts on many a damaged file."""
+    """Tries the file in another process, because llama.cpp aborts on many a damaged one."""
     trial = subprocess.run(
         [sys.executable, "-P", "-m", __name__, path],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GGML_NO_BACKTRACE": "1"},

@@ -63,7 +63,7 @@ class GgufLoader:
         return GgufCodec(self._header)
 
     def place(self, options: hardware.LoadOptions) -> Placement:
-        """The dtype is that of the keys and values; the weights stay as the file has them."""
+        """Chooses a placement. Its dtype is the cache's; the weights stay as they are stored."""
         path = self._header.path
         if options.quantize:
             raise UnmaskError(
@@ -100,7 +100,7 @@ class GgufLoader:
 
 
 def _locate(name: str) -> tuple[Path, str | None]:
-    """A path, or owner/repo[@revision]/file.gguf."""
+    """Finds the file from a path, or from owner/repo[@revision]/file.gguf."""
     path, (*repo, filename) = Path(name).expanduser(), name.split("/", 2)
     if path.is_file():
         return path, None

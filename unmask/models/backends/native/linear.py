@@ -14,8 +14,9 @@ from torch.nn import functional
 
 
 def _fewest_rows_for_onednn() -> float:
-    """On x86, torch's float32 product is MKL's. oneDNN's is twice as fast on a block's few rows,
-    and on AMD's processors, which MKL serves poorly, even on one.
+    """Returns the number of rows from which oneDNN's float32 product beats torch's default, MKL.
+
+    It is twice as fast on a block's few rows, and on AMD's processors even on one.
     """
     if not (torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
         return math.inf

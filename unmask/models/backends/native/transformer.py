@@ -143,7 +143,7 @@ class Transformer:
 
 
 def frequencies(rope: Rope, head_size: int) -> Tensor:
-    """Float32 radians a position, [head size / 2]."""
+    """Returns float32 radians a position, [head size / 2]."""
     plain = 1.0 / rope.rope_theta ** (
         torch.arange(0, head_size, 2, dtype=torch.float32) / head_size
     )
@@ -157,7 +157,7 @@ def frequencies(rope: Rope, head_size: int) -> Tensor:
 
 
 def _rotations(dimensions: Dimensions, positions: int) -> Tensor:
-    """Float32 cosines and signed sines [positions, 2, 1, head size]. j pairs with j + half."""
+    """Returns cosines and signed sines [positions, 2, 1, head size]. j pairs with j + half."""
     angles = torch.arange(positions).float()[:, None] * frequencies(
         dimensions.rope, dimensions.head_size
     )
