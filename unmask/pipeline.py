@@ -19,10 +19,10 @@ from unmask.editing.proofreading import Proofread, prepare_proofread
 from unmask.editing.rewriting import Rewritten, prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
-from unmask.engine.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import SettingsError, UnmaskError, explained
+from unmask.loader import load_engine
 from unmask.models.tokenizers.tokenizer import Tokenizer
 from unmask.runs import traces
 from unmask.runs.recording import Recorder

@@ -28,7 +28,7 @@ from bench_readers import compare
 from measuring import REFERENCE, timed
 
 import unmask
-from unmask.engine.loader import load_engine
+from unmask.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.models.loading.hardware import bytes_a_second
 from unmask.settings.schema import Settings

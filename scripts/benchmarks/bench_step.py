@@ -17,7 +17,7 @@ from measuring import timed
 from torch.nn import functional
 
 from unmask.engine.engine import Engine
-from unmask.engine.loader import load_engine
+from unmask.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.backends.native.transformer import Transformer

@@ -8,7 +8,7 @@ from measuring import timed
 from unmask.batch.answering import Answerer, Task
 from unmask.batch.prompts import SHIPPED, read_prompts
 from unmask.batch.workers import on_ray
-from unmask.engine.loader import load_engine
+from unmask.loader import load_engine
 from unmask.models.loading.files import MODERNBERT
 
 

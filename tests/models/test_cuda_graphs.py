@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
 from decoding.denoiser import Pass
-from unmask.engine import loader
+from unmask import loader
 from unmask.models.backends.weight_updates import update_weights
 from unmask.models.loading.placement import Placement
 from unmask.models.runner import cuda_graphs

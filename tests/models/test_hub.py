@@ -90,7 +90,7 @@ def test_what_another_tool_cached_loads_offline_if_it_has_the_weights(hub, model
 def test_the_default_model_does_not_depend_on_an_earlier_failure(hub, model, pauses, monkeypatch):
     monkeypatch.setattr(default_model, "SMALL_CHAT", model)
     monkeypatch.setattr(default_model, "MODERNBERT", str(LLADA))
-    monkeypatch.setattr("unmask.engine.loader.self_test", lambda engine: None)
+    monkeypatch.setattr("unmask.loader.self_test", lambda engine: None)
 
     def auto():
         return unmask.load(scorer=None, device="cpu")

@@ -105,7 +105,7 @@ def test_many_long_samples_leave_room_for_a_short_request(guided):
 
 
 def test_an_idle_worker_has_no_thread_and_starts_again(guided, monkeypatch):
-    monkeypatch.setattr("unmask.web.lanes._IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("unmask.engine.scheduler._IDLE_SECONDS", 0.05)
     worker, before = Worker(guided._engine), {*threading.enumerate()}
     for _ in range(2):
         assert [*worker.frames([admit(guided._engine, "Hi", SHORT)])][-1][1]["result"]

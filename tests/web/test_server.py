@@ -16,10 +16,10 @@ from support import PROMPTS, ROOT, free_port, server_process, until
 
 from decoding.steps import Prediction
 from unmask import UnmaskError
+from unmask.engine.costs import bytes_a_token, bytes_of
 from unmask.engine.serializing import plain_frames
 from unmask.text.holes import Holes
 from unmask.web.app import launch
-from unmask.web.costs import bytes_a_token, bytes_of
 from unmask.web.worker import Worker
 
 ENDLESS = {"length": 1024, "steps": 1024, "min_tokens": 1024}
@@ -96,7 +96,7 @@ def test_logits_and_growth_count_in_the_batchs_memory(guided, forwards, monkeypa
     logits = 32 * 512 * 4
     keys_and_values = 256 * bytes_a_token(engine)
     room = 3 * (keys_and_values + logits)
-    monkeypatch.setattr("unmask.web.costs.free_bytes", lambda device: 2 * room)
+    monkeypatch.setattr("unmask.engine.costs.free_bytes", lambda device: 2 * room)
     assert len([*Worker(engine).frames(request.copies(8), every=False)]) == 8
     assert max(len(passes) for passes, _ in forwards.seen) <= 3
 

@@ -179,7 +179,7 @@ def test_every_reader_and_choice_keeps_its_tensors_on_the_device(tmp_path):
 
 def test_a_cold_first_forward_does_not_end_the_run(guided, monkeypatch):
     clock = iter([0, 6, 6, *[7] * 99])  # the first forward takes 6 of 10 s
-    monkeypatch.setattr("unmask.engine.running.time", SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr("unmask.engine.task.time", SimpleNamespace(monotonic=clock.__next__))
     *_, last = guided._engine.frames(guided._engine.prepare(PROMPTS[1], SHORT), deadline=10)
     assert last.result.finish_reason != "time"
 

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from unmask.batch.harness_costs import Costs
 from unmask.engine.likelihood import likelihood, of_ids, opening
-from unmask.engine.loader import load_engine
+from unmask.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest

@@ -55,7 +55,7 @@ class Loading(NamedTuple):
         return [[model, self.scorer, self.tokenizer, local, *more] for model in spellings]
 
     def engine(self) -> "Engine":
-        from unmask.engine.loader import load_engine
+        from unmask.loader import load_engine
 
         scorers = [name for name in self.scorer if name.lower() != "none"]
         arguments: dict[str, Any] = self._asdict() | {"scorer": scorers or None}

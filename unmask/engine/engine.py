@@ -15,7 +15,7 @@ from unmask.constraints.token_automata import Fitter
 from unmask.editing import search_for
 from unmask.engine.preparing import prepare
 from unmask.engine.requests import Request
-from unmask.engine.running import Job, RunningBatch
+from unmask.engine.task import Job, RunningBatch
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.loading.placement import Placement
 from unmask.models.runner.kv_cache import KVCache
@@ -80,7 +80,7 @@ class Engine:
     def prepare_branch(
         self, run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
     ) -> Request:
-        from unmask.engine.branching import prepare_branch  # slow, as it builds the trace schemas
+        from unmask.editing.branches import prepare_branch  # slow, as it builds the trace schemas
 
         return prepare_branch(self, run, step, pins, reopen, settings)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from unmask.engine.costs import default_batch_tokens
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
@@ -12,7 +13,6 @@ from unmask.models.loading.hardware import on_zerogpu
 from unmask.settings.presets import split_preset
 from unmask.text.holes import Holes
 from unmask.text.messages import Messages, TokenIds, as_messages
-from unmask.web.costs import default_batch_tokens
 
 Limits = Mapping[str, Any]
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from unmask.editing.cost import cost_of
+from unmask.engine.costs import copies_of
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.web.costs import copies_of
 from unmask.web.limits import LIMITS
 
 # The original Space took about 32 ms a forward for LLaDA-8B on some 90 tokens. The rest are

@@ -16,6 +16,7 @@ from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.runs import traces
 from unmask.web.defaults import with_defaults
+from unmask.web.engine_client import Scheduler
 from unmask.web.limits import (
     Limits,
     admit,
@@ -26,7 +27,6 @@ from unmask.web.limits import (
     limits_for,
     within,
 )
-from unmask.web.scheduler import Scheduler
 from unmask.web.zerogpu import Reserver
 
 Frames = Generator[tuple[int, Plain], None, None]  # each with its request's number

@@ -12,10 +12,10 @@ import spaces
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.serializing import Plain, plain_frame
+from unmask.web.engine_client import Messages
 from unmask.web.limits import Limits
 from unmask.web.packing import Packer
 from unmask.web.reservation import reservation
-from unmask.web.scheduler import Messages
 
 _SPARE_SECONDS = 1  # for the last frame to leave the worker
 _forked_at: list[float] = []  # in a worker, until its first call

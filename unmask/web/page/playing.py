@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
-from unmask.engine.branching import with_masks_inserted
+from unmask.editing.branches import with_masks_inserted
 from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from unmask.engine.costs import tokens_of
 from unmask.engine.engine import Engine
-from unmask.engine.running import Job, RunningBatch
-from unmask.web.costs import tokens_of
+from unmask.engine.task import Job, RunningBatch
 
 _IDLE_SECONDS = 60  # then a lane's thread ends, and lets go of the model
 

@@ -9,13 +9,13 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from decoding.steps import Step
+from unmask.engine.costs import batch_bytes, bytes_a_token, bytes_of
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.running import Job
+from unmask.engine.scheduler import Budget, Lane, Ticket
 from unmask.engine.serializing import Plain, plain_frame
+from unmask.engine.task import Job
 from unmask.runs.results import Result
-from unmask.web.costs import batch_bytes, bytes_a_token, bytes_of
-from unmask.web.lanes import Budget, Lane, Ticket
 from unmask.web.limits import Limits
 from unmask.web.packing import Packer
 
