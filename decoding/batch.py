@@ -1,8 +1,8 @@
-"""Rows that share a forward and a pass over its logits. They may join and leave between steps."""
+"""One step of several rows, which share a forward and a pass over its logits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from decoding.choosing.choice import AfterDownload
-from decoding.denoiser import Denoiser, Pass, without_cudnn_attention
+from decoding.denoiser import Denoiser, Pass
 from decoding.sampler.distribution import Distribution, sample
 from decoding.sampler.query import Query
 
@@ -27,56 +27,50 @@ class Member(Protocol):
     def queries(self, outputs: Tensor) -> list[Query]: ...
 
     def propose(self, distributions: Sequence[Distribution]) -> Any:
-        """Or a function that gives it, which needs no device and may run on another core."""
+        """Returns a proposal, or a function for it that may run on another core."""
 
     def advance(self, proposal: Any, denoiser: Denoiser) -> Any:
-        """The member leaves the batch if this outcome is `done`."""
+        """Returns the member's outcome."""
 
 
-class Batch:
-    def __init__(self, denoiser: Denoiser, turn: AbstractContextManager[Any] | None = None) -> None:
-        """`turn` is held during each forward, where batches share a model."""
-        self._denoiser, self._turn = denoiser, turn or nullcontext()
-        self.rows: list[Member] = []
+@torch.inference_mode()
+def step_together(members: Sequence[Member], denoiser: Denoiser) -> dict[Member, Any]:
+    """Runs one forward, and returns each member's outcome or its own error.
 
-    def add(self, row: Member) -> None:
-        self.rows.append(row)
+    A fatal error of the device belongs to no member, so it is raised.
+    """
+    errors: dict[Member, Exception] = {}
 
-    def abort(self, row: Member) -> None:
-        self.rows = [other for other in self.rows if other is not row]
+    def sound(results: Mapping[Member, T | Exception]) -> dict[Member, T]:
+        errors.update({row: one for row, one in results.items() if isinstance(one, Exception)})
+        return {row: one for row, one in results.items() if not isinstance(one, Exception)}
 
-    def step(self) -> dict[Member, Any]:
-        """One forward, and each row's outcome or its own error. Finished and failed rows leave."""
-        errors: dict[Member, Exception] = {}
+    passes = sound({row: _tried(row.ask, denoiser) for row in members})
+    outputs = sound(_together(partial(_forward, denoiser), passes))
+    queries = sound({row: _tried(row.queries, one) for row, one in outputs.items()})
+    answers = sound(_together(_sample, queries))
+    found = sound({row: _tried(row.propose, one) for row, one in answers.items()})
+    waiting = {row: one for row, one in found.items() if isinstance(one, AfterDownload)}
+    found = sound(found | {row: _tried(one) for row, one in waiting.items()})
+    searches = {row: one for row, one in found.items() if callable(one)}
+    found = sound(found | dict(zip(searches, on_all_cores([*searches.values()]), strict=True)))
+    return {row: _tried(row.advance, one, denoiser) for row, one in found.items()} | errors
 
-        def sound(results: Mapping[Member, T | Exception]) -> dict[Member, T]:
-            errors.update({row: one for row, one in results.items() if isinstance(one, Exception)})
-            return {row: one for row, one in results.items() if not isinstance(one, Exception)}
 
-        with torch.inference_mode():
-            passes = sound({row: _tried(row.ask, self._call) for row in self.rows})
-            outputs = sound(_together(self._forward, passes))
-            queries = sound({row: _tried(row.queries, one) for row, one in outputs.items()})
-            answers = sound(_together(_sample, queries))
-            found = sound({row: _tried(row.propose, one) for row, one in answers.items()})
-            waiting = {row: one for row, one in found.items() if isinstance(one, AfterDownload)}
-            found = sound(found | {row: _tried(one) for row, one in waiting.items()})
-            searches = {row: one for row, one in found.items() if callable(one)}
-            searched = on_all_cores([*searches.values()])
-            found = sound(found | dict(zip(searches, searched, strict=True)))
-            steps = sound({row: _tried(row.advance, one, self._call) for row, one in found.items()})
-        outcomes = {row: errors[row] if row in errors else steps[row] for row in self.rows}
-        self.rows = [row for row, step in steps.items() if not step.done]
-        return outcomes
+def is_fatal(error: BaseException | None) -> bool:
+    """Tells whether the device is lost to this process, as it is after a failed CUDA assert."""
+    while error:
+        text = str(error) if isinstance(error, RuntimeError) else ""
+        if "CUDA error" in text and "out of memory" not in text and "ALLOC_FAILED" not in text:
+            return True
+        error = error.__cause__
+    return False
 
-    def _forward(self, asked: Sequence[list[Pass]]) -> Sequence[Tensor]:
-        together = [one for passes in asked for one in passes]
-        logits = self._call(together) if together else torch.empty(0)
-        return logits.split([sum(len(one.logit_positions) for one in passes) for passes in asked])
 
-    def _call(self, passes: Sequence[Pass]) -> Tensor:
-        with self._turn, without_cudnn_attention():
-            return self._denoiser(passes)
+def _forward(denoiser: Denoiser, asked: Sequence[list[Pass]]) -> Sequence[Tensor]:
+    together = [one for passes in asked for one in passes]
+    logits = denoiser(together) if together else torch.empty(0)
+    return logits.split([sum(len(one.logit_positions) for one in passes) for passes in asked])
 
 
 def _sample(asked: Sequence[list[Query]]) -> list[list[Distribution]]:
@@ -87,12 +81,13 @@ def _sample(asked: Sequence[list[Query]]) -> list[list[Distribution]]:
 def _together(
     work: Callable[[Sequence[T]], Sequence[U]], asked: Mapping[Member, T]
 ) -> dict[Member, U | Exception]:
-    """After a failure each row is tried alone, to find whose fault it was."""
-    try:
-        return dict(zip(asked, work([*asked.values()]) if asked else (), strict=True))
-    except Exception as error:
-        if len(asked) == 1:
-            return dict.fromkeys(asked, error)
+    """Works for all at once. After a failure each is tried alone, which also needs less memory."""
+    found = _tried(work, [*asked.values()]) if asked else ()
+    if not isinstance(found, Exception):
+        return dict(zip(asked, found, strict=True))
+    if len(asked) == 1:
+        return dict.fromkeys(asked, found)
+    del found  # its traceback holds the failed attempt's tensors
     return {row: _together(work, {row: one})[row] for row, one in asked.items()}
 
 
@@ -100,11 +95,13 @@ def _tried(work: Callable[..., T], *arguments: Any) -> T | Exception:
     try:
         return work(*arguments)
     except Exception as error:
+        if is_fatal(error):
+            raise
         return error
 
 
 def on_all_cores(searches: Sequence[Callable[[], T]]) -> list[T | Exception]:
-    """The threads end with the step, so none is running at a fork."""
+    """Runs the searches on threads that end with the step, so that none is running at a fork."""
     threads = min(len(searches), torch.get_num_threads(), _MOST_THREADS)
     if threads < 2:
         return [*map(_tried, searches)]

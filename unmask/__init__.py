@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from decoding.steps import Step
     from unmask.batch.report import Report
     from unmask.editing.doubts import Suggestion
-    from unmask.pipeline import Pipeline, decode_ids, evaluate, load
+    from unmask.own_denoiser import decode_ids
+    from unmask.pipeline import Pipeline, evaluate, load
     from unmask.runs.results import Frame, Result
     from unmask.runs.run import Run
     from unmask.tools.calls import ToolCall
@@ -42,9 +43,11 @@ __all__ = [
     "reopen_rule",
 ]
 _HOMES = {
-    "StepView": "decoding.rules.step_view",
     "Report": "unmask.batch.report",
+    "Step": "decoding.steps",
+    "StepView": "decoding.rules.step_view",
     "ToolCall": "unmask.tools.calls",
+    "decode_ids": "unmask.own_denoiser",
 }
 
 

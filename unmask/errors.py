@@ -18,6 +18,10 @@ class SettingsError(UnmaskError):
     """A setting is unknown, out of range, or at odds with another."""
 
 
+class EngineStopped(UnmaskError):
+    """The device has failed, and no request is to blame."""
+
+
 _EXTRAS = {
     "gguf": ("llama_cpp", "gguf"),
     "harness": ("lm_eval",),

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
-from unmask.engine.engine import Engine, Model
+from unmask import editing
+from unmask.engine.engine import Engine
 from unmask.engine.kernels import compile_kernels
+from unmask.engine.model import Model
 from unmask.engine.self_test import self_test
 from unmask.errors import UnmaskError, explained
 from unmask.models.backends.module import ModuleLoader
@@ -127,4 +129,4 @@ def _load(
         notices.append("gpu_layers has no effect, because this model is not a GGUF file.")
     for notice in notices:
         log.warning("%s", notice)
-    return Engine(model, tables, [*map(str, listed(scorer))], notices)
+    return Engine(model, tables, [*map(str, listed(scorer))], notices, editing)

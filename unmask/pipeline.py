@@ -1,39 +1,35 @@
 """The public Python API."""
 
-import operator
+import asyncio
 import os
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from decoding.batch import Batch
-from decoding.denoiser import FunctionDenoiser
-from decoding.steps import Step
-from decoding.types import Vocabulary
+from unmask.arguments import check_count, paired, warn
+from unmask.editing.branches import prepare_branch
 from unmask.editing.doubts import Suggestion
 from unmask.editing.proofreading import Proofread, prepare_proofread
 from unmask.editing.rewriting import Rewritten, prepare_rewrite
+from unmask.engine.batches import run_batch
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
 from unmask.engine.requests import Request
 from unmask.engine.serializing import plain_frame, run_header
-from unmask.errors import SettingsError, UnmaskError, explained
+from unmask.errors import UnmaskError, explained
 from unmask.loader import load_engine
 from unmask.models.tokenizers.tokenizer import Tokenizer
 from unmask.runs import traces
 from unmask.runs.recording import Recorder
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
-from unmask.settings import plan
-from unmask.settings.abilities import Abilities
 from unmask.settings.presets import for_sampling
-from unmask.settings.resolution import resolve
-from unmask.settings.schema import CONSTRAINTS
-from unmask.settings.unused_settings import notices_for
+from unmask.settings.schema import is_constrained
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
 
@@ -81,6 +77,23 @@ class Pipeline:
         """One frame for each forward; the last holds the result. Bad input raises at the call."""
         return self._engine.frames(self._request(prompt, settings, infill))
 
+    async def agenerate(
+        self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
+    ) -> Result:
+        """Answers as `generate` does. Concurrent calls share forwards, and can be cancelled."""
+        request = await self._async_request(prompt, settings, infill)
+        (output,) = [one async for one in self._engine.async_outputs(request, watched=False)]
+        return output.finished()
+
+    async def astream(
+        self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
+    ) -> AsyncIterator[Frame]:
+        """Yields the frames of `stream`. Leaving the loop ends the run."""
+        request = await self._async_request(prompt, settings, infill)
+        async with aclosing(self._engine.async_outputs(request, watched=True)) as outputs:
+            async for output in outputs:
+                yield self._engine.frame(request, *output.checked())
+
     def infill(self, text: str, *, prompt: Prompt | None = None, **settings: Any) -> Result:
         """Fills each hole in the text, which with a prompt is the answer to it.
 
@@ -109,8 +122,8 @@ class Pipeline:
         token id at positions, and `reopen` turns positions back into masks. Settings that are
         left out stay as they were.
         """
-        request = self._engine.prepare_branch(_recorded(run), step, pins, reopen, settings)
-        _warn(request.notices, depth=1)
+        request = prepare_branch(self._engine, _recorded(run), step, pins, reopen, settings)
+        warn(request.notices, depth=1)
         return self._traced(request, None, None)
 
     def sample(
@@ -125,10 +138,10 @@ class Pipeline:
         """`n` samples of one prompt or infill, with consecutive seeds. The temperature is 1 unless
         it is set.
         """
-        _check_count("n", n)
-        _check_count("batch_size", batch_size)
+        check_count("n", n)
+        check_count("batch_size", batch_size)
         request = self._request(prompt, for_sampling(settings), infill)
-        return [*self._engine.in_batches(request.copies(n), batch_size)]
+        return self._engine.finish(request.copies(n), batch_size)
 
     def rewrite(
         self,
@@ -148,7 +161,7 @@ class Pipeline:
         request = prepare_rewrite(self._engine, text, start, end, n, prompt, settings)
         (result,) = self._engine.finish([request])
         assert isinstance(result, Rewritten)
-        _warn(result.notices, depth=1)
+        warn(result.notices, depth=1)
         return result.versions
 
     def proofread(self, text: str, *, threshold: float | None = None) -> list[Suggestion]:
@@ -163,7 +176,7 @@ class Pipeline:
         """log P(answer | prompt), in nats. It is exact for a causal model. For a diffusion model it
         is LLaDA's estimate of a lower bound, from at most `samples` maskings.
         """
-        _check_count("samples", samples)
+        check_count("samples", samples)
         return likelihood(self._engine, prompt, answer, samples, seed).log_likelihood
 
     def generate_batch(
@@ -172,22 +185,25 @@ class Pipeline:
         *,
         infill: str | Iterable[str | None] | None = None,
         batch_size: int = 8,
+        return_exceptions: bool = False,
         **settings: Any,
-    ) -> list[Result]:
-        """Each result is what `generate` or `infill` gives for that prompt, up to rounding.
+    ) -> list[Any]:
+        """Gives each prompt what `generate` or `infill` would, up to rounding.
 
-        `infill` is a list of texts with holes, or one text for all of the prompts.
+        `infill` is a list of texts with holes, or one text for all of the prompts. With
+        `return_exceptions`, a row that fails holds its error. Otherwise the error is raised, with
+        its `row` and the finished `results`.
         """
-        _check_count("batch_size", batch_size)
-        requests = []
-        for index, (prompt, text) in enumerate(_paired(prompts, infill)):
+        check_count("batch_size", batch_size)
+        rows: list[Request | Exception] = []
+        for prompt, text in paired(prompts, infill):
             try:
-                requests.append(self._engine.prepare(prompt, settings, text))
+                rows.append(self._engine.prepare(prompt, settings, text))
             except UnmaskError as error:
-                listed = "infill" if prompts is None else "prompts"
-                raise type(error)(f"{listed}[{index}]: {error}") from None
-        _warn({notice for request in requests for notice in request.notices}, depth=1)
-        return [*self._engine.in_batches(requests, batch_size)]
+                rows.append(error)
+        warn({one for row in rows if isinstance(row, Request) for one in row.notices}, depth=1)
+        name = "infill" if prompts is None else "prompts"
+        return run_batch(self._engine, rows, batch_size, return_exceptions, name)
 
     def serve(
         self,
@@ -207,7 +223,7 @@ class Pipeline:
         from unmask.web.app import launch
 
         if batch_tokens is not None:
-            _check_count("batch_tokens", batch_tokens)
+            check_count("batch_tokens", batch_tokens)
         if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
             raise UnmaskError(f"time_limit must be a number of seconds, not {time_limit!r:.60}.")
         app = launch(
@@ -228,7 +244,14 @@ class Pipeline:
 
     def _request(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
         request = self._engine.prepare(prompt, settings, infill)
-        _warn(request.notices, depth=2)
+        warn(request.notices, depth=2)
+        return request
+
+    async def _async_request(self, prompt: Any, settings: dict[str, Any], infill: Any) -> Request:
+        prepare = partial(self._engine.prepare, prompt, settings, infill)
+        # Compiling a constraint would hold up the event loop.
+        request = await asyncio.to_thread(prepare) if is_constrained(settings) else prepare()
+        warn(request.notices, depth=2)
         return request
 
     def _traced(self, request: Request, prompt: Any, infill: str | None) -> Run:
@@ -313,7 +336,7 @@ def evaluate(
 
     if not isinstance(pipe, Pipeline) or not isinstance(metrics, Mapping | None):
         raise UnmaskError("evaluate takes what unmask.load gave, and metrics by their names.")
-    _check_count("batch_size", batch_size)
+    check_count("batch_size", batch_size)
     study = Study(
         evaluation.entries_of(prompts),
         evaluation.contenders_of(compare, settings, forwards),
@@ -326,48 +349,6 @@ def evaluate(
         return evaluation.run(pipe._engine, study, judge, folder, overwrite, batch_size)
 
 
-def decode_ids(
-    logits_fn: Callable[[torch.Tensor], torch.Tensor],
-    prompt_ids: Iterable[int],
-    mask_id: int = 1,
-    ending_ids: Iterable[int] = (),
-    banned_ids: Iterable[int] = (),
-    **settings: Any,
-) -> Iterator[Step]:
-    """Decodes with your own denoiser, ids [batch, n] -> logits [batch, n, V]. One step a forward.
-
-    It gets its ids on the device of `prompt_ids`, if that is a tensor. As its context is not known,
-    the canvas grows only if `max_length` is given.
-    """
-    prompt = _ids("prompt_ids", prompt_ids)
-    (mask,) = _ids("mask_id", [mask_id])
-    vocabulary = Vocabulary(mask, _ids("ending_ids", ending_ids), _ids("banned_ids", banned_ids))
-    if mask in prompt:
-        raise UnmaskError(f"prompt_ids holds the mask id, {mask}.")
-    endings = vocabulary.ending_ids
-    abilities = Abilities(has_endings=bool(endings), end_of_text=next(iter(endings), None))
-    resolved = resolve(settings, abilities)
-    if settings.get("max_length") is None:
-        resolved = resolved.model_copy(update={"max_length": None})
-    _warn(notices_for(settings, resolved, abilities), depth=1)
-    for name in (*CONSTRAINTS, "stop", "pins", "ban", "tools", "template_arguments"):
-        if getattr(resolved, name) or (name in CONSTRAINTS and getattr(resolved, name) is not None):
-            raise SettingsError(f"{name} is about text, so it needs a tokenizer; use unmask.load.")
-    canvas = plan.canvas(vocabulary, resolved, abilities, prompt)
-    batch = Batch(FunctionDenoiser(logits_fn, getattr(prompt_ids, "device", "cpu")))
-    batch.add(plan.row(canvas, resolved, abilities, {}))
-
-    def steps() -> Iterator[Step]:
-        while batch.rows:
-            (step,) = batch.step().values()
-            if isinstance(step, Exception):
-                with explained():
-                    raise step
-            yield step
-
-    return steps()
-
-
 def _recorded(run: Any) -> Any:
     if isinstance(run, Run):
         return run._recorded
@@ -377,40 +358,3 @@ def _recorded(run: Any) -> Any:
     if not isinstance(run, dict):
         raise UnmaskError(f"branch takes a Run from trace, or a saved trace, not {run!r:.60}.")
     return traces.runs_of(run, "that was given")[-1] if "runs" in run else run
-
-
-def _paired(prompts: Any, infill: Any) -> list[tuple[Any, Any]]:
-    def listed(values: Any, name: str, kind: str) -> list[Any]:
-        if isinstance(values, str) or not isinstance(values, Iterable):
-            raise UnmaskError(f"{name} must be a list of {kind}.")
-        return [*values]
-
-    if prompts is None and infill is not None:
-        return [(None, text) for text in listed(infill, "infill", "texts, if there are no prompts")]
-    prompts = listed(prompts, "prompts", "prompts")
-    if infill is None or isinstance(infill, str):
-        return [(prompt, infill) for prompt in prompts]
-    if len(texts := listed(infill, "infill", "texts")) != len(prompts):
-        raise UnmaskError(f"infill has {len(texts)} texts, but there are {len(prompts)} prompts.")
-    return [*zip(prompts, texts, strict=True)]
-
-
-def _warn(notices: Iterable[str], depth: int) -> None:
-    """At the user's own line, `depth` calls above this one's caller."""
-    for notice in notices:
-        warnings.warn(notice, stacklevel=depth + 2)
-
-
-def _check_count(name: str, value: Any) -> None:
-    if type(value) is not int or value < 1:
-        raise UnmaskError(f"{name} must be 1 or more, not {value!r:.60}.")
-
-
-def _ids(name: str, values: Iterable[int]) -> tuple[int, ...]:
-    try:
-        ids = tuple(map(operator.index, values))
-    except TypeError:
-        ids = (-1,)
-    if not all(0 <= token < 2**31 for token in ids):
-        raise UnmaskError(f"{name} must hold token ids: whole numbers, 0 or more.")
-    return ids

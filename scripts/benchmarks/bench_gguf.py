@@ -15,8 +15,8 @@ import numpy as np
 import random_llada
 from measuring import in_new_process, peak_bytes, timed
 
-from unmask.loader import load_engine
 from unmask.engine.requests import Request
+from unmask.loader import load_engine
 from unmask.models.backends.gguf.convert import convert
 from unmask.models.checkpoint import Checkpoint
 from unmask.settings.schema import Settings

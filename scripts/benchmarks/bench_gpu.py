@@ -28,8 +28,8 @@ from bench_readers import compare
 from measuring import REFERENCE, timed
 
 import unmask
-from unmask.loader import load_engine
 from unmask.engine.requests import Request
+from unmask.loader import load_engine
 from unmask.models.loading.hardware import bytes_a_second
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing

@@ -15,8 +15,8 @@ import random_llada
 import torch
 from measuring import in_turns
 
-from unmask.loader import load_engine
 from unmask.engine.requests import Request
+from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.settings.schema import Settings
 from unmask.text.framing import Framing

@@ -17,8 +17,8 @@ from measuring import timed
 from torch.nn import functional
 
 from unmask.engine.engine import Engine
-from unmask.loader import load_engine
 from unmask.engine.requests import Request
+from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.backends.native.transformer import Transformer
 from unmask.settings.schema import Settings

@@ -42,7 +42,7 @@ def test_no_remote_code_runs_and_nothing_asks(llada_copy, monkeypatch):
 @pytest.mark.parametrize("favourite", [2, 5])
 def test_a_denoiser_with_one_idea_still_ends(favourite):
     denoiser = scripted(lambda answer: [{favourite: 0.99}] * 8)
-    *_, last = unmask.decode_ids(denoiser, [0], ending_ids=[2], length=8)
+    *_, last = unmask.decode_ids(denoiser, [0], 1, ending_ids=[2], length=8)
     assert (last.done, last.token_ids[0]) == (True, favourite)
 
 
@@ -129,7 +129,7 @@ def test_nan_is_named_however_many_ids_are_banned(choice):
     nan = torch.full((1, 3, 4000), math.nan)
     settings = {"banned_ids": range(40), "length": 2, "choice": choice, "ngram_weight": 0}
     with pytest.raises(unmask.UnmaskError, match="NaN"):
-        next(unmask.decode_ids(lambda ids: nan.clone(), [50], **settings))
+        next(unmask.decode_ids(lambda ids: nan.clone(), [50], 1, **settings))
 
 
 def test_what_a_model_pads_its_answers_with_is_an_ending(llada_copy, plain):

@@ -43,7 +43,7 @@ def test_by_default_it_grows_by_64_and_commits_meanwhile():
     def beliefs(answer):  # it fills any canvas below 300, and ends a longer one after 200 tokens
         return [{2 if i >= 200 and len(answer) >= 300 else 3: 0.6} for i in range(len(answer))]
 
-    steps = [*unmask.decode_ids(scripted(beliefs), [0], ending_ids=[2], max_length=1024)]
+    steps = [*unmask.decode_ids(scripted(beliefs), [0], 1, ending_ids=[2], max_length=1024)]
     sizes = [(len(step.token_ids), len(step.committed)) for step in steps]
     assert sizes[:4] == [(192, 2), (256, 2), (320, 2), (320, 2)]
     assert (sizes[-1][0], steps[-1].token_ids[:201]) == (320, [*[3] * 200, 2])
@@ -76,7 +76,7 @@ def test_added_blocks_get_steps_at_the_same_rate():
     endless = scripted(lambda answer: [{3: 0.5}] * len(answer))
     steps = [
         *unmask.decode_ids(
-            endless, [0], ending_ids=[2], length=8, steps=2, max_length=44, growth="double"
+            endless, [0], 1, ending_ids=[2], length=8, steps=2, max_length=44, growth="double"
         )
     ]
     assert [len(step.committed) for step in steps] == [0, 0, 0, *[4] * 11]
@@ -88,7 +88,7 @@ def test_a_canvas_that_fills_with_no_ending_grows_then():
         return [{2 if i > written or i > 10 else 3: 0.9} for i in range(len(answer))]
 
     asked = {"length": 8, "block_length": 8, "small_block": 1, "max_length": 64}
-    *_, last = unmask.decode_ids(scripted(beliefs), [0], ending_ids=[2], **asked)
+    *_, last = unmask.decode_ids(scripted(beliefs), [0], 1, ending_ids=[2], **asked)
     assert last.token_ids[:12] == [*[3] * 11, 2]
     assert len(last.token_ids) == 16
 

@@ -14,7 +14,7 @@ MASK, END = 1, 2
 
 def run(probabilities, **settings):
     settings = {"preset": "llada", "ending_ids": [END], **settings}
-    return [*unmask.decode_ids(scripted(probabilities), [0], **settings)]
+    return [*unmask.decode_ids(scripted(probabilities), [0], 1, **settings)]
 
 
 def constant(*stated):
@@ -87,7 +87,7 @@ def test_random_order_is_uniform():
 def test_ties_go_to_the_lower_id_and_to_the_left():
     logits = torch.zeros(1, 4, 9000)
     logits[..., [8000, 70, 4000]] = 1
-    steps = [*unmask.decode_ids(lambda ids: logits.clone(), [0], length=3, steps=3)]
+    steps = [*unmask.decode_ids(lambda ids: logits.clone(), [0], 1, length=3, steps=3)]
     assert [step.token_ids for step in steps] == [[70, 1, 1], [70, 70, 1], [70, 70, 70]]
 
 
@@ -162,8 +162,8 @@ def test_a_classifier_free_pair_counts_once():
         logits[..., 4] = torch.where(ids[:, :1] == MASK, 0, 1.5)
         return logits
 
-    assert next(unmask.decode_ids(logits_fn, [0], length=1)).token_ids == [3]
-    (step,) = unmask.decode_ids(logits_fn, [0], length=1, cfg_scale=0.5)
+    assert next(unmask.decode_ids(logits_fn, [0], 1, length=1)).token_ids == [3]
+    (step,) = unmask.decode_ids(logits_fn, [0], 1, length=1, cfg_scale=0.5)
     assert (step.token_ids, step.forwards) == ([4], 1)
 
 
@@ -179,4 +179,4 @@ def test_a_classifier_free_pair_counts_once():
 )
 def test_a_bad_denoiser_or_prompt_is_named(logits_fn, prompt, cause):
     with pytest.raises(unmask.UnmaskError, match=cause):
-        [*unmask.decode_ids(logits_fn, prompt, length=2)]
+        [*unmask.decode_ids(logits_fn, prompt, 1, length=2)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import PROMPTS, scripted
 
 import unmask
-from decoding.batch import Batch
+from decoding.batch import step_together
 from decoding.denoiser import SequenceCache
 from decoding.probe import Probe
 from decoding.sampler.distribution import sample
@@ -79,28 +79,23 @@ def test_mixed_queries_get_what_numpy_gives_for_each(seed, size, count):
 def test_a_failure_at_any_stage_of_one_row_leaves_the_others(guided, stage):
     engine, asked = guided._engine, {"length": 16, "steps": 4, "seed": 0}
     rows = [engine.row(engine.prepare(prompt, asked)) for prompt in PROMPTS[:2]]
-    batch = Batch(engine.model.denoiser)
 
     def fail(*_):
         raise MemoryError
 
     setattr(rows[0], stage, fail)
-    for row in rows:
-        batch.add(row)
-    failed, step = batch.step().values()
+    failed, step = map(step_together(rows, engine.model.denoiser).get, rows)
     assert isinstance(failed, MemoryError)
     assert step.token_ids == next(guided.stream(PROMPTS[1], **asked)).token_ids
-    assert batch.rows == rows[1:]
 
 
 def test_a_probe_shares_the_forward_and_scores_its_targets(guided, forwards):
     engine, ids = guided._engine, np.array([*guided.tokenizer.encode("The old fox runs."), 495])
     probe = Probe(ids, np.array([1, len(ids) - 1]), ids[:2], 3, 0, engine.checkpoint.vocabulary)
-    expected = engine.model.denoiser(probe.ask()).log_softmax(-1)[[0, 1], ids[:2]]
-    batch = Batch(engine.model.denoiser)
-    batch.add(engine.row(engine.prepare(PROMPTS[1], {"length": 8})))
-    batch.add(probe)
-    np.testing.assert_allclose(batch.step()[probe].targets, expected, atol=1e-4)
+    expected = engine.model.denoiser(probe.ask(None)).log_softmax(-1)[[0, 1], ids[:2]]
+    row = engine.row(engine.prepare(PROMPTS[1], {"length": 8}))
+    outcomes = step_together([row, probe], engine.model.denoiser)
+    np.testing.assert_allclose(outcomes[probe].targets, expected, atol=1e-4)
     assert len(forwards.seen) == 2
 
 
@@ -108,13 +103,11 @@ def test_a_copied_canvas_goes_on_by_itself_to_the_same_end(guided):
     engine, asked = guided._engine, {"length": 16, "steps": 6, "temperature": 3, "remask": 1}
     request = engine.prepare(PROMPTS[1], asked)
     first, second = engine.row(request), engine.row(request)
-    batch = Batch(engine.model.denoiser)
-    batch.add(first)
-    batch.step(), batch.step()
+    for _ in range(2):
+        step_together([first], engine.model.denoiser)
     second.canvas = copy.deepcopy(first.canvas)
-    batch.add(second)
-    while batch.rows:
-        one, other = batch.step().values()
+    while not first.canvas.done:
+        one, other = step_together([first, second], engine.model.denoiser).values()
         assert (one.token_ids, one.committed) == (other.token_ids, other.committed)
 
 
@@ -136,7 +129,7 @@ def test_what_decode_ids_calls_settled_never_changes():
     def beliefs(answer):  # it changes its mind about the first token once it sees the last
         return [{2: 0.6} if answer[3] == 1 else {3: 0.9}, {4: 0.3}, {4: 0.3}, {5: 0.8}]
 
-    steps = [*unmask.decode_ids(scripted(beliefs), [0], length=4, steps=2, remask=1)]
+    steps = [*unmask.decode_ids(scripted(beliefs), [0], 1, length=4, steps=2, remask=1)]
     assert [step.token_ids[0] for step in steps] == [2, 3]
     assert [step.settled for step in steps] == [0, 4]
 
@@ -154,5 +147,5 @@ def test_what_decode_ids_calls_settled_never_changes():
 )
 def test_biases_and_penalties(asked, expected):
     denoiser = scripted(lambda answer: [{2: 0.5, 3: 0.3, 4: 0.1}] * len(answer))
-    *_, last = unmask.decode_ids(denoiser, [0], length=4, block_length=1, **asked)
+    *_, last = unmask.decode_ids(denoiser, [0], 1, length=4, block_length=1, **asked)
     assert last.token_ids == expected

@@ -17,6 +17,7 @@ import unmask
 from unmask.editing.cost import cost_of
 from unmask.editing.lengths import best_first
 from unmask.engine.requests import Request
+from unmask.engine.task import Call
 from unmask.runs import traces
 from unmask.runs.recording import pieces_after
 from unmask.text.holes import Holes
@@ -203,15 +204,15 @@ def test_ordinary_text_and_a_suffix_get_no_advice_on_holes(plain):
 @pytest.mark.parametrize("fault", [None, RuntimeError("broken")])
 def test_an_ended_job_holds_no_row(guided, forwards, fault):
     engine = guided._engine
-    job = engine.job(engine.prepare(None, {"cache": "dual"}, "The old [MASK*?] the moon."))
-    batch = engine.batch(job)
-    batch.step()
-    rows = [weakref.ref(row) for row in batch._work[job].members]
+    request = engine.prepare(None, {"cache": "dual"}, "The old [MASK*?] the moon.")
+    call = Call()
+    lane = engine.add(call, [(0, request)], watched=True)
+    engine.scheduler.step_until(lane, lambda: call.outputs)
+    rows = [weakref.ref(row) for row in call.works[0].members]
     forwards.fault = fault
-    while batch:
-        batch.step()
+    engine.scheduler.step_until(lane, lambda: call.outputs[-1].is_last)
     gc.collect()
-    assert bool(job.error) == bool(fault)
+    assert bool(call.outputs[-1].error) == bool(fault)
     assert [row() for row in rows] == [None] * 4
 
 
@@ -225,14 +226,16 @@ def test_a_run_stops_at_a_blocks_end_if_the_next_block_would_be_late(plain, monk
     clock, engine = [0.0], plain._engine
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     chosen = {"preset": "llada", "length": 24, "block_length": 4, "min_tokens": 24}
-    job = engine.job(engine.prepare(COUNT, chosen), deadline=10.5)
-    batch = engine.batch(job)
-    step = batch._batch.step
-    monkeypatch.setattr(batch._batch, "step", lambda: clock.append(clock.pop() + 1) or step())
-    while batch:
-        batch.step()
-    assert (job.result.finish_reason, job.result.forwards) == ("time", 8)
-    assert [token == MASK for token in job.step.token_ids] == [False] * 8 + [True] * 16
+    forward = engine.scheduler.forward
+
+    def a_second_long(passes):
+        clock[0] += 1
+        return forward(passes)
+
+    monkeypatch.setattr(engine.scheduler, "forward", a_second_long)
+    *_, last = engine.frames(engine.prepare(COUNT, chosen), deadline=10.5)
+    assert (last.result.finish_reason, last.result.forwards) == ("time", 8)
+    assert [token == MASK for token in last.token_ids] == [False] * 8 + [True] * 16
 
 
 def test_modernbert_no_longer_pads_a_short_answer(modernbert):

@@ -10,6 +10,7 @@ from support import MASK, PROMPTS, ROOT
 from test_properties import combinations, guided_pangu, pipe  # noqa: F401
 
 import unmask
+from unmask.editing.branches import prepare_branch
 from unmask.engine.requests import Request
 from unmask.runs import traces
 from unmask.runs.recording import pieces_after
@@ -105,7 +106,7 @@ def test_another_preset_keeps_the_task(guided):
 
 def test_it_is_plain_data(guided):
     engine, run = guided._engine, guided.trace(CAT, length=16, steps=8)
-    request = engine.prepare_branch(run._recorded, 2, {4: " fox"}, [0], {})
+    request = prepare_branch(engine, run._recorded, 2, {4: " fox"}, [0], {})
     copied = Request.from_dict(json.loads(json.dumps(request.to_dict())))
     assert len({result.text for result in engine.finish([request, copied])}) == 1
 

@@ -236,7 +236,7 @@ def test_a_block_that_stops_changing_is_taken_early():
 
     for stable in (0, 1, 3):
         settings = {"preset": "gemma", "length": 4, "stable_steps": stable}
-        steps = [*unmask.decode_ids(logits_fn, [0], **settings)]
+        steps = [*unmask.decode_ids(logits_fn, [0], 1, **settings)]
         assert [step.settled for step in steps] == [0] * stable + [4]
 
 

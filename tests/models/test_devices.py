@@ -66,7 +66,7 @@ def test_attention_is_kept_off_cudnn_during_a_forward_only():
         return torch.zeros(*ids.shape, 4)
 
     allowed = []
-    next(unmask.decode_ids(logits_fn, [0], length=1))
+    next(unmask.decode_ids(logits_fn, [0], 1, length=1))
     assert (allowed, torch.backends.cuda.cudnn_sdp_enabled()) == ([False], True)
 
 

@@ -57,7 +57,7 @@ def test_a_reopen_rule_gives_second_thoughts():
         return [{2: 0.95}, *later, {5: 0.3}]
 
     def canvases(**asked):
-        steps = unmask.decode_ids(scripted(beliefs), [0], length=4, steps=2, **asked)
+        steps = unmask.decode_ids(scripted(beliefs), [0], 1, length=4, steps=2, **asked)
         return [(step.token_ids, step.reopened) for step in steps]
 
     assert canvases(reopen_rule="doubts")[-1] == ([2, 9, 4, 5], [])
@@ -88,7 +88,7 @@ def test_a_pair_score_needs_no_tables_and_gives_the_best_path(seed):
         return own + 2 * sum(table[pair] for pair in zip((0, *path), path, strict=False))
 
     asked = {"preset": "guided", "length": 4, "steps": 1, "pair_score": "mine", "ngram_weight": 2}
-    (step,) = unmask.decode_ids(lambda ids: torch.tensor(logits), [0], **asked)
+    (step,) = unmask.decode_ids(lambda ids: torch.tensor(logits), [0], 1, **asked)
     assert tuple(step.token_ids) == max(product((0, 2, 3, 4), repeat=4), key=score)
 
 

@@ -14,6 +14,7 @@ from gradio_client import Client
 from support import LLADA, MASK, PROMPTS, ROOT, TABLES, encoder_twin, free_port, read_lines, twin
 
 import unmask
+from unmask.engine.task import Call
 from unmask.settings import parts
 
 MODEL = "--model", LLADA, "--scorer", TABLES, "--device", "cpu"
@@ -134,7 +135,7 @@ def test_a_module_that_cannot_be_decoded_is_named(llama, tokenizer):
 
 def test_decode_ids_says_that_a_guided_preset_has_no_tables():
     with pytest.warns(UserWarning, match="without n-gram tables"):
-        unmask.decode_ids(None, [0], preset="fluent")
+        unmask.decode_ids(None, [0], 1, preset="fluent")
 
 
 def test_an_order_and_a_rule_equal_their_built_in_twins(guided, plugin):
@@ -158,7 +159,7 @@ def test_an_order_and_a_rule_equal_their_built_in_twins(guided, plugin):
 def test_a_step_shows_the_models_own_figures():
     probs, seen = torch.tensor([[1, 0, 0, 0], [0, 0, 0.5, 0.5], [0, 0, 0.1, 0.9]]), []
     unmask.order("spy")(lambda step: seen.append(step) or step.rng.random(len(step.positions)))
-    next(unmask.decode_ids(lambda ids: probs.log()[None], [0], length=2, steps=2, order="spy"))
+    next(unmask.decode_ids(lambda ids: probs.log()[None], [0], 1, length=2, steps=2, order="spy"))
     (step,) = seen
     assert (step.positions.tolist(), step.tokens.tolist()) == ([0, 1], [2, 3])
     assert (step.index, step.steps) == (0, 2)
@@ -203,19 +204,18 @@ def test_rows_of_any_settings_join_and_leave_and_an_error_is_one_rows_own(guided
     modes = [{"cache": "dual", "length": 9}, {"cfg_scale": 1}, {"cache": "prefix", "cfg_scale": 2}]
     solo = [guided.generate(PROMPTS[1], **common | mode).token_ids for mode in modes]
     modes += [{"order": "faulty"}, {"length": 99}]
-    first, *later, faulty, aborted = (
-        engine.job(engine.prepare(PROMPTS[1], common | m)) for m in modes
-    )
-    batch, paid = engine.batch(first, aborted), len(forwards.seen)
-    batch.step()
-    batch.abort(aborted)
-    for job in (*later, faulty):
-        batch.add(job)
-    while batch:
-        batch.step()
-    assert [job.result.token_ids for job in (first, *later)] == solo
-    assert (len(forwards.seen) - paid, aborted.step.forwards) == (9, 1)
-    assert "'faulty'" in str(faulty.error)
+    first, *later, endless = enumerate(engine.prepare(PROMPTS[1], common | m) for m in modes)
+    call, aborted, paid = Call(), Call(), len(forwards.seen)
+    lane = engine.add(call, [first], watched=True)
+    engine.add(aborted, [endless], watched=True)
+    engine.scheduler.step_until(lane, lambda: call.outputs)
+    aborted.close()
+    engine.add(call, later, watched=True)
+    engine.scheduler.step_until(lane, lambda: not call.works)
+    ended = {output.number: output for output in call.outputs}
+    assert [ended[number].result.token_ids for number in range(3)] == solo
+    assert (len(forwards.seen) - paid, len(aborted.outputs)) == (9, 1)
+    assert "'faulty'" in str(ended[3].error)
 
 
 def test_a_prompt_that_breaks_the_forward_fails_alone(llama, tokenizer):

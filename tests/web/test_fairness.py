@@ -13,6 +13,7 @@ from gradio_client import Client
 from support import PROMPTS, ROOT, until
 
 import unmask
+from unmask.engine.scheduler import Scheduler
 from unmask.models.backends.native.transformer import Transformer
 from unmask.web.limits import LIMITS, admit
 from unmask.web.worker import Busy, Worker
@@ -99,13 +100,14 @@ def test_many_long_samples_leave_room_for_a_short_request(guided):
     long = admit(guided._engine, "Hi", {"preset": "llada", "length": 400, "min_tokens": 400})
     with closing(worker.frames(long.copies(16))) as heavy:
         next(heavy)
-        assert not worker._runner._quick._waiting
+        assert not worker.engine.scheduler._quick.waiting
         *_, (_, last) = worker.frames([admit(guided._engine, PROMPTS[2], SHORT)])
     assert last["result"]["text"] == guided.generate(PROMPTS[2], **SHORT).text
 
 
 def test_an_idle_worker_has_no_thread_and_starts_again(guided, monkeypatch):
     monkeypatch.setattr("unmask.engine.scheduler._IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(guided._engine, "scheduler", Scheduler(guided._engine.model))
     worker, before = Worker(guided._engine), {*threading.enumerate()}
     for _ in range(2):
         assert [*worker.frames([admit(guided._engine, "Hi", SHORT)])][-1][1]["result"]

@@ -16,7 +16,7 @@ from support import PROMPTS, ROOT, free_port, server_process, until
 
 from decoding.steps import Prediction
 from unmask import UnmaskError
-from unmask.engine.costs import bytes_a_token, bytes_of
+from unmask.engine.costs import bytes_a_token
 from unmask.engine.serializing import plain_frames
 from unmask.text.holes import Holes
 from unmask.web.app import launch
@@ -93,17 +93,15 @@ def test_defaults_that_the_server_would_refuse_stop_its_start(guided):
 def test_logits_and_growth_count_in_the_batchs_memory(guided, forwards, monkeypatch):
     engine, settings = guided._engine, {"length": 32, "steps": 2, "cache": "dual"}
     request = Worker(engine).admit("Hi", settings)
-    logits = 32 * 512 * 4
-    keys_and_values = 256 * bytes_a_token(engine)
-    room = 3 * (keys_and_values + logits)
-    monkeypatch.setattr("unmask.engine.costs.free_bytes", lambda device: 2 * room)
+    logits = 32 * 512 * 4 * 3  # the model's own, and two working copies
+    keys_and_values = (len(request.framing.before) + 32) * bytes_a_token(engine.model)
+    monkeypatch.setattr(engine.scheduler, "memory", 3 * (keys_and_values + logits))
     assert len([*Worker(engine).frames(request.copies(8), every=False)]) == 8
-    assert max(len(passes) for passes, _ in forwards.seen) <= 3
+    assert max(len(passes) for passes, _ in forwards.seen) == 3
 
     growing = Worker(engine).admit("Hi", settings | {"max_length": 900})
-    assert bytes_of(engine, growing) - bytes_of(engine, request) == (1024 - 256) * bytes_a_token(
-        engine
-    )
+    room = engine.footprint(growing).cache_tokens / (len(request.framing.before) + 900)
+    assert 1 <= room <= 1.15
 
 
 def test_a_client_that_stops_reading_holds_little_memory_and_loses_no_frame(guided, forwards):
@@ -114,7 +112,7 @@ def test_a_client_that_stops_reading_holds_little_memory_and_loses_no_frame(guid
     before = sum(type(one) is Prediction for one in gc.get_objects())
     with closing(worker.frames([request])) as frames:
         first = next(frames)
-        until(lambda: len(forwards.seen) == 96 and worker._runner._quick._is_idle())
+        until(lambda: len(forwards.seen) == 96 and not worker.stats().running)
         held = sum(type(one) is Prediction for one in gc.get_objects()) - before
         arrived = [frame for _, frame in (first, *frames)]
     assert held < 8 * 96  # of the 96 * 97 / 2 that the steps have
@@ -148,14 +146,10 @@ def test_closing_tells_the_running_clients(guided, forwards):
     with ThreadPoolExecutor() as pool:
         try:
             clients = running_clients(app.local_url.rstrip("/"), pool)
-            until(lambda: sum(len(lane._running) for lane in lanes_of(app)) == 4)
+            until(lambda: app.worker.stats().running == 4)
         finally:
             app.close()
         assert_all_were_told(clients)
-
-
-def lanes_of(app):
-    return app.worker._runner._quick, app.worker._runner._long
 
 
 @pytest.mark.slow

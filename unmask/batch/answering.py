@@ -1,6 +1,7 @@
 """Answers tasks, each with its own failure."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +12,7 @@ from unmask.batch.fingerprints import code_stamp, loaded_identity
 from unmask.batch.prompts import Entry
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
+from unmask.engine.task import Output
 from unmask.errors import UnmaskError, failure_in
 from unmask.files.stamps import digest
 from unmask.settings import parts
@@ -80,31 +82,38 @@ class Answerer:
         return [self._code_stamp(part.function) for part in chosen if not part.ours]
 
     def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
-        """Yields each task with its answer, in order."""
-        for start in range(0, len(tasks), batch_size):
-            batch = tasks[start : start + batch_size]
-            yield from zip(batch, self.answer(batch), strict=True)
+        """Yields each task with its answer, in order. A row's failure is its own."""
+        waiting = deque[tuple[Task, Answer]]()  # each with its recipe or its error
+
+        def requests() -> Iterator[Request]:
+            for task in tasks:
+                try:
+                    request = self._request(task)
+                    waiting.append((task, {"recipe": self._recipe(request)}))
+                except Exception as error:
+                    waiting.append((task, _failure(task, error)))
+                else:
+                    yield request
+
+        for output in self._engine.run(requests(), batch_size):
+            while "error" in waiting[0][1]:
+                yield waiting.popleft()
+            task, recipe = waiting.popleft()
+            yield task, self._answer(task, output, recipe)
+        yield from waiting
 
     def answer(self, tasks: Sequence[Task]) -> list[Answer]:
-        """Answers them in one batch. A row's failure is its own."""
-        answers: dict[int, Answer] = {}
-        requests: dict[int, Request] = {}
-        for i, task in enumerate(tasks):
-            try:
-                requests[i] = self._request(task)
-                answers[i] = {"recipe": self._recipe(requests[i])}
-            except Exception as error:
-                answers[i] = _failure(task, error)
-        for i, job in zip(requests, self._engine.run([*requests.values()]), strict=True):
-            try:
-                job.check()
-                assert job.result
-                answers[i] = answer = job.result.to_dict() | answers[i]
-                if self._measure:
-                    answer["measures"] = self._measure(tasks[i].entry, answer)
-            except Exception as error:
-                answers[i] = _failure(tasks[i], error)
-        return [*answers.values()]
+        """Answers them in one batch."""
+        return [answer for _, answer in self.answers(tasks, len(tasks))]
+
+    def _answer(self, task: Task, output: Output, recipe: Answer) -> Answer:
+        try:
+            answer = output.finished().to_dict() | recipe
+            if self._measure:
+                answer["measures"] = self._measure(task.entry, answer)
+        except Exception as error:
+            return _failure(task, error)
+        return answer
 
     def _request(self, task: Task) -> Request:
         entry = task.entry

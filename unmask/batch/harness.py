@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from unmask.batch.harness_costs import Costs
 from unmask.engine.likelihood import likelihood, of_ids, opening
-from unmask.loader import load_engine
 from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
+from unmask.loader import load_engine
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS, Settings
 from unmask.text.messages import Raw

@@ -59,6 +59,7 @@ def branch(
     \b
       unmask branch run.json --step 3 --pin "5= bread" --reopen 2 --temperature 0.8
     """
+    from unmask.editing.branches import prepare_branch
     from unmask.runs import traces
 
     loading, settings, runs = Loading.taken_from(flags), settings_from(flags), traces.read(source)
@@ -67,7 +68,7 @@ def branch(
     run = runs[(number or 1) - 1]
     check_trace(trace)
     engine = _as_recorded(loading, run).engine()
-    request = engine.prepare_branch(run, step, settings.pop("pins", {}), [*reopen], settings)
+    request = prepare_branch(engine, run, step, settings.pop("pins", {}), [*reopen], settings)
     terminal.show_notices(request.notices)
     answer(engine, request, run["messages"] or None, run["infill"], as_json, trace)
 

@@ -151,7 +151,7 @@ def _chat(prompt: str | None, system: str | None, messages: str | None) -> Messa
 
 
 def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_json: bool) -> None:
-    for result in engine.in_batches(requests, size):
+    for result in (output.finished() for output in engine.run(requests, size)):
         if as_json:
             click.echo(json.dumps(result.to_dict()))
         else:

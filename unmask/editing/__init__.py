@@ -3,21 +3,20 @@
 Each is a `Search`, which runs in the same batch as ordinary requests.
 """
 
-from typing import TYPE_CHECKING
-
-from unmask.editing.holes import HoleSearch
+from unmask.editing.cost import cost_of
+from unmask.editing.holes import HoleSearch, check_ranges
 from unmask.editing.proofreading import ProofreadSearch
 from unmask.editing.rewriting import RewriteSearch
 from unmask.editing.search import Search
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
+__all__ = ["check_ranges", "cost_of", "search_for"]  # the engine's `Searches`
 
 _BY_KIND: dict[str, type[Search]] = {"rewrite": RewriteSearch, "proofread": ProofreadSearch}
 
 
-def search_for(engine: "Engine", request: "Request", watched: bool) -> Search | None:
+def search_for(engine: Engine, request: Request, watched: bool) -> Search | None:
     """None for an ordinary request, which is one row."""
     if request.edit:
         return _BY_KIND[request.edit["kind"]](engine, request, watched)

@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from decoding.canvas import Canvas
 from unmask.editing.holes import as_shown
 from unmask.engine import pinning
+from unmask.engine.engine import Engine
 from unmask.engine.preparing import check_canvas, request_for
 from unmask.engine.requests import Request
 from unmask.engine.resuming import Resumption
@@ -21,9 +22,6 @@ from unmask.settings.described import descriptions
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import MOST_STEPS
 
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-
 Recorded = Mapping[str, Any]
 
 # These say what is asked for, rather than how it is decoded, so they outlast a change of preset.
@@ -33,7 +31,7 @@ _MOST_GROWTHS = 256
 
 
 def prepare_branch(
-    engine: "Engine", run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
+    engine: Engine, run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
 ) -> Request:
     """Builds the request that goes on after `step` of the run's steps, by default all of them."""
     run = traces.checked_run(run)
@@ -91,7 +89,7 @@ def with_masks_inserted(run: Recorded, step: int, at: int, count: int, mask_id: 
 
 
 def _as_it_stood(
-    engine: "Engine",
+    engine: Engine,
     request: Request,
     run: Recorded,
     kept: Sequence[Recorded],
@@ -137,7 +135,7 @@ def _as_it_stood(
 
 
 def _with_changes(
-    engine: "Engine", request: Request, pins: Mapping[str, str | int], reopen: list[int]
+    engine: Engine, request: Request, pins: Mapping[str, str | int], reopen: list[int]
 ) -> Request:
     parent, resumption = engine.canvas(request), request.resumption
     assert resumption
@@ -161,7 +159,7 @@ def _with_changes(
 
 
 def _with_settings(
-    engine: "Engine", run: Recorded, asked: Mapping[str, Any], changes: Mapping[str, Any], size: int
+    engine: Engine, run: Recorded, asked: Mapping[str, Any], changes: Mapping[str, Any], size: int
 ) -> Request:
     parent = run["settings"]
     task = {d.name for d in descriptions() if d.group in _TASK_GROUPS or d.name in _TASK_SETTINGS}
@@ -204,7 +202,7 @@ def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:
 
 
 def _all_reopened(
-    engine: "Engine", request: Request, parent: Canvas, pinned: Mapping[int, int], asked: list[int]
+    engine: Engine, request: Request, parent: Canvas, pinned: Mapping[int, int], asked: list[int]
 ) -> set[int]:
     """Adds to the reopened positions those of early endings and of banned phrases."""
     reopened, changed = {*asked}, parent.with_tokens(pinned)

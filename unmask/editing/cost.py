@@ -1,27 +1,15 @@
-"""The most that a request may cost, for a server that has to know before it runs."""
-
-from typing import TYPE_CHECKING, NamedTuple
+"""The most that a request may cost, which the scheduler has to know before it runs."""
 
 from unmask.editing.cursor import largest_questions
 from unmask.editing.holes import FINALISTS, options_of
 from unmask.editing.lengths import Trial, trials
 from unmask.editing.rewriting import LENGTHS_TRIED, ROUNDS, rows_for
 from unmask.editing.search import call_sizes
-
-if TYPE_CHECKING:
-    from unmask.engine.requests import Request
-
-
-class Cost(NamedTuple):
-    rows: int = 1  # copies of the plain request that are decoded side by side
-    rounds: int = 1  # of those, one after another
-    probe_calls: int = 0  # model calls that only read
-    probe_tokens: int = 0  # in all of them
-    probe_tokens_at_once: int = 0  # in the largest
-    logit_rows: int = 0  # the most positions that one of them predicts
+from unmask.engine.costs import Cost
+from unmask.engine.requests import Request
 
 
-def cost_of(request: "Request") -> Cost:
+def cost_of(request: Request) -> Cost:
     edit, framing = request.edit, request.framing
     if edit and edit["kind"] == "proofread":
         return _with_probes(0, 0, edit["calls"])

@@ -1,159 +1,171 @@
-"""A loaded model and its tables. Requests are checked first, and run later, perhaps elsewhere."""
+"""A loaded model with its tables and its scheduler. Every caller runs requests through this."""
 
+import asyncio
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol
 
-from decoding.canvas import Canvas
-from decoding.choosing.constraint.constraint import Constraint
-from decoding.denoiser import Denoiser
 from decoding.loop import Row
 from decoding.steps import Step
 from scorers.tables import Tables
-from unmask.constraints.token_automata import Fitter
-from unmask.editing import search_for
+from unmask.engine.costs import Cost, Footprint
+from unmask.engine.model import Model
 from unmask.engine.preparing import prepare
 from unmask.engine.requests import Request
-from unmask.engine.task import Job, RunningBatch
+from unmask.engine.results import result_of
+from unmask.engine.rows import RowBuilder
+from unmask.engine.scheduler import Lane, Scheduler
+from unmask.engine.task import Call, Output, Task, Work
+from unmask.errors import EngineStopped
 from unmask.models.checkpoint import Checkpoint
-from unmask.models.loading.placement import Placement
-from unmask.models.runner.kv_cache import KVCache
 from unmask.runs.results import Frame, Result
-from unmask.settings import plan
-from unmask.settings.abilities import Abilities
-from unmask.text.phrase_finder import PhraseFinder
-from unmask.text.stops import is_stopped
 
 
-@dataclass(frozen=True)
-class Model:
+class Searches(Protocol):
+    """The requests that take several rows. `unmask.editing` provides these."""
+
+    def check_ranges(self, engine: "Engine", request: Request) -> None: ...
+
+    def cost_of(self, request: Request) -> Cost: ...
+
+    def search_for(self, engine: "Engine", request: Request, watched: bool) -> Work | None: ...
+
+
+@dataclass
+class OneRow:
+    """The work of an ordinary request."""
+
+    request: Request
+    members: tuple[Row]
     checkpoint: Checkpoint
-    denoiser: Denoiser
-    placement: Placement
-    reason: str  # why this one
-    kv_cache: KVCache | None = None  # where our own attention runs it
 
-    def __str__(self) -> str:
-        return f"{self.checkpoint.name} on {self.placement}, {self.reason}"
+    def advance(self, outcomes: list[Any]) -> Step:
+        return outcomes[0]
+
+    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
+        (row,) = self.members
+        return result_of(self.request, step, row, self.checkpoint, seconds, guidance_seconds)
 
 
-class Engine:
+class Engine(RowBuilder):
     def __init__(
-        self, model: Model, tables: Mapping[str, Tables], scorers: list[str], notices: list[str]
+        self,
+        model: Model,
+        tables: Mapping[str, Tables],
+        scorers: list[str],
+        notices: list[str],
+        searches: Searches,
     ) -> None:
-        """`scorers` are the tables as the user named them."""
-        self.model, self.tables, self.scorers, self.notices = model, tables, scorers, notices
-        self.checkpoint = checkpoint = model.checkpoint
-        self.fitter, family = Fitter(checkpoint), checkpoint.family
-        self.abilities = Abilities(
-            traits=family.traits,
-            vocab_size=checkpoint.dimensions.vocab_size,
-            context=checkpoint.context,
-            table_orders={name: one.order for name, one in tables.items()},
-            short_canvas=family.encoder,
-            has_endings=bool(checkpoint.vocabulary.ending_ids),
-            default_preset=checkpoint.default_preset,
-            former_preset=checkpoint.former_preset,
-            own_presets=family.presets,
-            own_values=family.preset_values,
-            shadows=checkpoint.loader.shadows
-            and family.traits.sees_ahead
-            and not family.traits.shift,
-            caches=checkpoint.loader.caches if family.traits.sees_ahead else (),
-            end_of_text=checkpoint.eos_id,
-        )
+        """Creates an engine. `scorers` are the tables as the user named them."""
+        super().__init__(model.checkpoint, tables)
+        self.scorers, self.notices, self._searches = scorers, notices, searches
+        self.scheduler = Scheduler(model)
 
     @property
-    def tables_summary(self) -> str:
-        described = (
-            f"{name} ({'pairs and triples' if one.order == 3 else 'pairs'} from "
-            f"{one.counts.tokens:,} tokens)"
-            for name, one in self.tables.items()
-        )
-        return ", ".join(described) or "none, so each position is chosen alone"
+    def model(self) -> Model:
+        return self.scheduler.model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self.scheduler.model = model
 
     def prepare(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
-        """Refuses whatever can be refused without a forward, and draws the seed."""
-        return prepare(self, prompt, settings, infill)
+        """Makes a request: refuses what can be refused without a forward, and draws the seed."""
+        request = prepare(self, prompt, settings, infill)
+        if request.framing.ranges:
+            self._searches.check_ranges(self, request)
+        return request
 
-    def prepare_branch(
-        self, run: Any, step: Any, pins: Any, reopen: Any, settings: Mapping[str, Any]
-    ) -> Request:
-        from unmask.editing.branches import prepare_branch  # slow, as it builds the trace schemas
+    def footprint(self, request: Request) -> Footprint:
+        return Footprint(request, self._searches.cost_of(request), self.model)
 
-        return prepare_branch(self, run, step, pins, reopen, settings)
+    def work(self, request: Request, watched: bool) -> Work:
+        search = self._searches.search_for(self, request, watched)
+        return search or OneRow(request, (self.row(request, watched),), self.checkpoint)
 
-    def is_possible(self, request: Request) -> bool:
-        """Whether its constraint, if it has one, can be met on its canvas."""
-        constraint = self.constraint(request, self.canvas(request)) if request.pattern else None
-        return constraint is None or constraint.possible
+    def add(
+        self,
+        call: Call,
+        numbered: Iterable[tuple[int, Request]],
+        watched: bool,
+        lane: Lane | None = None,
+    ) -> Lane:
+        """Hands requests to the scheduler. One that cannot start gets its error as its output."""
+        tasks = []
+        for number, request in numbered:
+            try:
+                work = self.work(request, watched)
+                tasks.append(Task(call, number, work, self.footprint(request)))
+            except Exception as error:
+                call.report(Output(number, error=error))
+        return self.scheduler.add(tasks, lane)
 
-    def canvas(self, request: Request) -> Canvas:
-        return request.canvas(self.checkpoint, self.abilities)
+    def outputs(
+        self,
+        requests: Iterable[Request],
+        batch_size: int | None = None,
+        watched: bool = False,
+        deadline: float = math.inf,
+    ) -> Generator[Output, None, None]:
+        """Runs the requests on this thread, `batch_size` at a time. Closing this ends them."""
+        call, pending = Call(deadline=deadline), enumerate(requests)
+        with closing(call):
+            first = [*islice(pending, batch_size)]
+            lane, unfinished = self.add(call, first, watched), len(first)
+            while unfinished:
+                self.scheduler.step_until(lane, lambda: bool(call.outputs))
+                output = call.outputs.popleft()
+                if isinstance(output.error, EngineStopped):
+                    raise EngineStopped(*output.error.args)
+                call.is_away = True
+                yield output
+                call.is_away = False
+                if output.is_last:
+                    more = [*islice(pending, 1)]
+                    self.add(call, more, watched, lane)
+                    unfinished += len(more) - 1
 
-    def phrase_finder(self, request: Request) -> PhraseFinder | None:
-        phrases, vocabulary = request.settings.ban, request.vocabulary(self.checkpoint)
-        return PhraseFinder(phrases, self.checkpoint.tokenizer, vocabulary) if phrases else None
+    async def async_outputs(self, request: Request, watched: bool) -> AsyncGenerator[Output, None]:
+        """Runs the request in the background. Closing or cancelling this ends it."""
+        loop, outputs = asyncio.get_running_loop(), asyncio.Queue[Output]()
 
-    def constraint(self, request: Request, canvas: Canvas) -> Constraint | None:
-        if not request.pattern:
-            return None
-        return Constraint(
-            self.fitter.automaton(request.pattern),
-            canvas,
-            self.fitter.borrowed,
-            self.phrase_finder(request),
-        )
+        def deliver(output: Output) -> None:
+            if watched or output.is_last:
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(outputs.put_nowait, output)
 
-    def row(self, request: Request, watched: bool = True) -> Row:
-        """Unless it is `watched`, its steps have no predictions and cannot be branched from."""
-        canvas, settings = self.canvas(request), request.settings
+        with closing(Call(deliver, loop.is_closed)) as call:
+            add = partial(self.add, call, [(0, request)], watched)
+            lane = await asyncio.to_thread(add) if request.pattern else add()
+            # Soon and not now, so that calls which start together share their first forward.
+            loop.call_soon(self.scheduler.step_in_background, lane)
+            while not (output := await outputs.get()).is_last:
+                yield output
+            yield output
 
-        def holds_a_stop(ids: list[int]) -> bool:
-            return is_stopped(request.text(ids, self.checkpoint), settings.stop)
+    def run(self, requests: Iterable[Request], batch_size: int | None = None) -> Iterator[Output]:
+        """Yields each request's last output, in the order of the requests."""
+        ended, number = dict[int, Output](), 0
+        with closing(self.outputs(requests, batch_size)) as outputs:
+            for output in outputs:
+                if output.is_last:
+                    ended[output.number] = output
+                while number in ended:
+                    yield ended.pop(number)
+                    number += 1
 
-        at_text = holds_a_stop if settings.stop else None
-        parts = self.constraint(request, canvas), at_text, self.phrase_finder(request)
-        return plan.row(canvas, settings, self.abilities, self.tables, *parts, watched)
-
-    def job(self, request: Request, deadline: float = math.inf, watched: bool = True) -> Job:
-        """It takes no forward that would end past `deadline`."""
-        work = search_for(self, request, watched) or self.row(request, watched)
-        return Job(request, work, deadline)
-
-    def batch(self, *jobs: Job, turn: Any = None) -> RunningBatch:
-        batch = RunningBatch(self.model.denoiser, self.checkpoint, turn)
-        for job in jobs:
-            batch.add(job)
-        return batch
-
-    def run(self, requests: Sequence[Request]) -> list[Job]:
-        """Together, until each has its result or its error."""
-        jobs = [self.job(request, watched=False) for request in requests]
-        batch = self.batch(*jobs)
-        while batch:
-            batch.step()
-        return jobs
-
-    def finish(self, requests: Sequence[Request]) -> list[Result]:
-        """Raises the first error."""
-        jobs = self.run(requests)
-        for job in jobs:
-            job.check()
-        return [job.result for job in jobs if job.result]
-
-    def in_batches(self, requests: Sequence[Request], size: int) -> Iterator[Result]:
-        for start in range(0, len(requests), size):
-            yield from self.finish(requests[start : start + size])
+    def finish(self, requests: Sequence[Request], batch_size: int | None = None) -> list[Result]:
+        """Returns the results, or raises the first error."""
+        return [output.finished() for output in [*self.run(requests, batch_size)]]
 
     def frames(self, request: Request, deadline: float = math.inf) -> Iterator[Frame]:
-        batch = self.batch(self.job(request, deadline))
-        while batch:
-            (job,) = batch.step()
-            job.check()
-            assert job.step
-            yield self.frame(request, job.step, job.result)
+        with closing(self.outputs([request], watched=True, deadline=deadline)) as outputs:
+            for output in outputs:
+                yield self.frame(request, *output.checked())
 
     def frame(self, request: Request, step: Step, result: Result | None) -> Frame:
         ids, checkpoint = step.token_ids, self.checkpoint

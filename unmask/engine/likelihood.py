@@ -40,10 +40,10 @@ def of_ids(
         return Likelihood(0.0, True)
     with explained():
         if not traits.sees_ahead:
-            return causal(engine.model.denoiser, ids, start)
+            return causal(engine.scheduler.forward, ids, start)
         mask_id = engine.checkpoint.vocabulary.mask_id
         masked = Masked(
-            engine.model.denoiser, traits, mask_id, ids, range(start, start + len(answer))
+            engine.scheduler.forward, traits, mask_id, ids, range(start, start + len(answer))
         )
         bound = masked.bound(samples, np.random.default_rng(int(seed) % 2**64))
         return Likelihood(bound, with_greedy and masked.is_greedy())

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from decoding.canvas import Canvas
 from unmask.constraints.instructions import with_schema
 from unmask.constraints.patterns import pattern_of
-from unmask.editing.holes import check_ranges
 from unmask.engine import pinning
 from unmask.engine.requests import Request
+from unmask.engine.rows import RowBuilder
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import layout_of
 from unmask.settings.presets import split_preset
@@ -22,17 +22,12 @@ from unmask.text.answers import thought_state
 from unmask.text.framing import Framing, for_answer, for_infill
 from unmask.text.messages import Raw, TokenIds, as_messages
 
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-
 _ROOM = 8  # tokens that a default length has beyond the last pin, or the shortest valid answer
 
 
-def prepare(engine: "Engine", prompt: Any, settings: Mapping[str, Any], infill: Any) -> Request:
+def prepare(engine: RowBuilder, prompt: Any, settings: Mapping[str, Any], infill: Any) -> Request:
     request = request_for(engine, prompt, settings, infill)
-    if request.framing.ranges:
-        check_ranges(engine, request)
-    elif request.pattern or request.pins:
+    if not request.framing.ranges and (request.pattern or request.pins):
         canvas = engine.canvas(request)
         layout = layout_of(request.settings, engine.abilities, canvas.start)
         pinned = np.array([position for position, _ in request.pins])
@@ -42,7 +37,7 @@ def prepare(engine: "Engine", prompt: Any, settings: Mapping[str, Any], infill: 
 
 
 def request_for(
-    engine: "Engine",
+    engine: RowBuilder,
     prompt: Any,
     settings: Mapping[str, Any],
     infill: Any,
@@ -78,7 +73,7 @@ def request_for(
     return Request(framing, resolved, notices, pattern, given=[*given], pins=[*pins.items()])
 
 
-def _framed(engine: "Engine", prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
+def _framed(engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
     framing, schema = _as_given(engine, prompt, infill, given), given.get("json_schema")
     is_chat = engine.checkpoint.chats and not isinstance(prompt, Raw | TokenIds | None)
     if schema is None or not is_chat or not given.get("schema_in_prompt"):
@@ -92,7 +87,7 @@ def _framed(engine: "Engine", prompt: Any, infill: Any, given: Mapping[str, Any]
     return replace(framing, notices=[*framing.notices, notice])
 
 
-def _as_given(engine: "Engine", prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
+def _as_given(engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
     if infill is None:
         return for_answer(prompt, engine.checkpoint, given)
     if given.get("stop"):
@@ -105,7 +100,7 @@ def _as_given(engine: "Engine", prompt: Any, infill: Any, given: Mapping[str, An
     return framing
 
 
-def check_canvas(engine: "Engine", request: Request, canvas: Canvas) -> None:
+def check_canvas(engine: RowBuilder, request: Request, canvas: Canvas) -> None:
     """Refuses pins, bans and constraints that cannot all hold on this canvas."""
     pinning.check_not_banned(canvas, engine.phrase_finder(request))
     constraint, settings = engine.constraint(request, canvas), request.settings

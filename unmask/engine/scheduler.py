@@ -1,118 +1,187 @@
-"""One running batch with a thread of its own, and the requests that wait for room in it."""
+"""The one scheduler. Tasks from every caller join and leave a running batch between forwards.
+
+A batch moves at the pace of its slowest row, so costly tasks have lanes of their own. The lanes
+take turns at the model. Whoever waits for an output steps its lane, and so serves the others there.
+"""
 
 import atexit
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unmask.engine.costs import tokens_of
-from unmask.engine.engine import Engine
-from unmask.engine.task import Job, RunningBatch
+from torch import Tensor
 
-_IDLE_SECONDS = 60  # then a lane's thread ends, and lets go of the model
+from decoding.batch import is_fatal, step_together
+from decoding.denoiser import Pass, without_cudnn_attention
+from unmask.engine.model import Model
+from unmask.engine.task import Task
+from unmask.errors import EngineStopped, UnmaskError, first_line
+from unmask.models.loading.hardware import free_bytes, on_zerogpu
+
+_LONG_TOKENS = 1000  # in one forward, for all of a call's tasks
+_WIDE_CELLS = 600_000  # in one lattice
+_COSTLY_SHARE = 0.75  # of the memory, so that some is always left for quick tasks
+_IDLE_SECONDS = 60  # then a lane's background thread ends, and lets go of the model
 
 
-class Budget(NamedTuple):
-    tokens: int  # in one forward
-    memory: float  # in bytes
+class Stats(NamedTuple):
+    running: int
+    waiting: int
+    forwards: int  # since the model was loaded
+    cache_usage: float  # 1 is all of it
 
 
 @dataclass(eq=False)
-class Ticket:
-    job: Job
-    memory: int  # the most that it will hold, however far its answer grows
-    is_cancelled: Callable[[], bool]
-    deliver: Callable[[Job | None], None]  # after each forward; None once it is cancelled
+class Lane:
+    token_share: float  # of a call's `batch_tokens`
+    waiting: deque[Task] = field(default_factory=deque)
+    running: list[Task] = field(default_factory=list)
+    stepper: int | None = None  # the thread that is in a step of this lane
+    has_thread: bool = False
 
     @property
-    def tokens(self) -> int:
-        """At the length that its answer has now."""
-        step, request = self.job.step, self.job.request
-        return tokens_of(request, max(request.settings.length, len(step.token_ids) if step else 0))
+    def tasks(self) -> list[Task]:
+        return [task for task in (*self.running, *self.waiting) if task.work]
+
+    def has_background_tasks(self) -> bool:
+        return any(task.call.deliver for task in self.tasks)
+
+    def is_idle(self) -> bool:
+        return all(task.call.is_away for task in self.tasks)
 
 
-class Lane:
-    def __init__(
-        self,
-        engine: Engine,
-        turn: threading.Lock,
-        budget: Budget,
-        seconds: float,
-        ahead: "Lane | None" = None,
-    ) -> None:
-        self._engine, self._turn, self._budget, self._seconds = engine, turn, budget, seconds
-        self._ahead = ahead  # the lane to which this one gives way
-        self._waiting: deque[Ticket] = deque()
-        self._running: dict[Job, Ticket] = {}
-        self._changed, self._stepping = threading.Condition(), threading.Lock()
-        self._closing = self._has_thread = False
+class Scheduler:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.memory = math.inf if on_zerogpu() else free_bytes(model.placement.device) / 2
+        self.failure: EngineStopped | None = None
+        self._lanes = self._quick, self._long, self._wide = Lane(0.5), Lane(0.25), Lane(0.25)
+        self._changed = threading.Condition()  # guards the lanes
+        self._model_lock = threading.Lock()
+        self._forwards, self._is_exiting = 0, False
 
-    def submit(self, ticket: Ticket) -> None:
+    def add(self, tasks: Sequence[Task], lane: Lane | None = None) -> Lane:
+        """Queues the tasks of one call, by default in the lane that suits them, and returns it."""
+        lane = lane or self._lane_for(tasks)
         with self._changed:
-            self._waiting.append(ticket)
-            self._changed.notify_all()
-            if not self._has_thread:
-                self._has_thread = True
-                atexit.register(self._close)
-                threading.Thread(target=self._work, daemon=True).start()
+            if self.failure:
+                raise EngineStopped(*self.failure.args)
+            lane.waiting += tasks
+        return lane
 
-    def _is_idle(self) -> bool:
-        return not self._waiting and not self._running
-
-    def _close(self) -> None:
-        """torch aborts the process if that ends during a step."""
-        self._closing = True
-        self._stepping.acquire(timeout=60)
-
-    def _work(self) -> None:
-        while not self._closing:
+    def step_until(self, lane: Lane, is_done: Callable[[], bool]) -> None:
+        """Steps the lane on this thread, or waits while another thread does."""
+        while True:
             with self._changed:
-                self._changed.notify_all()
-                if not self._changed.wait_for(lambda: self._waiting, _IDLE_SECONDS):
-                    self._has_thread = False
-                    atexit.unregister(self._close)
+                self._changed.wait_for(lambda: is_done() or not lane.stepper)
+                if is_done():
                     return
-            batch = self._engine.batch(turn=self._turn)
-            while not self._closing and self._admit(batch):
-                started = time.monotonic()
-                with self._stepping:
-                    self._step(batch)
-                if ahead := self._ahead:  # it gets as long as this step took
-                    with ahead._changed:
-                        ahead._changed.wait_for(ahead._is_idle, time.monotonic() - started)
+                tasks, started = self._schedule(lane), time.monotonic()
+                lane.stepper = threading.get_ident()
+            try:
+                self._step(tasks)
+            finally:
+                with self._changed:
+                    lane.stepper = None
+                    self._changed.notify_all()
+            if lane in (self._long, self._wide):  # quick tasks get as long as that step took
+                with self._changed:
+                    self._changed.wait_for(self._quick.is_idle, time.monotonic() - started)
 
-    def _admit(self, batch: RunningBatch) -> bool:
-        """In order of arrival, within the budget, and always one."""
+    def step_in_background(self, lane: Lane) -> None:
+        """Has a thread step the lane, for callers that do not wait."""
         with self._changed:
-            for ticket in [*self._running.values(), *self._waiting]:
-                if ticket.is_cancelled():
-                    batch.abort(ticket.job)
-                    if not self._running.pop(ticket.job, None):
-                        self._waiting.remove(ticket)
-                    ticket.deliver(None)
-            while self._waiting and (not self._running or self._has_room_for(self._waiting[0])):
-                ticket = self._waiting.popleft()
-                ticket.job.deadline = time.monotonic() + self._seconds
-                self._running[ticket.job] = ticket
-                batch.add(ticket.job)
-            return bool(self._running)
+            self._changed.notify_all()
+            if not lane.has_thread:
+                lane.has_thread = True
+                threading.Thread(target=self._serve, args=[lane], daemon=True).start()
 
-    def _has_room_for(self, ticket: Ticket) -> bool:
-        tickets = [ticket, *self._running.values()]
-        tokens, memory = sum(one.tokens for one in tickets), sum(one.memory for one in tickets)
-        return tokens <= self._budget.tokens and memory <= self._budget.memory
+    def forward(self, passes: Sequence[Pass]) -> Tensor:
+        """Calls the model, for one thread at a time."""
+        with self._model_lock, without_cudnn_attention():
+            self._forwards += 1
+            return self.model.denoiser(passes)
 
-    def _step(self, batch: RunningBatch) -> None:
+    def stats(self) -> Stats:
+        cache = self.model.kv_cache
+        with self._changed:
+            running = sum(bool(task.work) for lane in self._lanes for task in lane.running)
+            waiting = sum(bool(task.work) for lane in self._lanes for task in lane.waiting)
+        return Stats(running, waiting, self._forwards, cache.used / cache.capacity if cache else 0)
+
+    def _lane_for(self, tasks: Sequence[Task]) -> Lane:
+        if any(lane.stepper == threading.get_ident() for lane in self._lanes):
+            return Lane(1.0)  # a user's rule is calling us from inside a step
+        if any(task.footprint.lattice_cells > _WIDE_CELLS for task in tasks):
+            return self._wide
+        return self._long if sum(task.tokens for task in tasks) > _LONG_TOKENS else self._quick
+
+    def _schedule(self, lane: Lane) -> list[Task]:
+        """Drops the tasks that have ended, and admits others in their order of arrival."""
+        for call in {task.call for task in lane.tasks}:
+            if call.is_cancelled():
+                call.close()
+        lane.running = [task for task in lane.running if task.work]
+        lane.waiting = deque(task for task in lane.waiting if task.work)
+        batch = [task for task in lane.running if not task.is_paused]
+        for task in [task for task in lane.waiting if not task.is_paused]:
+            if batch and not self._fits(lane, [*batch, task]):
+                break
+            task.start()
+            lane.waiting.remove(task)
+            lane.running.append(task)
+            batch.append(task)
+        return batch
+
+    def _fits(self, lane: Lane, batch: Sequence[Task]) -> bool:
+        others = [task for one in self._lanes if one is not lane for task in one.running]
+        footprints = [task.footprint for task in (*batch, *others) if task.work]
+        share, cache = 1.0 if lane is self._quick else _COSTLY_SHARE, self.model.kv_cache
+        return (
+            sum(task.tokens for task in batch) <= lane.token_share * batch[-1].call.batch_tokens
+            and sum(one.memory for one in footprints) <= share * self.memory
+            and (not cache or sum(one.cache_tokens for one in footprints) <= share * cache.capacity)
+        )
+
+    def _step(self, tasks: Sequence[Task]) -> None:
+        works, started = [task.work for task in tasks], time.monotonic()
         try:
-            jobs = batch.step()
-        except Exception as error:  # a fault of ours; the lane must outlive it
-            jobs = [*self._running]
-            for job in jobs:
-                job.error = error
-                batch.abort(job)
-        for job in jobs:
-            ended = job.result or job.error
-            (self._running.pop(job) if ended else self._running[job]).deliver(job)
+            if self.failure:
+                raise self.failure
+            members = [member for work in works if work for member in work.members]
+            outcomes = step_together(members, self.forward)
+            seconds = time.monotonic() - started
+            for task in tasks:
+                task.advance(outcomes, seconds)
+        except Exception as error:  # of the device, or of ours; no row is to blame
+            if is_fatal(error):
+                self.failure = EngineStopped(
+                    f"The device failed ({first_line(error)}), so nothing more can run in this "
+                    "process; start it again."
+                )
+            for task in tasks:
+                task.fail(self.failure or error)
+        except BaseException:  # Ctrl-C, which may have left the rows between two states
+            for task in tasks:
+                task.fail(UnmaskError("The run was interrupted in the middle of a step."))
+            raise
+
+    def _serve(self, lane: Lane) -> None:
+        def stop() -> None:
+            """Waits for the step under way, as torch aborts if the process ends during one."""
+            with self._changed:
+                self._is_exiting = True
+                self._changed.wait_for(lambda: not lane.stepper, 60)
+
+        atexit.register(stop)
+        while not self._is_exiting:
+            self.step_until(lane, lambda: self._is_exiting or not lane.has_background_tasks())
+            with self._changed:
+                if not self._changed.wait_for(lane.has_background_tasks, _IDLE_SECONDS):
+                    lane.has_thread = False
+                    break
+        atexit.unregister(stop)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -134,10 +135,8 @@ def seconds_a_step(engine: Engine) -> float:
     length = max(32, engine.abilities.traits.block or 0)
     cache = {"cache": engine.abilities.caches[-1]} if engine.abilities.caches else {}
     request = _question(engine, 0, {"length": length, "early_stop": False, **cache})
-    batch, times = engine.batch(job := engine.job(request)), list[float]()
-    while batch and len(times) < 16:
-        started = time.perf_counter()
-        batch.step()
-        times.append(time.perf_counter() - started)
-    job.check()
-    return median(times)
+    times = [time.perf_counter()]
+    for output in islice(engine.outputs([request]), 16):
+        output.checked()
+        times.append(time.perf_counter())
+    return median(end - start for start, end in pairwise(times))

@@ -1,32 +1,28 @@
-"""The running batch: requests join and leave between forwards, whatever their settings."""
+"""A request in progress, the call that it belongs to, and what it gives back after each step."""
 
 import math
 import time
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
-from decoding.batch import Batch
-from decoding.denoiser import Denoiser
-from decoding.loop import Row
-from decoding.probe import Probe
+from decoding.batch import Member
 from decoding.steps import Step
-from unmask.engine.requests import Request
-from unmask.engine.results import result_of
+from unmask.engine.costs import Footprint
 from unmask.errors import explained
-from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 
 _NEXT_BLOCK = 1.25  # times as long as the last, since the canvas grows and times vary
 
 
 class Work(Protocol):
-    """What a job does: it decodes one row, or it is a search of `unmask.editing`."""
+    """What a task does: it decodes one row, or it is a search over several."""
 
     @property
-    def members(self) -> Sequence[Row | Probe]:
-        """What goes into the next model call."""
+    def members(self) -> Sequence[Member]:
+        """The rows and probes that go into the next model call."""
 
     def advance(self, outcomes: list[Any]) -> Step:
         """Takes what that call gave each member."""
@@ -34,100 +30,119 @@ class Work(Protocol):
     def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result: ...
 
 
-@dataclass(eq=False)
-class Job:
-    """A request on its way. It ends with a result or with an error."""
+class Output(NamedTuple):
+    """What one step gave a task. Its last output has a result or an error, unless it paused."""
 
-    request: Request
-    work: Row | Work | None  # until a batch takes it, so that an ended job holds no keys and values
-    deadline: float = math.inf  # on the clock of `time.monotonic`
-    seconds: float = 0.0
-    guidance_seconds: float = 0.0
+    number: int  # of the task in its call
     step: Step | None = None
     result: Result | None = None
     error: Exception | None = None
-    block_began: float = 0.0  # on the same clock
+    is_last: bool = True
 
-    def check(self) -> None:
+    def checked(self) -> tuple[Step, Result | None]:
+        """Returns the step and the result, or raises the error."""
         if self.error:
             with explained():
                 raise self.error
+        assert self.step
+        return self.step, self.result
+
+    def finished(self) -> Result:
+        """Returns the result of a last output, or raises its error."""
+        _, result = self.checked()
+        assert result
+        return result
 
 
-@dataclass
-class _OneRow:
-    request: Request
-    members: tuple[Row]
-    checkpoint: Checkpoint
+@dataclass(eq=False)
+class Call:
+    """The tasks of one caller, their limits, and the way in which their outputs reach it."""
 
-    def advance(self, outcomes: list[Any]) -> Step:
-        return outcomes[0]
+    # With this, the call runs in the background. Without, its caller steps and reads `outputs`.
+    deliver: Callable[[Output], None] | None = None
+    is_cancelled: Callable[[], bool] = bool  # asked before each forward
+    deadline: float = math.inf  # on the clock of `time.monotonic`
+    time_limit: float = math.inf  # for each task, from its admission
+    batch_tokens: float = math.inf  # that may be running before its tasks have to wait
+    most_steps: float = math.inf  # after which each task pauses
+    is_away: bool = False  # its caller is busy with an output, and may never come back
+    outputs: deque[Output] = field(default_factory=deque)
+    is_closed: bool = False
+    works: dict[int, Work] = field(default_factory=dict)  # of the tasks that have not ended
 
-    def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
-        (row,) = self.members
-        return result_of(self.request, step, row, self.checkpoint, seconds, guidance_seconds)
+    def report(self, output: Output) -> None:
+        (self.deliver or self.outputs.append)(output)
+
+    def close(self) -> None:
+        """Ends its tasks, and frees their keys and values. Any thread may call this."""
+        self.is_closed = True
+        self.works.clear()
 
 
-class RunningBatch:
-    def __init__(self, denoiser: Denoiser, checkpoint: Checkpoint, turn: Any = None) -> None:
-        self._batch, self._checkpoint = Batch(denoiser, turn), checkpoint
-        self._work: dict[Job, Work] = {}
+class Task:
+    def __init__(self, call: Call, number: int, work: Work, footprint: Footprint) -> None:
+        self.call, self.number, self.footprint = call, number, footprint
+        self.tokens = footprint.tokens()  # that a forward may read for it now
+        self.deadline = call.deadline
+        self._steps, self._seconds, self._guidance_seconds, self._block_began = 0, 0.0, 0.0, 0.0
+        call.works[number] = work
 
-    def __len__(self) -> int:
-        return len(self._work)
+    @property
+    def work(self) -> Work | None:
+        """None once the task has ended."""
+        return None if self.call.is_closed else self.call.works.get(self.number)
 
-    def add(self, job: Job) -> None:
-        work, job.work = job.work, None
-        assert work
-        if isinstance(work, Row):
-            work = _OneRow(job.request, (work,), self._checkpoint)
-        self._work[job] = work
-        for member in work.members:
-            self._batch.add(member)
+    @property
+    def is_paused(self) -> bool:
+        """A stream that nobody reads runs at most one step ahead."""
+        return self.call.is_away and bool(self.call.outputs)
 
-    def abort(self, job: Job) -> None:
-        if work := self._work.pop(job, None):
-            for member in work.members:
-                self._batch.abort(member)
+    def start(self) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + self.call.time_limit)
 
-    def step(self) -> list[Job]:
-        """One forward, and the jobs that took part. Those that have ended leave."""
-        started = time.monotonic()
-        outcomes = self._batch.step()
-        took = time.monotonic() - started
-        jobs = [*self._work]
-        for job in jobs:
-            work = self._work[job]
-            try:
-                self._advance(job, work, [outcomes[member] for member in work.members], took)
-            except Exception as error:  # it ends this job, and no other
-                job.error = _without_frames(error)
-            if job.result or job.error:
-                self.abort(job)
-                continue
-            for member in work.members:
-                if member not in outcomes:
-                    self._batch.add(member)
-        return jobs
-
-    def _advance(self, job: Job, work: Work, outcomes: list[Any], took: float) -> None:
-        if error := next((one for one in outcomes if isinstance(one, Exception)), None):
-            job.error = _without_frames(error)
+    def advance(self, outcomes: Mapping[Member, Any], seconds: float) -> None:
+        """Takes its members' outcomes of a step that lasted so long, and reports to its call."""
+        work = self.work
+        if not work or not all(member in outcomes for member in work.members):
+            return  # it was cancelled, or its prompt is still being read
+        own = [outcomes[member] for member in work.members]
+        if error := next((one for one in own if isinstance(one, Exception)), None):
+            self.fail(error)
             return
+        try:
+            output = self._output(work, work.advance(own), seconds)
+        except Exception as error:  # it ends this task, and no other
+            self.fail(error)
+        else:
+            self._report(output)
+
+    def fail(self, error: Exception) -> None:
+        if self.work:
+            self._report(Output(self.number, error=_without_frames(error)))
+
+    def _output(self, work: Work, step: Step, seconds: float) -> Output:
         # A first forward loads kernels and reads the whole prompt, so it foretells nothing.
-        now, needed = time.monotonic(), took if job.step else 0.0
-        job.block_began = job.block_began or now
-        job.step = step = work.advance(outcomes)
-        job.seconds += took
-        job.guidance_seconds += step.guidance_seconds
+        now, needed = time.monotonic(), seconds if self._steps else 0.0
+        self._block_began = self._block_began or now
         if step.block_done:  # stop here, and not in the middle of the next block
-            needed, job.block_began = max(needed, _NEXT_BLOCK * (now - job.block_began)), now
-        if step.done or now + needed > job.deadline:
-            job.result = work.result(step, job.seconds, job.guidance_seconds)
+            needed, self._block_began = max(needed, _NEXT_BLOCK * (now - self._block_began)), now
+        self.tokens = self.footprint.tokens(len(step.token_ids))
+        self._steps += 1
+        self._seconds += seconds
+        self._guidance_seconds += step.guidance_seconds
+        if step.done or now + needed > self.deadline:
+            result = work.result(step, self._seconds, self._guidance_seconds)
+            return Output(self.number, step, result)
+        return Output(self.number, step, is_last=self._steps >= self.call.most_steps)
+
+    def _report(self, output: Output) -> None:
+        if output.is_last:
+            self.call.works.pop(self.number, None)
+        self.call.report(output)
 
 
 def _without_frames(error: Exception) -> Exception:
-    """A traceback would keep the rows alive, with their keys and values. Its text is kept."""
+    """Turns the traceback into text, since its frames would keep the rows and caches alive."""
     cause: BaseException | None = error
     while cause and cause.__traceback__:
         cause.add_note(

@@ -1,98 +1,49 @@
-"""Continuous batching: requests from every route join and leave between forwards.
+"""Runs the server's requests on the scheduler's own threads, while their readers wait."""
 
-A batch moves at the pace of its slowest row, so costly requests have lanes of their own.
-"""
-
-import threading
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from queue import Empty, SimpleQueue
-from typing import Any
 
-from decoding.steps import Step
-from unmask.engine.costs import batch_bytes, bytes_a_token, bytes_of
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.scheduler import Budget, Lane, Ticket
-from unmask.engine.serializing import Plain, plain_frame
-from unmask.engine.task import Job
-from unmask.runs.results import Result
+from unmask.engine.task import Call, Output
 from unmask.web.limits import Limits
-from unmask.web.packing import Packer
+from unmask.web.packing import Packed, Packer
 
-Messages = Generator[tuple[int, Plain | str], None, None]  # a request's number; a frame or an error
+Outputs = Generator[Output, None, None]
 
-_LONG_TOKENS = 1000  # in one forward, for all of a call's requests
-_WIDE_CELLS = 600_000  # in one lattice
 _LOOSE_STEPS = 4  # of each request may wait for their reader as they are; later ones are packed
-_PATIENCE_SECONDS = 0.5  # then a reader looks whether it should still wait for a slow forward
+_PATIENCE_SECONDS = 0.1  # then a reader looks whether it should still wait
 
 
-class Scheduler:
-    def __init__(self, engine: Engine, limits: Limits, explain: Callable[[Exception], str]) -> None:
-        self._engine, self._explain = engine, explain
-        turn, tokens, seconds = threading.Lock(), limits["batch_tokens"], limits["run_seconds"]
-        memory = max(batch_bytes(engine), tokens * bytes_a_token(engine))
-        self._quick = Lane(engine, turn, Budget(tokens // 2, memory), seconds)
-        self._long, self._wide = (
-            Lane(engine, turn, Budget(tokens // 4, memory / 4), seconds, self._quick)
-            for _ in range(2)
-        )
+class EngineClient:
+    def __init__(self, engine: Engine, limits: Limits) -> None:
+        self._engine, self._limits = engine, limits
 
-    def messages(
+    def outputs(
         self,
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool],
         every: bool,
         watched: bool,
-    ) -> Messages:
-        """For the requests of one call. Closing this ends their runs."""
-        engine, closed, packer = self._engine, threading.Event(), Packer()
-        jobs = {engine.job(one, watched=watched): number for number, one in enumerate(requests)}
-        updates: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+    ) -> Outputs:
+        """Yields `every` output of one call, or only the last ones. Closing this ends the runs."""
+        engine, packer, queue = self._engine, Packer(), SimpleQueue[Output | Packed]()
 
-        def plain(number: int, step: Step, result: Result | None) -> Plain:
-            return plain_frame(
-                engine, requests[number], engine.frame(requests[number], step, result)
-            )
+        def deliver(output: Output) -> None:
+            if every or output.is_last:
+                is_behind = queue.qsize() >= _LOOSE_STEPS * len(requests) and not output.is_last
+                queue.put(packer.pack(output) if is_behind else output)
 
-        def deliver(job: Job | None) -> None:
-            """On a lane's thread, which leaves what work it can to the reader."""
-            if job is None or job.error:
-                updates.put((jobs[job], job.error) if job else (0, None))
-            elif job.step and (every or job.result):
-                number, is_behind = jobs[job], updates.qsize() >= _LOOSE_STEPS * len(jobs)
-                update = job.step, job.result
-                packed = is_behind and packer.pack(number, plain(number, *update))
-                updates.put((number, packed or update))
-
-        def is_over() -> bool:
-            return closed.is_set() or is_cancelled()
-
-        self._submit([Ticket(job, bytes_of(engine, job.request), is_over, deliver) for job in jobs])
-        try:
-            left = len(jobs)
-            while left and not is_cancelled():
+        seconds, tokens = self._limits["run_seconds"], self._limits["batch_tokens"]
+        with closing(Call(deliver, is_cancelled, time_limit=seconds, batch_tokens=tokens)) as call:
+            engine.scheduler.step_in_background(engine.add(call, enumerate(requests), watched))
+            unfinished = len(requests)
+            while unfinished and not is_cancelled() and not call.is_closed:
                 try:
-                    number, update = updates.get(timeout=_PATIENCE_SECONDS)
+                    found = queue.get(timeout=_PATIENCE_SECONDS)
                 except Empty:
                     continue
-                if update is None:
-                    return
-                if isinstance(update, Exception):
-                    yield number, self._explain(update)
-                    return
-                is_packed = isinstance(update, bytes)
-                frame = packer.unpack(number, update) if is_packed else plain(number, *update)
-                left -= bool(frame["result"])
-                yield number, frame
-        finally:
-            closed.set()
-
-    def _submit(self, tickets: Sequence[Ticket]) -> None:
-        is_long = sum(ticket.tokens for ticket in tickets) > _LONG_TOKENS
-        for ticket in tickets:
-            settings = ticket.job.request.settings
-            order = settings.ngram_order if settings.uses_tables else 2
-            cells = settings.block_length * (settings.top_k**order if settings.uses_lattice else 0)
-            lane = self._wide if cells > _WIDE_CELLS else self._long if is_long else self._quick
-            lane.submit(ticket)
+                output = found if isinstance(found, Output) else packer.unpack(found)
+                unfinished -= output.is_last
+                yield output

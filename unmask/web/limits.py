@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from unmask.engine.costs import default_batch_tokens
+from unmask.engine.costs import bytes_a_token
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
@@ -56,11 +56,12 @@ def limits_for(engine: Engine, changes: Limits) -> dict[str, Any]:
     check_changes(changes)
     tokens = LIMITS["prompt_tokens"] if on_zerogpu() else engine.checkpoint.context
     tokens = changes.get("prompt_tokens", tokens)
+    fitting = engine.scheduler.memory / max(1, bytes_a_token(engine.model))
     return {
         **LIMITS,
         "prompt_tokens": tokens,
         "prompt_characters": max(LIMITS["prompt_characters"], _CHARACTERS_A_TOKEN * tokens),
-        "batch_tokens": default_batch_tokens(engine, LIMITS["batch_tokens"]),
+        "batch_tokens": int(min(LIMITS["batch_tokens"], fitting)),
         **changes,
     }
 

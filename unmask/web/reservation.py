@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from datetime import timedelta
 
-from unmask.editing.cost import cost_of
-from unmask.engine.costs import copies_of
+from spaces.zero.client import get_duration_seconds
+
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.web.limits import LIMITS
@@ -17,8 +18,12 @@ _SECONDS_A_LATTICE_CELL = {2: 2e-7, 3: 3e-8}  # by n-gram order
 _SAFETY = 1.5
 _WEIGHT_BYTES_A_SECOND = 4e9  # as a new worker fetches them
 _LEAST_START_SECONDS = 4
-# Growth that nobody asked for gets what is left of these. ZeroGPU makes 19.5 s of them.
-_DEFAULT_SECONDS = 13
+_DEFAULT_SECONDS = 20  # of quota. Growth that nobody asked for gets what is left of these
+
+
+def booked_seconds(seconds: int) -> float:
+    """Gives the time that ZeroGPU books when it is asked for these: on some hosts, half more."""
+    return float(get_duration_seconds(timedelta(seconds=seconds), None))
 
 
 def reservation(
@@ -33,15 +38,17 @@ def reservation(
 
     caps = [one.settings.cap for one in requests]
     asked = [r.settings.cap if "max_length" in r.given else r.settings.length for r in requests]
-    return min(max(seconds_for(asked), min(seconds_for(caps), _DEFAULT_SECONDS)), most)
+    by_default = int(_DEFAULT_SECONDS / booked_seconds(1))
+    return min(max(seconds_for(asked), min(seconds_for(caps), by_default)), most)
 
 
 def _estimate(engine: Engine, request: Request, length: int) -> float:
     """The seconds of a run whose answer grows to this length."""
-    settings, cost = request.settings, cost_of(request)
+    settings, footprint = request.settings, engine.footprint(request)
+    cost = footprint.cost
     blocks = math.ceil(length / settings.block_length)
     forwards = _forwards(engine, request, length, blocks)
-    tokens = _tokens(engine, request, length, blocks, forwards) * copies_of(request)
+    tokens = _tokens(engine, request, length, blocks, forwards) * footprint.copies
     each = _SECONDS_A_FORWARD
     if settings.uses_lattice:
         order = settings.ngram_order

@@ -1,4 +1,4 @@
-"""Admits what the routes ask for, and runs it: in the shared batch, or in a ZeroGPU reservation."""
+"""Admits what the routes ask for, and runs it: in this process, or in a ZeroGPU reservation."""
 
 import logging
 import threading
@@ -7,16 +7,20 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+from decoding.steps import Step
+from unmask.editing.branches import prepare_branch
 from unmask.editing.proofreading import prepare_proofread
 from unmask.editing.rewriting import prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain
+from unmask.engine.scheduler import Stats
+from unmask.engine.serializing import Plain, plain_frame
 from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.runs import traces
+from unmask.runs.results import Result
 from unmask.web.defaults import with_defaults
-from unmask.web.engine_client import Scheduler
+from unmask.web.engine_client import EngineClient
 from unmask.web.limits import (
     Limits,
     admit,
@@ -27,9 +31,11 @@ from unmask.web.limits import (
     limits_for,
     within,
 )
-from unmask.web.zerogpu import Reserver
+from unmask.web.zerogpu import ZeroGpuClient
 
-Frames = Generator[tuple[int, Plain], None, None]  # each with its request's number
+# Each with the number of its request.
+Steps = Generator[tuple[int, Step, Result | None], None, None]
+Frames = Generator[tuple[int, Plain], None, None]
 
 
 class Busy(UnmaskError):
@@ -66,8 +72,11 @@ class Worker:
         places = self.limits["concurrent_requests"] + self.limits["queue"]
         self.threads = places + 32  # for handlers, which mostly wait, and calls that need no place
         self._places, self._closing = threading.Semaphore(places), threading.Event()
-        runner = Reserver if on_zerogpu() else Scheduler
-        self._runner = runner(engine, self.limits, explain)
+        self._client = (
+            ZeroGpuClient(engine, self.limits, explain)
+            if on_zerogpu()
+            else EngineClient(engine, self.limits)
+        )
         if self.defaults:  # so that they are refused now, and not in every request
             self.admit("Hi", {})
 
@@ -102,19 +111,19 @@ class Worker:
         run = traces.checked_run(run)
         check_prompt(self.limits, run["messages"], run["infill"])
         check_given(self.engine, run["settings"] | {"length": 1}, self.limits)  # that comes later
-        prepare = partial(self.engine.prepare_branch, run, step, pins, reopen)
+        prepare = partial(prepare_branch, self.engine, run, step, pins, reopen)
         return admit_settings(self.engine, settings, self.limits, prepare)
 
-    def frames(
+    def steps(
         self,
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool] = bool,
         every: bool = True,
         watched: bool | None = None,
-    ) -> Frames:
-        """`every` frame, or only each request's last. Closing this ends the runs too.
+    ) -> Steps:
+        """Yields `every` step, or only each request's last. Closing this ends the runs too.
 
-        Frames have predictions if they are `watched`, which by default is when all are wanted.
+        Steps have predictions if they are `watched`, which by default is when all are wanted.
         """
         left, watched = len(requests), every if watched is None else watched
 
@@ -123,20 +132,42 @@ class Worker:
 
         with (
             place_among(self._places, "The server is full; try again in a moment."),
-            closing(self._runner.messages(requests, has_to_end, every, watched)) as messages,
+            closing(self._client.outputs(requests, has_to_end, every, watched)) as outputs,
         ):
-            for number, frame in () if self._closing.is_set() else messages:
-                if isinstance(frame, str):
-                    raise RunFailed(frame, number)
-                left -= bool(frame["result"])
-                yield number, frame
+            for output in () if self._closing.is_set() else outputs:
+                if output.error:
+                    raise RunFailed(explain(output.error), output.number)
+                left -= output.is_last
+                yield output.number, *output.checked()
         if left and self._closing.is_set():
             raise Closing
 
+    def frames(
+        self,
+        requests: Sequence[Request],
+        is_cancelled: Callable[[], bool] = bool,
+        every: bool = True,
+        watched: bool | None = None,
+    ) -> Frames:
+        """Yields the same steps, with their text and as JSON values."""
+        engine = self.engine
+        with closing(self.steps(requests, is_cancelled, every, watched)) as steps:
+            for number, step, result in steps:
+                request = requests[number]
+                yield number, plain_frame(engine, request, engine.frame(request, step, result))
+
     def result(self, request: Request, is_cancelled: Callable[[], bool] = bool) -> Plain:
-        """Empty if it was cancelled."""
-        frames = [*self.frames([request], is_cancelled, every=False)]
-        return next((frame["result"] for _, frame in frames), {})
+        """Returns the result as JSON values, or none of them if it was cancelled."""
+        steps = [*self.steps([request], is_cancelled, every=False)]
+        return next((result.to_dict() for *_, result in steps if result), {})
+
+    @property
+    def failure(self) -> Exception | None:
+        """The error that has stopped the engine, if any has."""
+        return self.engine.scheduler.failure
+
+    def stats(self) -> Stats:
+        return self.engine.scheduler.stats()
 
     def close(self) -> None:
         """Whoever waits for frames, now or later, gets an error."""

@@ -11,11 +11,13 @@ import spaces
 
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain, plain_frame
-from unmask.web.engine_client import Messages
+from unmask.engine.serializing import Plain
+from unmask.engine.task import Output
+from unmask.errors import EngineStopped, UnmaskError
+from unmask.web.engine_client import Outputs
 from unmask.web.limits import Limits
-from unmask.web.packing import Packer
-from unmask.web.reservation import reservation
+from unmask.web.packing import Packed, Packer
+from unmask.web.reservation import booked_seconds, reservation
 
 _SPARE_SECONDS = 1  # for the last frame to leave the worker
 _forked_at: list[float] = []  # in a worker, until its first call
@@ -23,11 +25,11 @@ os.register_at_fork(after_in_child=lambda: _forked_at.append(time.monotonic()))
 
 
 def _reserved_since() -> float:
-    """ZeroGPU's clock starts at a new worker's fork, so it runs while the weights arrive."""
+    """Gives the start of ZeroGPU's clock: a new worker's fork, before its weights arrive."""
     return _forked_at.pop() if _forked_at else time.monotonic()
 
 
-class Reserver:
+class ZeroGpuClient:
     def __init__(self, engine: Engine, limits: Limits, explain: Callable[[Exception], str]) -> None:
         self._engine, self._most_seconds = engine, limits["gpu_seconds"]
         self._workers = threading.Semaphore(limits["gpu_workers"])
@@ -36,49 +38,44 @@ class Reserver:
         @spaces.GPU(duration=lambda requests, seconds, every, watched: seconds)
         def work(
             requests: list[Plain], seconds: int, every: bool, watched: bool
-        ) -> Generator[tuple[int, bytes | str], None, None]:
-            deadline, number = _reserved_since() + seconds - _SPARE_SECONDS, 0
+        ) -> Generator[Packed | tuple[int, str] | None, None, None]:
+            deadline, number = _reserved_since() + booked_seconds(seconds) - _SPARE_SECONDS, 0
             packer = Packer()  # `spaces` keeps whatever the client has not read yet
             try:
-                jobs = [engine.job(Request.from_dict(one), deadline, watched) for one in requests]
-                batch = engine.batch(*jobs)
-                while batch:
-                    for job in batch.step():
-                        number = jobs.index(job)
-                        job.check()
-                        assert job.step
-                        if not (every or job.result):
-                            yield number, b""  # `spaces` notices a cancel only at a yield
-                            continue
-                        frame = engine.frame(job.request, job.step, job.result)
-                        yield number, packer.pack(number, plain_frame(engine, job.request, frame))
+                asked = map(Request.from_dict, requests)
+                with closing(engine.outputs(asked, None, watched, deadline)) as outputs:
+                    for output in outputs:
+                        number = output.number
+                        # `spaces` notices a cancel only at a yield.
+                        yield packer.pack(output) if every or output.is_last else None
+            except EngineStopped:
+                raise  # so that `spaces` starts another worker
             except Exception as error:  # raised, it would lose its message and the warm worker
                 yield number, explain(error)
 
         self._work = work
 
-    def messages(
+    def outputs(
         self,
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool],
         every: bool,
         watched: bool,
-    ) -> Messages:
-        """In one reservation. Closing this releases the GPU."""
+    ) -> Outputs:
+        """Runs one call in one reservation. Closing this releases the GPU."""
         seconds, failure = reservation(self._engine, requests, self._most_seconds), None
         plain, packer = [request.to_dict() for request in requests], Packer()
         try:
             with self._workers, closing(self._work(plain, seconds, every, watched)) as work:
-                while not is_cancelled() and (message := next(work, None)):
-                    number, content = message
-                    if isinstance(content, str):
+                while not is_cancelled() and (message := next(work, ())) != ():
+                    if isinstance(message, Packed):
+                        yield packer.unpack(message)
+                    elif message:
                         failure = message  # it is the last, so the worker ends in order
-                    elif content:
-                        yield number, packer.unpack(number, content)
         except gr.Error as error:
             failure = 0, _explain(error, seconds)
         if failure:
-            yield failure
+            yield Output(failure[0], error=UnmaskError(failure[1]))
 
 
 def _explain(error: gr.Error, seconds: int) -> str:
