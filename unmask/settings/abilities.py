@@ -6,6 +6,7 @@ from typing import Any
 
 from decoding.denoiser import Traits
 from decoding.schedule import Layout
+from unmask.settings.parts import REGISTRY
 from unmask.settings.presets import FORMER_DEFAULT
 from unmask.settings.schema import Settings
 
@@ -30,6 +31,23 @@ class Abilities:
     def preset(self, name: str | None) -> str:
         """Gives the preset of a request that has this name for one, or none."""
         return self.former_preset if name == FORMER_DEFAULT else name or self.default_preset
+
+    def obstacle(self, setting: str, name: str) -> str | None:
+        """Says why this model cannot run a part, as the rest of a sentence that names it."""
+        needs = getattr(REGISTRY[setting].get(name), "requires", None)
+        if needs == "causal base" and not self.traits.causal_base:
+            return "needs a BYOD adapter on its causal base"
+        if needs == "shadows" and not self.shadows:
+            return "needs a bidirectional model with unshifted logits, run by our own transformer"
+        if needs == "no lead" and self.traits.lead:
+            return "cannot revise a token that comes from this model's causal pass"
+        return None
+
+    def usable_parts(self) -> dict[str, list[str]]:
+        return {
+            key: [name for name in REGISTRY[key] if not self.obstacle(key, name)]
+            for key in REGISTRY
+        }
 
 
 def layout_of(settings: Settings, abilities: Abilities, prompt_length: int) -> Layout:

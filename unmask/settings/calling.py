@@ -1,4 +1,4 @@
-"""Calling a registered function: its options, and a check of what it returns."""
+"""Registered functions, bound to their options and with a check of what they return."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _WIDEST_PAIR_SCORE = 1e6  # stands in for infinity, with which a lattice's sums 
 
 
 def complete_options(settings: Mapping[str, Any]) -> dict[str, Option]:
-    """The given options, checked against the chosen parts, and the parts' plain defaults."""
+    """Checks the given options against the chosen parts, and adds the parts' plain defaults."""
     given, parts = settings["options"], chosen(settings)
     taken = {name for part in parts for name in part.options}
     for name in given.keys() - taken:
@@ -49,9 +49,13 @@ def _kind(value: Any) -> str | None:
     return {bool: "true or false", int: "a number", float: "a number", str: "text"}.get(type(value))
 
 
-def _with_options(part: Part, settings: Settings) -> Callable[..., Any]:
+def arguments_of(part: Part, settings: Settings) -> dict[str, Any]:
     values = vars(settings) if part.ours else settings.options
-    options = {name: values[name] for name in part.parameters if name in values}
+    return {name: values[name] for name in part.parameters if name in values}
+
+
+def _with_options(part: Part, settings: Settings) -> Callable[..., Any]:
+    options = arguments_of(part, settings)
 
     def call(*arguments: Any, convert: Callable[[Any], Any] = np.asarray) -> Any:
         try:
@@ -65,7 +69,7 @@ def _with_options(part: Part, settings: Settings) -> Callable[..., Any]:
 def by_position(
     part: Part, settings: Settings, dtype: type, which: str = "open"
 ) -> Callable[[PositionsView], Any]:
-    """An order, a commit rule or a reopen rule."""
+    """Binds an order, a commit rule or a reopen rule, and checks what it returns."""
     function = _with_options(part, settings)
     kinds, wanted = ("b", "true or false") if dtype is np.bool_ else ("biuf", "a number")
 

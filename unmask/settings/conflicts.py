@@ -29,8 +29,8 @@ def _of_parts(s: Settings, abilities: Abilities) -> Iterator[str]:
             continue
         if part.needs_lattice and not s.uses_lattice:
             yield f"{setting}={name} needs choice=viterbi or sample."
-        if part.requires and not part.suits(abilities):
-            yield f"{setting}={name} {part.requires.otherwise}"
+        if obstacle := abilities.obstacle(setting, name):
+            yield f"{setting}={name} {obstacle}; choose another {setting}."
         if part.replaces and s.drafts > 1:
             yield (
                 f"drafts cannot be combined with {setting}={name}, because that rule may rewrite "

@@ -35,7 +35,7 @@ class Description:
         return all(values.get(name) in allowed for name, allowed in self.needs.items())
 
     def parse(self, text: str) -> Any:
-        """As typed in a flag or a text box. What is not of its kind is left for `checked`."""
+        """Reads a flag's or a text box's value. What is not of its kind is left as it is."""
         if self.kind == "array":
             opening = "{" if self.name == "tools" else '"'
             listed = _json_or_text(text) if text.lstrip("[ \n").startswith(opening) else None
@@ -54,7 +54,7 @@ class Description:
 
 
 def _object(text: str, parse: Callable[[str], Any]) -> Any:
-    """JSON, or `level=0.7 name=x`."""
+    """Reads JSON, or `level=0.7 name=x`."""
     if text.lstrip().startswith("{") or "=" not in text:
         return _json_or_text(text)
     return {name: parse(value) for name, value in _assignments(text)}
@@ -70,7 +70,7 @@ def _json_or_text(text: str) -> Any:
 
 
 def _assignments(text: str) -> Iterator[tuple[str, str]]:
-    """Apart by spaces or commas. A value with a space stands in quotes."""
+    """Splits at spaces or commas. A value with a space stands in quotes."""
     for name, equals, single, double, bare in _ASSIGNMENT.findall(text):
         if not equals:
             raise SettingsError(f"Write a setting as name=value, not {name!r:.60}.")
@@ -103,14 +103,14 @@ def _descriptions(parts: object) -> list[Description]:
 
 
 def with_effect(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of complete settings that matter in the mode which they choose."""
+    """Keeps those of complete settings that matter in the mode which they choose."""
     return {
         d.name: values[d.name] for d in descriptions() if d.name in values and d.has_effect(values)
     }
 
 
 def parse_assignments(text: str) -> dict[str, Any]:
-    """`steps=4 choice=sample options.level=0.7` -> settings."""
+    """Reads settings such as `steps=4 choice=sample options.level=0.7`."""
     described = {description.name: description for description in descriptions()}
     values: dict[str, Any] = {}
     for name, value in _assignments(text):

@@ -1,32 +1,18 @@
 """The functions that settings can name. Ours and a user's are registered in the same way."""
 
-from __future__ import annotations
-
 import inspect
 import re
 import runpy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 from unmask.errors import UnmaskError, failure_in
-
-if TYPE_CHECKING:
-    from decoding.reading.readers import ViewReader
-    from decoding.rules.commitment import Commitment, Ruled
-    from decoding.rules.step_view import StepView
-    from unmask.settings.abilities import Abilities
-    from unmask.settings.schema import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Option = bool | int | float | str | None
 REQUIRED = inspect.Parameter.empty
-
-
-class Requirement(NamedTuple):
-    is_met: Callable[[Abilities], bool]
-    otherwise: str  # the rest of a sentence that begins with the setting and its value
 
 
 @dataclass(frozen=True)
@@ -39,7 +25,7 @@ class Part:
     parameters: Mapping[str, Any]
     ours: bool = False
 
-    requires: Requirement | None = None
+    requires: Literal["causal base", "shadows", "no lead"] | None = None  # of the model
     uses: tuple[str, ...] = ()  # settings that it reads, beyond its function's parameters
     needs_lattice: bool = False
     is_probability: bool = False  # an order whose scores left_bias can discount
@@ -49,13 +35,10 @@ class Part:
 
     # What it costs: more forwards, given the ordinary forwards and the blocks, and more passes
     # over the block in each forward.
-    extra_forwards: Callable[[Settings, int, int], int] = lambda settings, forwards, blocks: 0
+    extra_forwards: Callable[..., int] = lambda forwards, blocks, **settings: 0
     extra_passes: int = 0
 
-    # For a commit rule: the threshold to report, and what it wraps around the usual parts.
-    level: Callable[[StepView, Settings], float | None] = lambda step, settings: None
-    commitment: Callable[[Ruled, Settings], Commitment] = lambda ruled, settings: ruled
-    reader: Callable[[], type[ViewReader]] | None = None
+    level: Callable[..., float | None] = lambda *_, **__: None  # the threshold to report
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -63,11 +46,8 @@ class Part:
 
     @property
     def reads_entropy(self) -> bool:
-        """Then it is computed along with the rest. A wrong guess here only costs time."""
+        """Guesses whether the sampler should compute it at once. A wrong guess only costs time."""
         return "entropy" in getattr(getattr(self.function, "__code__", None), "co_names", ())
-
-    def suits(self, abilities: Abilities) -> bool:
-        return self.requires is None or self.requires.is_met(abilities)
 
 
 # By the setting that names them. None is a value that needs no function.
@@ -162,12 +142,12 @@ def load_plugin(path: Path) -> None:
     """Runs the file. Only a flag of the person who starts the program leads here."""
     if not path.is_file():
         raise UnmaskError(f"The plugin {path} does not exist.")
-    before = [part for known in REGISTRY.values() for part in known.values()]
+    before = {setting: dict(known) for setting, known in REGISTRY.items()}
     try:
         runpy.run_path(str(path), run_name=f"unmask_plugin_{path.stem}")
     except Exception as error:
         raise UnmaskError(f"The plugin {path} {failure_in(error)}.") from error
-    if before == [part for known in REGISTRY.values() for part in known.values()]:
+    if before == REGISTRY:
         raise UnmaskError(
             f"The plugin {path} registers nothing; use @unmask.order, @unmask.commit_rule, "
             "@unmask.reopen_rule, @unmask.logits_processor or @unmask.pair_score."
@@ -176,7 +156,7 @@ def load_plugin(path: Path) -> None:
 
 
 def named(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each setting that names a part, with each name that it has."""
+    """Yields each setting that names a part, with each name that it has."""
     for setting in REGISTRY:
         value = settings.get(setting, [])
         yield from ((setting, name) for name in (value if isinstance(value, list) else [value]))
@@ -187,7 +167,7 @@ def chosen(settings: Mapping[str, Any]) -> list[Part]:
 
 
 def users_own(settings: Mapping[str, Any]) -> list[str]:
-    """The names of the parts that are not ours, whether or not they are registered here."""
+    """Names the parts that are not ours, whether or not they are registered here."""
     return [
         name
         for setting, name in named(settings)
@@ -195,20 +175,8 @@ def users_own(settings: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def usable(abilities: Abilities) -> dict[str, list[str]]:
-    """By setting, the names that this model can run."""
-    return {
-        setting: [name for name, part in known.items() if part is None or part.suits(abilities)]
-        for setting, known in REGISTRY.items()
-    }
-
-
-def those_that(setting: str, declare: str) -> tuple[str, ...]:
-    return tuple(name for name, part in REGISTRY[setting].items() if getattr(part, declare, False))
-
-
 def only_with(name: str) -> dict[str, tuple[str, ...]]:
-    """The setting that names those of our parts which read the setting `name`, and their names."""
+    """Finds our parts that read the setting `name`, by the setting that chooses them."""
     readers = {
         setting: tuple(
             title

@@ -40,6 +40,7 @@ from decoding.rules.commitment import (
 from decoding.rules.growth import Growth
 from decoding.rules.ranking import Ranking, leaning_left
 from decoding.rules.reopening import ByRule, Remasking, Reopening
+from decoding.rules.revising import Editing, Renoising
 from decoding.rules.stopping import (
     AcceptConvergedBlock,
     Stop,
@@ -48,6 +49,7 @@ from decoding.rules.stopping import (
     join_endings,
     stop_at_ending,
 )
+from decoding.rules.verifying import ShadowReader, Verified
 from decoding.sampler.biases import Adjustment, Bias, CountPenalty, with_endings, with_entropy
 from decoding.schedule import Schedule
 from decoding.types import Bools, Ints, Vocabulary
@@ -65,6 +67,12 @@ _PAIR_SCORES: dict[str, tuple[str, PairRule]] = {
     "smoothed": ("smoothed", between_open),
     "coupled": ("smoothed", coupled),
 }
+# commit -> what reopens or replaces tokens, around the rule that commits them
+_REVISERS: dict[str, Callable[[Ruled, Settings], Commitment]] = {
+    "verify": lambda ruled, s: Verified(ruled, s.verify_threshold),
+    "edit": lambda ruled, s: Editing(ruled, s.edit_threshold, s.edit_steps),
+    "renoise": lambda ruled, s: Renoising(ruled.rule, s.stable_steps, s.stable_entropy),
+}
 
 
 def canvas(
@@ -76,7 +84,7 @@ def canvas(
     template: tuple[Sequence[int], Bools] | None = None,
     bans: Mapping[int, Ints] | None = None,
 ) -> Canvas:
-    """`template` is an infill's ids, with the positions of its holes."""
+    """Builds the starting canvas. `template` is an infill's ids, with its holes' positions."""
     layout = layout_of(settings, abilities, len(before))
     # A model's own blocks stay whole, so a canvas that may grow starts with its last one.
     length = min(settings.length + layout.surplus(settings.length), settings.cap)
@@ -110,7 +118,7 @@ def row(
     banned: Finder | None = None,
     watched: bool = True,
 ) -> Row:
-    """`is_stopped` tells whether the answer's first ids hold a stop string."""
+    """Assembles a row. `is_stopped` tells whether an answer's first ids hold a stop string."""
     ticks, stops = schedule(canvas, settings, abilities), [*_stops(settings)]
     canvas.stopped = settings.early_stop and has_ended(canvas)  # a branch may start at the end
     if is_stopped:
@@ -153,7 +161,7 @@ def _reopening(settings: Settings) -> Reopening:
 def _reader(
     settings: Settings, abilities: Abilities, tables: Mapping[str, Tables], commit: Commitment
 ) -> Reader:
-    traits, rule = abilities.traits, REGISTRY["commit"][settings.commit]
+    traits = abilities.traits
     by_blocks = partial(ContextCausalView, settings.block_length if traits.grid else 1)
     if traits.random_noise:
         alone = IndependentChoice() if settings.uses_lattice else _alone(settings)
@@ -167,7 +175,7 @@ def _reader(
         "prefix": partial(CachedView, keep_suffix=False, shift=traits.shift),
         "dual": partial(CachedView, keep_suffix=True, shift=traits.shift),
     }
-    kind = rule.reader() if rule and rule.reader else ViewReader
+    kind = ShadowReader if settings.commit == "verify" else ViewReader
     reader = kind(views[settings.cache], traits.shift, settings.cfg_scale)
     if settings.drafts <= 1:
         return reader
@@ -272,12 +280,12 @@ def _commitment(settings: Settings, on_a_grid: bool) -> Commitment:
     window = min(settings.small_block or settings.block_length, settings.block_length)
     ruled = Ruled(
         calling.by_position(part, settings, np.bool_),
-        lambda step: part.level(step, settings),
+        partial(part.level, **calling.arguments_of(part, settings)),
         bool(settings.ending_delay),
         partial(of_a_whole_window, window) if on_a_grid else of_the_holes,
         catches_up=bool(settings.remask) or settings.reopen_rule != "off",
     )
-    return part.commitment(ruled, settings)
+    return _REVISERS[settings.commit](ruled, settings) if settings.commit in _REVISERS else ruled
 
 
 def _stops(settings: Settings) -> Iterator[Stop]:

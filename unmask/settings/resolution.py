@@ -31,7 +31,7 @@ _BASE = Settings().model_dump()
 
 class _Layers(ChainMap[str, Any]):
     def __init__(self, given: dict[str, Any], preset: dict[str, Any], inherits: bool) -> None:
-        """Settings that it `inherits` in the preset's place are already adapted to each other."""
+        """Stacks the layers. Settings that it `inherits` as its preset are adapted already."""
         self.inherits = inherits
         self.limits: dict[str, Any] = {}
         self.adapted: dict[str, Any] = {}
@@ -47,7 +47,7 @@ def resolve(
     needed: int = 0,
     inherited: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """Complete settings for an answer beside `used` other tokens. `holes` fixes its length.
+    """Completes settings for an answer beside `used` other tokens. `holes` fixes its length.
 
     A default length is raised to `needed`. For a branch, the parent's settings are `inherited`,
     and take the preset's place.
@@ -88,16 +88,13 @@ def resolve(
 
 
 def usable_presets(abilities: Abilities) -> list[str]:
-    """Those worth offering. The general ones were made for models that know masks."""
+    """Lists the presets worth offering. General ones were made for models that know masks."""
     general = [
         name
         for name, preset in PRESETS.items()
         if preset.general
         and not abilities.traits.random_noise
-        and (
-            not (rule := REGISTRY["commit"].get(preset.values.get("commit", "")))
-            or rule.suits(abilities)
-        )
+        and not abilities.obstacle("commit", preset.values.get("commit", "schedule"))
     ]
     return [*abilities.own_presets, *general]
 

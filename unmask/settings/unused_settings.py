@@ -18,7 +18,7 @@ _ONE = "when tokens are committed one by one, left to right"
 def notices_for(
     given: Mapping[str, Any], settings: Settings, abilities: Abilities, infilling: bool = False
 ) -> list[str]:
-    """A replay is told nothing, and neither is one who asked for a feature to be off."""
+    """Names the given settings that do nothing, unless they replay a run or turn a feature off."""
     if given.keys() >= Settings.model_fields.keys():
         return []
     waiting = {name for name, value in given.items() if not _asks_for_nothing(name, value)}

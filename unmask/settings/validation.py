@@ -60,7 +60,7 @@ _ASIDES = {
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings, each valid by itself. None leaves a setting out, unless it is a value."""
+    """Validates each given setting by itself. None leaves a setting out, unless it is a value."""
     for name in values:
         if name not in Settings.model_fields:
             raise SettingsError(f"There is no setting {name!r:.60}{hint_for(str(name))}")
@@ -144,7 +144,7 @@ def _check_writable(name: str, value: Any) -> None:
 
 
 def familiar(name: str) -> str | None:
-    """Our name for a setting of other decoders."""
+    """Gives our name for a setting of other decoders."""
     return next((ours for ours, theirs in _FAMILIAR.items() if name in theirs.split()), None)
 
 
@@ -155,13 +155,13 @@ def hint_for(name: str) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence that refuses this name."""
+    """Ends a sentence that refuses this name."""
     close = difflib.get_close_matches(name, known, n=1)
     return f"; did you mean {close[0]}?" if close else "."
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's scalars become Python's, and 32.0, as JSON clients send it, becomes 32."""
+    """Turns NumPy's scalars into Python's, and 32.0, as JSON clients send it, into 32."""
     if isinstance(value, type) and issubclass(value, BaseModel):
         return value.model_json_schema()
     if isinstance(value, tuple):

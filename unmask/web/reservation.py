@@ -68,7 +68,7 @@ def _forwards(engine: Engine, request: Request, length: int, blocks: int) -> int
     if not engine.abilities.traits.sees_ahead:  # a finished block is read once more
         forwards = min(forwards + blocks, max(forwards, positions))
     return forwards + sum(
-        part.extra_forwards(settings, forwards, blocks) for part in settings.parts
+        part.extra_forwards(forwards, blocks, **vars(settings)) for part in settings.parts
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from unmask.engine.engine import Engine
 from unmask.runs import traces
-from unmask.settings import parts
 from unmask.settings.described import descriptions
 from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.resolution import resolve, usable_presets
@@ -65,7 +64,10 @@ def _role(engine: Engine) -> str:
 def _settings(engine: Engine) -> list[dict[str, Any]]:
     """Describes the settings, with only those options that the model and the tables allow."""
     abilities, listed = engine.abilities, []
-    allowed: dict[str, list[Any]] = {**parts.usable(abilities), "tables": [*abilities.table_orders]}
+    allowed: dict[str, list[Any]] = {
+        **abilities.usable_parts(),
+        "tables": [*abilities.table_orders],
+    }
     allowed["cache"] = ["none", *abilities.caches]
     for described in descriptions():
         name = described.name
