@@ -85,6 +85,8 @@ def judged(text, pipe):
         ("Run `mv a b`, ``a ` b c`` or <code>mv a b</code>.", "Run or"),
         ("<pre>\nmv a b\n\nmv a b\n</pre>\n\n<!-- a b c -->\n<p>Go <b>on</b></p>", "Go on"),
         ("---\ntitle: the old fox\n---\nHello", "Hello"),
+        ("\ufeff---\ntitle: the old fox\n---\nHello", "Hello"),
+        ("\ufeff```\nmv a b\n```\nHello", "Hello"),
         ("See https://a.org/the/fox, <https://a.org/b> or ![an old fox](a.png).", "See or"),
         ('[The _old_ fox](a "b c d") and [a cat][id]\n\n[id]: /a "b c"', "The old fox and a cat"),
         ("**Very** ~~old~~ <em>red</em> fox🦊 un**happy** a_b", "Very old red fox"),

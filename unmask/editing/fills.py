@@ -26,7 +26,7 @@ _SEAMS = 0.12  # the weight of the tables' opinion; see docs/editing.md
 
 
 def fixed(engine: "Engine", request: "Request", lengths: Lengths) -> "Request":
-    """The ordinary infill whose holes have these lengths."""
+    """Gives the ordinary infill whose holes have these lengths."""
     framing = with_lengths(request.framing, lengths, engine.checkpoint)
     settings, length = request.settings, len(framing.template or ())
     # A hole at the end may hold an ending, but only after its fewest tokens.
@@ -63,7 +63,7 @@ class Fill:
 
 
 class FillSearch(Search):
-    """What holes with ranges and rewriting have in common."""
+    """A search that probes lengths and then decodes fills: the base of holes and rewrites."""
 
     leader: Fill | None = None  # the one that is shown
 
@@ -80,7 +80,7 @@ class FillSearch(Search):
     def probe(
         self, options: Sequence[Sequence[int]], top_k: int
     ) -> Calls[list[dict[int, Evidence]]]:
-        """For each hole, what is known of each of these lengths."""
+        """Probes these lengths. Returns, for each hole, its evidence by length."""
         tried = [Trial(self.request.framing, lengths) for lengths in trials(options)]
         for trial in tried:
             trial.keep_the_spelling(self.request.framing, self.checkpoint)
@@ -94,7 +94,7 @@ class FillSearch(Search):
         return Fill(request, self.engine.row(request, self.watched), evidence, step)
 
     def decode(self, fills: Sequence[Fill]) -> Calls[None]:
-        """All together. Until they are done and can be compared, the first is shown."""
+        """Decodes the fills together and scores them. Meanwhile the first is shown."""
         self.leader, before = fills[0], self.forwards
         self.shown = unchanged(self.leader.step.token_ids)
         while running := [fill for fill in fills if not fill.step.done]:
@@ -111,7 +111,7 @@ class FillSearch(Search):
             fill.holes = self._scored_holes(fill)
 
     def show(self, fill: Fill) -> None:
-        """If it is not the one that was shown, it takes that one's place in a single step."""
+        """Puts this fill in the place of the one that was shown, in a single step."""
         if fill is not self.leader:
             step = unchanged(fill.step.token_ids)
             written = fill.row.canvas.commitments(slice(0, len(step.token_ids))).tolist()
@@ -119,7 +119,7 @@ class FillSearch(Search):
             self.leader, self.shown = fill, replace(step, committed=written, predictions=reasons)
 
     def result_of(self, fill: Fill, seconds: float, guidance_seconds: float) -> Result:
-        """Its costs are those of the whole search, and its settings replay that."""
+        """Builds a fill's result, with the costs and the settings of the whole search."""
         result = result_of(
             fill.request, fill.step, fill.row, self.checkpoint, seconds, guidance_seconds
         )
@@ -132,7 +132,7 @@ class FillSearch(Search):
         )
 
     def nothing_yet(self, seconds: float) -> Result:
-        """For when time runs out among the probes."""
+        """Builds the result of a search whose time ran out among the probes."""
         request = fixed(
             self.engine,
             self.request,
@@ -142,7 +142,7 @@ class FillSearch(Search):
         return self.result_of(self.begin(request, unknown), seconds, 0.0)
 
     def _holes(self, fill: Fill) -> list[dict[str, Any]]:
-        """With those of length 0, which the fill's own request lacks."""
+        """Describes the holes, also those of length 0, which the fill's own request lacks."""
         written = iter(filled_holes(fill.step.token_ids, fill.request.framing, self.checkpoint))
         empty = {"length": 0, "text": "", "score": None, "alternatives": []}
         return [next(written) if one.length else dict(empty) for one in fill.evidence]
@@ -156,7 +156,7 @@ class FillSearch(Search):
         return holes
 
     def _quality(self, fill: Fill, start: int, stop: int) -> float:
-        """How sure the model was of the tokens, and whether the tables know both seams."""
+        """Scores how sure the model was of the tokens, and how well the tables know both edges."""
         canvas, settings = fill.row.canvas, fill.request.settings
         written = canvas.commitments(slice(start, stop))
         quality = np.log(canvas.own_probs[written].clip(1e-30)).mean() if len(written) else 0.0

@@ -32,7 +32,7 @@ class NoLengthFits(SettingsError):
 
 
 def options_of(request: "Request") -> list[range]:
-    """The lengths that each hole may take. An answer cannot be empty."""
+    """Lists the lengths that each hole may take. An answer cannot be empty."""
     options = [range(least, most + 1) for least, most in request.framing.ranges]
     if not "".join(request.framing.given).strip() and not any(one[0] for one in options):
         widest = max(range(len(options)), key=lambda hole: options[hole][-1])
@@ -126,7 +126,7 @@ class HoleSearch(FillSearch):
         return replace(result, holes=holes)
 
     def _others(self, number: int) -> list[dict[str, Any]]:
-        """The other texts that this hole got, best first."""
+        """Lists the other texts that this hole got, best first."""
         holes = [fill.holes[number] for fill in self._ranked]
         by_text: dict[str, dict[str, Any]] = {}
         for hole in holes[:1] + sorted(holes[1:], key=lambda hole: -hole["score"]):

@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
 
 
 def by_length(tried: Sequence[Evidence]) -> dict[int, Evidence]:
-    """Of one hole. Of a length that was tried twice, the first trial counts."""
+    """Indexes one hole's evidence. Of a length that was tried twice, the first trial counts."""
     found = {one.length: one for one in reversed(tried)}
     if 0 in found and (others := [one.neighbours for one in found.values() if one.length]):
         found[0] = found[0]._replace(lead=found[0].neighbours - max(others))
@@ -60,7 +60,7 @@ def by_length(tried: Sequence[Evidence]) -> dict[int, Evidence]:
 
 
 def trials(options: Sequence[Sequence[int]]) -> list[Lengths]:
-    """Every hole at each of its lengths. All holes change at once, so more holes add no trials."""
+    """Lists trials that cover every length. All holes change at once, so more add no trials."""
     count = max(map(len, options))
     return [tuple(one[i % len(one)] for one in options) for i in range(count)]
 
@@ -95,7 +95,7 @@ class Trial:
         return [question for question in (self._inside, self._around) if question.positions]
 
     def evidence(self, answers: Iterator[Scores]) -> list[Evidence]:
-        """For each hole. It takes an answer for each of the questions."""
+        """Takes an answer for each of the questions, and returns each hole's evidence."""
         inside, around = (
             next(answers) if q.positions else None for q in (self._inside, self._around)
         )
@@ -120,7 +120,7 @@ class Trial:
 
 
 def best_first(scores: Sequence[Mapping[int, float]]) -> Iterator[Lengths]:
-    """Every way to give each hole a length, by the sum of those lengths' scores."""
+    """Yields every way to give each hole a length, by the sum of those lengths' scores."""
     ranked = [sorted(one, key=one.__getitem__, reverse=True) for one in scores]
     # Each entry is a rank for each hole. Ranks only rise from the last hole that was changed on,
     # so no entry is reached twice.

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
 _WITH_PROSE = "inline", "html_block"
-_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\r?\n(?=\S).*?\n(?:\1|\.\.\.) *(?:\r?\n|\Z)", re.DOTALL)
+# It always matches, since both the byte order mark and the front matter may be absent.
+_FRONT_MATTER = re.compile(
+    r"(?s)\ufeff?(?:(---|\+\+\+) *\r?\n(?=\S).*?\n(?:\1|\.\.\.) *(?:\r?\n|\Z))?"
+)
 # Markdown takes indented lines for code, but a letter indents its sentences too.
 _INDENTED_PROSE = re.compile(r"""\s*["“]?[A-Z][a-z'’]*(?:,? [A-Za-z'’]+){3}[^={}<>$_/\\|]*""")
 _CODE_ELEMENT = re.compile(r"(?is)<(code|kbd|pre|samp|script|style|tt)\b.*?(?:</\1>|\Z)")

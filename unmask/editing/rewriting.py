@@ -60,7 +60,7 @@ def prepare_rewrite(
     prompt: Any = None,
     settings: Mapping[str, Any] | None = None,
 ) -> "Request":
-    """Refuses whatever can be refused without a forward."""
+    """Builds the request of a rewrite, and refuses whatever can be refused without a forward."""
     check_sees_ahead(engine.checkpoint, "rewrite")
     if isinstance(text, str) and isinstance(start, str):
         if end is not None:
@@ -150,7 +150,7 @@ def _check(text: Any, start: Any, end: Any, n: Any, prompt: Any) -> None:
 
 
 def _near(before: str, after: str, checkpoint: Checkpoint) -> tuple[str, str]:
-    """As much of the text on each side as is worth reading, and fits, in whole words."""
+    """Cuts the text on each side to what is worth reading and fits, in whole words."""
     size = _CHARACTERS_AROUND
     while True:
         left = before if len(before) <= size else re.sub(r"^\S*\s+(?=\S)", "", before[-size:])
@@ -161,7 +161,7 @@ def _near(before: str, after: str, checkpoint: Checkpoint) -> tuple[str, str]:
 
 
 def _showing(left: str, span: str, right: str, prompt: str | None, chats: bool) -> str:
-    """A prompt that shows the original. Without it, any words that fit their place would do."""
+    """Writes a prompt that shows the original. Without it, any words that fit would do."""
     if not chats:
         return f"{left}{span}{right} In other words:\n"
     change = f'Change only the words "{span}"' if span.strip() else "Only add words to it"
@@ -170,7 +170,7 @@ def _showing(left: str, span: str, right: str, prompt: str | None, chats: bool) 
 
 
 def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
-    """The regex of a text whose middle meets the constraint."""
+    """Builds the regex of a text whose middle meets the constraint."""
 
     def literal(text: str) -> str:
         return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
@@ -234,7 +234,7 @@ class RewriteSearch(FillSearch):
             self.show(self._best()[0])
 
     def _first_plans(self, evidence: Evidence) -> Iterator[_Plan]:
-        """The model's own choice, and then with each next token at the position it is surest of."""
+        """Yields the model's own choice, then each runner-up at the position it is surest of."""
         assert evidence.inside
         position = int(evidence.inside.log_probs[:, 0].argmax())
         ids, log_probs = evidence.inside.ids[position], evidence.inside.log_probs[position]
@@ -245,7 +245,7 @@ class RewriteSearch(FillSearch):
             yield _Plan(promise - loss, evidence, tuple((position, int(i)) for i in ids[:rank]))
 
     def _plans_after(self, fill: Fill, plan: _Plan) -> Iterator[_Plan]:
-        """Without one of the tokens that this row wrote. The least sure are given up first."""
+        """Yields plans that each ban one of this row's tokens. The least sure promise most."""
         ((start, stop),), canvas = fill.request.framing.holes, fill.row.canvas
         for position in canvas.commitments(slice(start, stop)).tolist():
             avoided = (*plan.avoided, (position - start, int(canvas.answer[position])))

@@ -46,14 +46,14 @@ class Search(ABC):
 
     @abstractmethod
     def run(self) -> Calls[None]:
-        """Before each model call, it leaves in `shown` what the last one brought."""
+        """Yields each model call's members, and leaves in `shown` what the last one brought."""
 
     @abstractmethod
     def result(self, step: Step, seconds: float, guidance_seconds: float) -> Result:
-        """If the step is not the last, time has run out, and this is what was found so far."""
+        """Builds the result. If the step is not the last, it holds what was found in time."""
 
     def advance(self, outcomes: list[Any]) -> Step:
-        """One step for each model call."""
+        """Takes the outcomes of a model call, and returns its step."""
         self.shown, self.guidance_seconds = unchanged(self.shown.token_ids), 0.0
         try:
             self.members = self._calls.send(outcomes)
@@ -70,7 +70,7 @@ class Search(ABC):
         )
 
     def ask(self, questions: Iterable[Question], top_k: int) -> Calls[list[Scores]]:
-        """The targets of each question's scores are the tokens that it hides."""
+        """Runs the questions as probes, whose targets are the tokens that they hide."""
         answers: list[Scores] = []
         for together in in_calls(questions):
             answers += yield [self._probe(question, top_k) for question in together]
@@ -79,7 +79,7 @@ class Search(ABC):
         return answers
 
     def without_tokens(self, text: str, step: Step, seconds: float) -> Result:
-        """The result of a search that wrote nothing."""
+        """Builds the result of a search that wrote nothing."""
         return Result(
             text=text,
             token_ids=[],
@@ -104,7 +104,7 @@ class Search(ABC):
 
 
 def in_calls(questions: Iterable[Question]) -> Iterator[list[Question]]:
-    """As many to a model call as its memory allows."""
+    """Groups questions into model calls, as many to a call as its memory allows."""
     together: list[Question] = []
     tokens = positions = 0
     for question in questions:
@@ -118,7 +118,7 @@ def in_calls(questions: Iterable[Question]) -> Iterator[list[Question]]:
 
 
 def call_sizes(questions: Iterable[Question]) -> list[tuple[int, int]]:
-    """For each model call that they take, the tokens read and the positions predicted."""
+    """Counts the tokens read and the positions predicted in each of their model calls."""
     return [
         (sum(len(one.ids) for one in call), sum(len(one.positions) for one in call))
         for call in in_calls(questions)
@@ -126,5 +126,5 @@ def call_sizes(questions: Iterable[Question]) -> list[tuple[int, int]]:
 
 
 def unchanged(token_ids: list[int]) -> Step:
-    """A step that commits nothing."""
+    """Builds a step that commits nothing."""
     return Step(token_ids, 0, [], [], [], None, [], 0.0, done=False)

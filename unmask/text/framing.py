@@ -25,7 +25,7 @@ _READ_OF_A_LONG_TEXT = 768  # tokens around the holes of a text that exceeds the
 
 @dataclass(frozen=True)
 class Framing:
-    """Plain data. The answer goes between `before` and `after`."""
+    """The token ids around an answer, as plain data. It goes between `before` and `after`."""
 
     before: list[int]
     after: list[int] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Framing:
         return re.sub(r"\r*\n|\r", self.line_end, text) if self.line_end else text
 
     def open(self, length: int) -> Bools:
-        """Which of the answer's positions are to be filled."""
+        """Marks the answer's positions that are to be filled."""
         is_open = np.full(length, self.template is None)
         for start, stop in self.holes:
             is_open[start:stop] = True
@@ -85,7 +85,7 @@ def check_unicode(text: str, what: str) -> None:
 def for_answer(
     prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
 ) -> Framing:
-    """Frames a prompt. Of the `settings`, the tools and the template's arguments become part of a
+    """Encodes a prompt. Of the `settings`, the tools and the template's arguments become part of a
     chat. Without any, the prompt is only to be scored, so a half-typed word stays as it is.
     """
     return _prompted(
@@ -94,7 +94,7 @@ def for_answer(
 
 
 def _may_heal(settings: Mapping[str, Any]) -> bool:
-    """Whether the canvas may differ from the text. Pins and constraints refer to it as typed."""
+    """Tells whether the canvas may differ from the text, which pins and constraints refer to."""
     return not (settings.get("pins") or is_constrained(settings))
 
 
@@ -156,7 +156,7 @@ def closing_ids(checkpoint: Checkpoint) -> list[int]:
 def for_infill(
     text: Any, prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
 ) -> Framing:
-    """Frames a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
+    """Encodes a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
     if not isinstance(text, str | Holes):
         raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
     holes, notices = parse(text) if isinstance(text, str) else (text, [])
@@ -227,7 +227,7 @@ def with_retyped(
     lengths: Sequence[int],
     checkpoint: Checkpoint,
 ) -> Framing:
-    """The same infill, with holes of these lengths that spell these characters again."""
+    """Gives the same infill, with holes of these lengths that spell these characters again."""
     edges, ranges = [[*pair] for pair in retyped], [[*one] for one in framing.ranges]
     for hole, (left, right) in enumerate(edges):
         if hole and len(edges[hole - 1][1] + left) > len(framing.given[hole]):
@@ -242,7 +242,7 @@ def with_retyped(
 
 
 def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoint) -> Framing:
-    """The same infill with holes of these lengths. A hole of length 0 is gone."""
+    """Gives the same infill with holes of these lengths. A hole of length 0 is gone."""
     given = framing.given[:1]
     for length, after in zip(lengths, framing.given[1:], strict=True):
         if length:

@@ -32,7 +32,7 @@ class Holes(NamedTuple):
 
 
 def parse(text: str) -> tuple[Holes, list[str]]:
-    """The holes, and notices about what looks like a hole and is not one."""
+    """Finds the holes. Also returns notices about what looks like a hole and is not one."""
     parts = _HOLE.split(text)
     given, notices = parts[::2], mistyped_holes(parts[::2])
     if len(parts) == 1:
@@ -48,7 +48,7 @@ def mistyped_holes(given: Iterable[str]) -> list[str]:
 
 
 def holes_in_a_prompt(prompt: str) -> list[str]:
-    """A notice, if the user seems to expect that the prompt will be filled in."""
+    """Gives a notice if the user seems to expect that the prompt will be filled in."""
     found = _HOLE.search(prompt)
     advice = "to have it filled, give the text as an infill"
     return [f"{found[0]!r} in the prompt is kept as text; {advice}."] if found else []

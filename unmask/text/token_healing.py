@@ -74,7 +74,7 @@ def _is_a_part(spaced: str) -> bool:
 
 @cache
 def _english() -> str:
-    """The words of the package's corpus, with a space on both sides of each."""
+    """Lists the words of the package's corpus, with a space on both sides of each."""
     text = gzip.decompress(_CORPUS.read_bytes()).decode().lower()
     return " ".join(["", *{*re.findall(r"(?<= )[a-z]+(?=[ ,.!?])", text)}, ""])
 
