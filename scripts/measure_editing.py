@@ -18,7 +18,7 @@ import transformers
 from tqdm import tqdm
 
 import unmask
-from unmask.editing.proofreading import THRESHOLD
+from unmask.editing.proofreader import THRESHOLD
 from unmask.text.holes import Holes
 
 FIXED_LENGTHS = range(1, 6)

@@ -14,8 +14,8 @@ import torch
 from unmask.arguments import check_count, paired, warn
 from unmask.editing.branches import prepare_branch
 from unmask.editing.doubts import Suggestion
-from unmask.editing.proofreading import Proofread, prepare_proofread
-from unmask.editing.rewriting import Rewritten, prepare_rewrite
+from unmask.editing.proofreader import Proofread, prepare_proofread
+from unmask.editing.rewrites import Rewritten, prepare_rewrite
 from unmask.engine.batches import run_batch
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood

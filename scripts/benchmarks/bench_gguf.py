@@ -20,7 +20,7 @@ from unmask.loader import load_engine
 from unmask.models.backends.gguf.convert import convert
 from unmask.models.checkpoint import Checkpoint
 from unmask.settings.schema import Settings
-from unmask.text.framing import Framing
+from unmask.text.encoded_prompt import Framing
 
 PROMPT_TOKENS, BLOCK = 256, 32
 

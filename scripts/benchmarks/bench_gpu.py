@@ -32,7 +32,7 @@ from unmask.engine.requests import Request
 from unmask.loader import load_engine
 from unmask.models.loading.hardware import bytes_a_second
 from unmask.settings.schema import Settings
-from unmask.text.framing import Framing
+from unmask.text.encoded_prompt import Framing
 
 
 def cases_that_differ(device: str, most: int | None, compile: bool) -> list[str]:

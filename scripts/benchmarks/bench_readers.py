@@ -19,7 +19,7 @@ from unmask.engine.requests import Request
 from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.settings.schema import Settings
-from unmask.text.framing import Framing
+from unmask.text.encoded_prompt import Framing
 
 BLOCK = 32
 

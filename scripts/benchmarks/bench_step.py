@@ -22,7 +22,7 @@ from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.backends.native.transformer import Transformer
 from unmask.settings.schema import Settings
-from unmask.text.framing import Framing
+from unmask.text.encoded_prompt import Framing
 
 BLOCK, PROMPT, LENGTH = 32, 512, 256
 

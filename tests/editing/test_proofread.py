@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import unmask
 from unmask.editing.cost import cost_of
-from unmask.editing.proofreading import prepare_proofread
+from unmask.editing.proofreader import prepare_proofread
 from unmask.editing.prose import prose_of
 from unmask.editing.slips import edit_distance, letters_apart
 from unmask.editing.windows import windows

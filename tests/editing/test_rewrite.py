@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import unmask
 from unmask.editing.cost import cost_of
-from unmask.editing.meaning import Entailment
-from unmask.editing.rewriting import prepare_rewrite
+from unmask.editing.entailment import Entailment
+from unmask.editing.rewrites import prepare_rewrite
 from unmask.engine.requests import Request
 
 TEXT = "The old fox counts the stars."

@@ -12,7 +12,7 @@ from unmask.batch.judge import Judge
 from unmask.batch.prompts import Entry
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import Framing, for_infill, with_lengths
+from unmask.text.encoded_prompt import Framing, for_infill, with_lengths
 
 TITLES = {
     "judge_loss": "Judge's loss",

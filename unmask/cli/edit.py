@@ -50,7 +50,7 @@ def rewrite(
     text = text_or_input(text)
     start, end = _span_in(text, span)
     engine = loading.engine()
-    from unmask.editing.rewriting import Rewritten, prepare_rewrite
+    from unmask.editing.rewrites import Rewritten, prepare_rewrite
 
     (result,) = engine.finish([prepare_rewrite(engine, text, start, end, n, prompt, settings)])
     assert isinstance(result, Rewritten)
@@ -116,7 +116,7 @@ def proofread(
 
 def _suggestions(engine: "Engine", text: str, threshold: float | None) -> list["Suggestion"]:
     """Proofreads a text behind a progress bar. Gives the suggestions in the text's order."""
-    from unmask.editing.proofreading import Proofread, prepare_proofread
+    from unmask.editing.proofreader import Proofread, prepare_proofread
 
     request = prepare_proofread(engine, text, threshold)
     calls = len(request.edit["calls"]) if request.edit else 0

@@ -5,8 +5,8 @@ Each is a `Search`, which runs in the same batch as ordinary requests.
 
 from unmask.editing.cost import cost_of
 from unmask.editing.holes import HoleSearch, check_ranges
-from unmask.editing.proofreading import ProofreadSearch
-from unmask.editing.rewriting import RewriteSearch
+from unmask.editing.proofreader import ProofreadSearch
+from unmask.editing.rewrites import RewriteSearch
 from unmask.editing.search import Search
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request

@@ -3,7 +3,7 @@
 from unmask.editing.cursor import largest_questions
 from unmask.editing.holes import FINALISTS, options_of
 from unmask.editing.lengths import Trial, trials
-from unmask.editing.rewriting import LENGTHS_TRIED, ROUNDS, rows_for
+from unmask.editing.rewrites import LENGTHS_TRIED, ROUNDS, rows_for
 from unmask.editing.search import call_sizes
 from unmask.engine.costs import Cost
 from unmask.engine.requests import Request

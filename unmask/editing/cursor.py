@@ -13,8 +13,8 @@ import numpy as np
 from decoding.probe import Scores
 from unmask.editing.search import Question
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import Framing
-from unmask.text.token_healing import agreeing, open_head, open_tail
+from unmask.text.encoded_prompt import Framing
+from unmask.text.partial_tokens import agreeing, open_head, open_tail
 
 _MASKS = 1, 3  # the word may be all that is missing, or more may follow
 _TOKENS_AROUND = 32  # on each side

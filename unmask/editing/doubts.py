@@ -24,7 +24,7 @@ from unmask.editing.slips import (
 )
 from unmask.editing.windows import Unit, Window
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import closing_ids
+from unmask.text.encoded_prompt import closing_ids
 
 CANDIDATES = 20  # for each hidden position
 _MOST_REPLACEMENTS, _MOST_PIECES = 3, 4

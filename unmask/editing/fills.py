@@ -16,7 +16,7 @@ from unmask.engine.results import result_of
 from unmask.runs.results import Result
 from unmask.settings.abilities import layout_of
 from unmask.text.answers import filled_holes
-from unmask.text.framing import with_lengths
+from unmask.text.encoded_prompt import with_lengths
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine

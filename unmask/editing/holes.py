@@ -17,7 +17,7 @@ from unmask.editing.lengths import Lengths, best_first
 from unmask.editing.search import Calls, unchanged
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs.results import Result
-from unmask.text.framing import with_retyped
+from unmask.text.encoded_prompt import with_retyped
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine

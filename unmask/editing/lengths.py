@@ -14,7 +14,7 @@ import numpy as np
 from decoding.probe import Scores
 from unmask.editing.search import Question
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import Framing, misspellings
+from unmask.text.encoded_prompt import Framing, misspellings
 
 Lengths = tuple[int, ...]  # one for each hole
 

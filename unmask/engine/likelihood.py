@@ -7,7 +7,7 @@ import numpy as np
 from decoding.likelihood import Likelihood, Masked, causal
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError, explained
-from unmask.text.framing import Framing, check_text, closing_ids, for_answer
+from unmask.text.encoded_prompt import Framing, check_text, closing_ids, for_answer
 from unmask.text.messages import Raw, as_messages
 
 

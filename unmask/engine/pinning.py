@@ -10,7 +10,7 @@ from decoding.schedule import Layout
 from decoding.types import Ints
 from unmask.errors import SettingsError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import check_sees_ahead
+from unmask.text.encoded_prompt import check_sees_ahead
 from unmask.text.phrase_finder import PhraseFinder
 
 

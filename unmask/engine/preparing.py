@@ -19,7 +19,7 @@ from unmask.settings.presets import split_preset
 from unmask.settings.resolution import resolve
 from unmask.settings.unused_settings import notices_for
 from unmask.text.answers import thought_state
-from unmask.text.framing import Framing, for_answer, for_infill
+from unmask.text.encoded_prompt import Framing, for_answer, for_infill
 from unmask.text.messages import Raw, TokenIds, as_messages
 
 _ROOM = 8  # tokens that a default length has beyond the last pin, or the shortest valid answer

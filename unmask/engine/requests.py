@@ -15,7 +15,7 @@ from unmask.settings import plan
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.schema import Settings
 from unmask.text.answers import answer_and_reasoning
-from unmask.text.framing import Framing, misspellings
+from unmask.text.encoded_prompt import Framing, misspellings
 
 
 @dataclass(frozen=True)

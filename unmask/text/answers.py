@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.framing import Framing
+from unmask.text.encoded_prompt import Framing
 
 
 def answer_and_reasoning(

@@ -12,7 +12,7 @@ from typing import Any
 import gradio as gr
 from starlette.middleware import Middleware
 
-from unmask.editing.meaning import entailment_model
+from unmask.editing.entailment import entailment_model
 from unmask.engine.engine import Engine
 from unmask.engine.kernels import compile_kernels
 from unmask.errors import UnmaskError

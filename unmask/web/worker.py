@@ -9,8 +9,8 @@ from typing import Any
 
 from decoding.steps import Step
 from unmask.editing.branches import prepare_branch
-from unmask.editing.proofreading import prepare_proofread
-from unmask.editing.rewriting import prepare_rewrite
+from unmask.editing.proofreader import prepare_proofread
+from unmask.editing.rewrites import prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.scheduler import Stats

@@ -12,7 +12,7 @@ from unmask.editing.windows import windows
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
-from unmask.text.framing import check_sees_ahead, check_unicode
+from unmask.text.encoded_prompt import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes
 
 if TYPE_CHECKING:

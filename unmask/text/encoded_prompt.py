@@ -14,7 +14,7 @@ from unmask.models.checkpoint import Checkpoint
 from unmask.settings.schema import is_constrained
 from unmask.text.holes import Holes, holes_in_a_prompt, parse
 from unmask.text.messages import Messages, Raw, TokenIds, as_messages, with_system
-from unmask.text.token_healing import half_typed_head, half_typed_tail, spellers
+from unmask.text.partial_tokens import half_typed_head, half_typed_tail, spellers
 from unmask.tools.declarations import toolset_of
 from unmask.tools.instructions import with_tools
 
@@ -46,7 +46,7 @@ class Framing:
     avoided: list[tuple[int, list[int]]] = field(default_factory=list)  # a position; ids not for it
     notices: list[str] = field(default_factory=list)
     # For each hole, or for a continuation: the given characters before it that its first token
-    # spells again, and those after it that its last token does. See token_healing.py.
+    # spells again, and those after it that its last token does. See partial_tokens.py.
     retyped: list[list[str]] = field(default_factory=list)
     unread: list[int] = field(default_factory=lambda: [0, 0])  # characters at each end of `given`
     line_end: str = ""  # of the given text, which the fills take over

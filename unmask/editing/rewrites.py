@@ -15,17 +15,17 @@ import numpy as np
 
 from decoding.steps import Step
 from unmask.constraints.patterns import pattern_of
+from unmask.editing.entailment import entailment_model, rest_of_the_sentence
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.holes import NoLengthFits
 from unmask.editing.lengths import Evidence
-from unmask.editing.meaning import entailment_model, rest_of_the_sentence
 from unmask.editing.search import Calls
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS
-from unmask.text.framing import check_sees_ahead, check_unicode
+from unmask.text.encoded_prompt import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes, find_phrase
 
 if TYPE_CHECKING:
