@@ -99,7 +99,7 @@ def _module_sizes(out: Path) -> dict[str, Any]:
 def try_out(model: Path) -> None:
     pipe = unmask.load(model, device="cpu")
     question, tokenizer = "What does <think> mean?", pipe._engine.checkpoint.tokenizer
-    prompt = pipe._engine.prepare(question, {}).framing.before
+    prompt = pipe._engine.prepare(question, {}).encoded.before
     print(f"prompt    {tokenizer.decode(prompt)!r}")
     print(f"chat      {pipe.generate(question, length=16, choice='independent').text!r}")
     guided = pipe.generate(question, length=16, steps=8, choice="viterbi")

@@ -20,7 +20,7 @@ from unmask.loader import load_engine
 from unmask.models.backends.gguf.convert import convert
 from unmask.models.checkpoint import Checkpoint
 from unmask.settings.schema import Settings
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 
 PROMPT_TOKENS, BLOCK = 256, 32
 
@@ -41,7 +41,11 @@ def run(model: Path, cache: Any, length: int, steps: int) -> tuple[float, float,
     settings = Settings(
         length=length, steps=steps, block_length=BLOCK, cache=cache, early_stop=False
     )
-    return timed(list, engine.frames(Request(Framing(prompt), settings))), sum(inside), peak_bytes()
+    return (
+        timed(list, engine.frames(Request(EncodedPrompt(prompt), settings))),
+        sum(inside),
+        peak_bytes(),
+    )
 
 
 def main() -> None:

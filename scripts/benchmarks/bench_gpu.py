@@ -32,7 +32,7 @@ from unmask.engine.requests import Request
 from unmask.loader import load_engine
 from unmask.models.loading.hardware import bytes_a_second
 from unmask.settings.schema import Settings
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 
 
 def cases_that_differ(device: str, most: int | None, compile: bool) -> list[str]:
@@ -64,7 +64,9 @@ def cached_steps(
     found = {}
     for rows in (1, 16):
         prompts = np.random.default_rng(0).integers(0, 490, (rows, prompt)).tolist()
-        batch = engine.batch(*(engine.job(Request(Framing(one), settings)) for one in prompts))
+        batch = engine.batch(
+            *(engine.job(Request(EncodedPrompt(one), settings)) for one in prompts)
+        )
         seconds = []
         while batch:
             seconds.append(timed(lambda batch: [job.check() for job in batch.step()], batch))

@@ -76,7 +76,7 @@ def autoregression() -> None:
     pipe, question = unmask.load(SMOLLM, None, "cpu"), "Write a long story about a lighthouse."
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     with_fast_linears(model)
-    ids = torch.tensor([pipe._engine.prepare(question, {}).framing.before])
+    ids = torch.tensor([pipe._engine.prepare(question, {}).encoded.before])
     ratios = []
     for _ in range(5):
         started = time.perf_counter()

@@ -19,7 +19,7 @@ from unmask.engine.requests import Request
 from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.settings.schema import Settings
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 
 BLOCK = 32
 
@@ -37,7 +37,9 @@ def compare(
         def ours(cache: Any) -> Iterator[list[int]]:
             sizes = {"length": length, "steps": length, "block_length": min(BLOCK, length)}
             settings = Settings.model_validate({**sizes, "cache": cache, "early_stop": False})
-            return (frame.token_ids for frame in engine.frames(Request(Framing(prompt), settings)))
+            return (
+                frame.token_ids for frame in engine.frames(Request(EncodedPrompt(prompt), settings))
+            )
 
         official = partial(random_llada.official_steps, llama, [prompt], length, BLOCK, vocabulary)
         baselines = {"baseline": official(dual=False), "Fast-dLLM": official(dual=True)}

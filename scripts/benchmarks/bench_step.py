@@ -22,7 +22,7 @@ from unmask.loader import load_engine
 from unmask.models.backends.native.linear import with_fast_linears
 from unmask.models.backends.native.transformer import Transformer
 from unmask.settings.schema import Settings
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 
 BLOCK, PROMPT, LENGTH = 32, 512, 256
 
@@ -31,7 +31,7 @@ def ours(engine: Engine, prompts: list[list[int]]) -> Iterator[Any]:
     settings = Settings(
         length=LENGTH, steps=LENGTH, block_length=BLOCK, cache="dual", early_stop=False
     )
-    batch = engine.batch(*(engine.job(Request(Framing(one), settings)) for one in prompts))
+    batch = engine.batch(*(engine.job(Request(EncodedPrompt(one), settings)) for one in prompts))
     while True:
         yield batch.step()
 

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 def test_the_estimate_equals_the_mean_over_every_order_of_unmasking(plain):
     """The bound is the mean log-likelihood over all orders, here through transformers' Llama."""
     llama, text = random_llada.as_llama(LLADA, "cpu", torch.float32), "The old fox looks"
-    prompt = plain._engine.prepare(PROMPTS[1], {}).framing.before
+    prompt = plain._engine.prepare(PROMPTS[1], {}).encoded.before
     answer = plain._engine.checkpoint.tokenizer.encode(text)
 
     def in_order(order):
@@ -48,7 +48,7 @@ def test_a_causal_models_is_exact_however_long(tmp_path):
     model = twin(tmp_path, "llama", max_position_embeddings=1024)
     pipe, text = unmask.load(tmp_path, None, "cpu"), " The old fox." * 150
     prompt, answer = (
-        pipe._engine.prepare("Hi", {}).framing.before,
+        pipe._engine.prepare("Hi", {}).encoded.before,
         pipe._engine.checkpoint.tokenizer.encode(text),
     )
     loss = model(
@@ -83,7 +83,7 @@ def test_a_context_stays_raw_and_an_assistants_prefix_is_continued(harness, monk
     begun = model.apply_chat_template([*chat, {"role": "assistant", "content": "1, 2,"}], False)
     contexts = "The old", begun, model.apply_chat_template(chat) + "1, 2,"
     assert model.generate_until(asked(*((one, {}) for one in contexts)))[1:] == [" 3, 4."] * 2
-    assert model._engine.checkpoint.tokenizer.decode(seen[0].framing.before) == "The old"
+    assert model._engine.checkpoint.tokenizer.decode(seen[0].encoded.before) == "The old"
 
 
 def test_a_tasks_stops_hold_beside_the_users_and_its_other_arguments_do_no_harm(harness):

@@ -82,7 +82,7 @@ def test_extreme_temperatures_leave_the_next_request_working(guided, choice):
 
 def test_only_the_continuation_comes_back(pangu):
     def size(prompt):
-        return len(pangu._engine.prepare(prompt, {}).framing.before)
+        return len(pangu._engine.prepare(prompt, {}).encoded.before)
 
     prompt = next(text for n in range(1, 40) if size(text := "z" * n) % 32 == 1)
     result = pangu.generate(prompt, length=32, block_length=32, early_stop=False)

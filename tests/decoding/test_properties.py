@@ -107,12 +107,12 @@ def test_given_text_never_changes(guided, data):
     chosen = data.draw(combinations(guided))
     del chosen["length"], chosen["steps"]
     request = guided._engine.prepare(PROMPTS[1], chosen, infill=text)
-    template, mask = request.framing.template, guided._engine.checkpoint.vocabulary.mask_id
+    template, mask = request.encoded.template, guided._engine.checkpoint.vocabulary.mask_id
     for frame in guided._engine.frames(request):
         assert all(old in (mask, new) for old, new in zip(template, frame.token_ids, strict=True))
     assert mask not in frame.result.token_ids
     rest = frame.result.text
-    for kept in request.framing.given:
+    for kept in request.encoded.given:
         rest = rest[rest.index(kept) + len(kept) :]
 
 

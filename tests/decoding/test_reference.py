@@ -68,7 +68,7 @@ def test_pair_marginals(guided, case, monkeypatch):
 def test_prompt_ids_and_logits(request, fixture, model):
     recorded = json.loads((REFERENCE / "logits.json").read_text())[model]
     engine = request.getfixturevalue(fixture)._engine
-    assert engine.prepare(recorded["prompt"], {}).framing.before == recorded["prompt_ids"]
+    assert engine.prepare(recorded["prompt"], {}).encoded.before == recorded["prompt_ids"]
     ids = np.array(recorded["input_ids"])
     one = Pass(
         ids,

@@ -11,7 +11,7 @@ SCHEMA = {"type": "string", "description": "The name of an owl."}
 
 def shown(pipe, **settings):
     request = pipe._engine.prepare("Name it.", settings)
-    return pipe.tokenizer.decode(request.framing.before), request.notices
+    return pipe.tokenizer.decode(request.encoded.before), request.notices
 
 
 def test_a_chat_model_is_shown_the_schema_only_if_that_is_asked_for(plain):

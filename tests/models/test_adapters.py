@@ -184,7 +184,7 @@ CAPPED = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0}
 def test_byod_equals_its_sampler_over_peft(tmp_path, base, sizes, every):
     model = twins.byod(tmp_path / "BYOD-x", base, **sizes)
     pipe, text = load(tmp_path / "BYOD-x"), "a cat"
-    prompt = pipe._engine.prepare(text, {}).framing.before
+    prompt = pipe._engine.prepare(text, {}).encoded.before
     (mask,) = pipe._engine.checkpoint.tokenizer.encode("a")
     assert mask in prompt
     order = {"order": "autoregressive", "check_every": every} if every else {}
@@ -251,7 +251,7 @@ def test_byod_is_prompted_as_it_was_trained(tmp_path, base, expected):
     template = "{% for m in messages %}{{ m.role }}:" + dates + "{{ m.content }};{% endfor %}"
     edit_json(tmp_path / "base/tokenizer_config.json", chat_template=template)
     engine = load(tmp_path / "BYOD-x")._engine
-    assert engine.checkpoint.tokenizer.decode(engine.prepare("Hi", {}).framing.before) == expected
+    assert engine.checkpoint.tokenizer.decode(engine.prepare("Hi", {}).encoded.before) == expected
 
 
 @pytest.fixture

@@ -150,8 +150,8 @@ def test_gemmas_own_files_set_its_sampler_and_its_thought_is_kept_apart(tmp_path
         *tokenizer.encode("the cat"),
         EOS,
     ]
-    assert answer_and_reasoning(ids, request.framing, engine.checkpoint) == ("the cat", "the owl")
-    assert thought_length(ids[1:], request.framing, engine.checkpoint) == 0  # so it streams
+    assert answer_and_reasoning(ids, request.encoded, engine.checkpoint) == ("the cat", "the owl")
+    assert thought_length(ids[1:], request.encoded, engine.checkpoint) == 0  # so it streams
 
 
 @pytest.mark.slow

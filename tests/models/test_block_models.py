@@ -41,7 +41,7 @@ def made(tmp_path_factory):
 def prompt_with(pipe, block, remainder):
     """A text and its ids, whose count leaves this remainder."""
     texts = ("Name a city" + "." * dots for dots in range(40))
-    pairs = ((text, pipe._engine.prepare(text, {}).framing.before) for text in texts)
+    pairs = ((text, pipe._engine.prepare(text, {}).encoded.before) for text in texts)
     return next(pair for pair in pairs if len(pair[1]) % block == remainder)
 
 

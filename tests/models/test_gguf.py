@@ -74,7 +74,7 @@ def test_the_tokenizer_comes_from_the_file(request, ours, theirs):
     assert read.checkpoint.vocabulary == original.checkpoint.vocabulary
     assert tokenizer.fingerprint == original.checkpoint.tokenizer.fingerprint
     for text in TEXTS:
-        assert read.prepare(text, {}).framing == original.prepare(text, {}).framing
+        assert read.prepare(text, {}).encoded == original.prepare(text, {}).encoded
     typed = " <|mdm_mask|>[unused0]<|eot_id|> "  # each back end has its own spelling of these
     assert tokenizer.control_ids.isdisjoint(tokenizer.encode(typed))
     for text in (*TEXTS, typed):
@@ -228,7 +228,7 @@ def test_what_the_header_says_is_followed(llada_file, pangu_file, tmp_path, plai
 
     official = rewritten(llada_file, tmp_path / "bos.gguf", add_bos_token=True, mask_token_id=None)
     engine = unmask.load(official, scorer=None)._engine
-    assert engine.prepare("Hi", {}).framing == plain._engine.prepare("Hi", {}).framing
+    assert engine.prepare("Hi", {}).encoded == plain._engine.prepare("Hi", {}).encoded
     assert engine.checkpoint.vocabulary.mask_id == MASK
 
     parent = rewritten(pangu_file, tmp_path / "parent.gguf", block_attention=None)
@@ -260,7 +260,7 @@ def test_real_smollm_at_q4_answers(smollm, tmp_path):
     pipe = unmask.load(converted(smollm.model_name, tmp_path / "m.gguf", "q4_k_m"), scorer=None)
     assert "Paris" in pipe.generate("What is the capital of France?", length=16).text
     for text in TEXTS:
-        assert pipe._engine.prepare(text, {}).framing == smollm._engine.prepare(text, {}).framing
+        assert pipe._engine.prepare(text, {}).encoded == smollm._engine.prepare(text, {}).encoded
 
 
 def test_without_the_extra_the_install_command_is_given(cli, monkeypatch):
@@ -282,7 +282,7 @@ def test_the_flags_of_llama_diffusion_cli(cli, plain):
         said = cli("generate", "-m", model, "-p", PROMPTS[1], "--json", *flags)
         return [json.loads(line)["settings"] for line in said.out.splitlines()]
 
-    whole = len(plain._engine.prepare(PROMPTS[1], {}).framing.before) + 10
+    whole = len(plain._engine.prepare(PROMPTS[1], {}).encoded.before) + 10
     first, second = settings(
         *["-ub", whole, "--temp", 0.5, "--top-k", 4, "--top-p", 0.9, "--seed", 7],
         *["--diffusion-block-length", 4],

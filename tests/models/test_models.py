@@ -30,7 +30,7 @@ def full_logits(model, ids):
 def test_a_diffusion_layout_equals_transformers_under_a_full_mask(tmp_path, model_type, shift):
     parent = twin(tmp_path, model_type)
     pipe = unmask.load(tmp_path, scorer=None, device="cpu")
-    prompt = pipe._engine.prepare("Name a city.", {}).framing.before
+    prompt = pipe._engine.prepare("Name a city.", {}).encoded.before
     ids = [*prompt, *[MASK] * 6]
     expected = full_logits(parent, ids)
     ours = pipe._engine.model.denoiser([Pass(np.array(ids), np.arange(len(ids)))])
@@ -58,7 +58,7 @@ def test_with_one_layer_the_caches_are_exact_under_a_shift(tmp_path, cache):
 def test_autoregression_equals_greedy_generate(tmp_path, model_type):
     parent = twin(tmp_path, model_type)
     pipe = unmask.load(tmp_path, scorer=None, device="cpu")
-    prompt = pipe._engine.prepare("Name a city.", {}).framing.before
+    prompt = pipe._engine.prepare("Name a city.", {}).encoded.before
     banned = [*pipe._engine.checkpoint.vocabulary.banned_ids]
     expected = parent.generate(
         torch.tensor([prompt]), max_new_tokens=12, suppress_tokens=banned, eos_token_id=[EOS, EOT]
@@ -110,8 +110,8 @@ def test_llada_base_gets_no_chat_template(llada_copy):
     path = llada_copy / "tokenizer.json"
     edit_json(path, added_tokens=json.loads(path.read_text())["added_tokens"][:5])
     pipe = unmask.load(llada_copy, scorer=None)
-    framing = pipe._engine.prepare("The old fox", {}).framing
-    assert pipe._engine.checkpoint.tokenizer.decode(framing.before) == "The old fox"
+    encoded = pipe._engine.prepare("The old fox", {}).encoded
+    assert pipe._engine.checkpoint.tokenizer.decode(encoded.before) == "The old fox"
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_llada_base_gets_no_chat_template(llada_copy):
 def test_a_typed_special_token_stays_text(request, fixture, typed):
     engine = request.getfixturevalue(fixture)._engine
     special = {engine.checkpoint.vocabulary.mask_id, *engine.checkpoint.vocabulary.ending_ids}
-    hostile, harmless = (engine.prepare(text, {}).framing.before for text in (typed, "Hi"))
+    hostile, harmless = (engine.prepare(text, {}).encoded.before for text in (typed, "Hi"))
     assert [i for i in hostile if i in special] == [i for i in harmless if i in special]
     assert typed in engine.checkpoint.tokenizer.decode(hostile)
 
@@ -133,8 +133,8 @@ def test_pangu_states_its_licence_and_keeps_reasoning_apart(pangu):
     engine = pangu._engine
     encode = engine.checkpoint.tokenizer.encode
     ids = [6, *encode("the owl"), 7, *encode("the cat"), 5]
-    framing = engine.prepare("Hi", {}).framing
-    assert answer_and_reasoning(ids, framing, engine.checkpoint) == ("the cat", "the owl")
+    encoded = engine.prepare("Hi", {}).encoded
+    assert answer_and_reasoning(ids, encoded, engine.checkpoint) == ("the cat", "the owl")
 
 
 SHARD = "model-00002-of-00002.safetensors"

@@ -66,7 +66,7 @@ def test_a_typed_tag_stays_text_wherever_it_is_typed(tagged, typed):
 
 def test_a_question_about_a_tag_does_not_open_reasoning(tagged):
     engine = unmask.load(tagged, scorer=None, device="cpu")._engine
-    assert 499 not in engine.prepare("What does <think> mean?", {}).framing.before
+    assert 499 not in engine.prepare("What does <think> mean?", {}).encoded.before
 
 
 def test_what_a_template_knows(tagged, plain):

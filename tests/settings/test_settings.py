@@ -256,7 +256,7 @@ def test_the_public_api():
 
 
 def test_a_nearly_full_context_is_pointed_out(plain):
-    used = len(plain._engine.prepare("z", {}).framing.before) - 1
+    used = len(plain._engine.prepare("z", {}).encoded.before) - 1
     prompt = "z" * (plain._engine.checkpoint.context - used - 5)
     with pytest.warns(UserWarning, match="room for only 5 tokens"):
         assert plain.generate(prompt).settings["length"] == 5

@@ -118,7 +118,7 @@ def test_an_idle_worker_has_no_thread_and_starts_again(guided, monkeypatch):
 
 def test_the_batch_stays_within_its_budget(guided, forwards):
     request = admit(guided._engine, "Hi", SHORT | {"cache": "dual"})
-    tokens = len(request.framing.before) + 16
+    tokens = len(request.encoded.before) + 16
     ended = [
         *Worker(guided._engine, batch_tokens=2 * 3 * tokens).frames(request.copies(8), every=False)
     ]

@@ -46,7 +46,7 @@ def test_a_chat_equals_the_library(client, guided, served):
         "stop",
     )
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (
-        len(request.framing.before),
+        len(request.encoded.before),
         expected.tokens,
     )
     assert (
@@ -169,7 +169,7 @@ def test_a_coding_tools_request_to_fill_in_the_middle(client, served, stream):
 
 
 def test_a_prompt_may_be_token_ids(client, guided):
-    ids = guided._engine.prepare(Raw("The old"), {}).framing.before
+    ids = guided._engine.prepare(Raw("The old"), {}).encoded.before
     texts = [
         [one.text for one in client.completions.create(model="any", prompt=p, max_tokens=4).choices]
         for p in ("The old", ids, [ids, ids])

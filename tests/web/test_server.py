@@ -27,7 +27,7 @@ ENDLESS = {"length": 1024, "steps": 1024, "min_tokens": 1024}
 
 def test_a_prompt_may_be_as_long_as_the_context_unless_a_limit_says_less(guided):
     long = "z" * 3500
-    assert len(Worker(guided._engine).admit(long, {}).framing.before) > 3500
+    assert len(Worker(guided._engine).admit(long, {}).encoded.before) > 3500
     assert Worker(guided._engine).admit(None, {}, Holes([long, "."], [4])).settings.length > 3500
     strict = Worker(guided._engine, limits={"prompt_tokens": 3000})
     for prompt, infill in ((long, None), (None, f"{long}[MASK]")):
@@ -94,13 +94,13 @@ def test_logits_and_growth_count_in_the_batchs_memory(guided, forwards, monkeypa
     engine, settings = guided._engine, {"length": 32, "steps": 2, "cache": "dual"}
     request = Worker(engine).admit("Hi", settings)
     logits = 32 * 512 * 4 * 3  # the model's own, and two working copies
-    keys_and_values = (len(request.framing.before) + 32) * bytes_a_token(engine.model)
+    keys_and_values = (len(request.encoded.before) + 32) * bytes_a_token(engine.model)
     monkeypatch.setattr(engine.scheduler, "memory", 3 * (keys_and_values + logits))
     assert len([*Worker(engine).frames(request.copies(8), every=False)]) == 8
     assert max(len(passes) for passes, _ in forwards.seen) == 3
 
     growing = Worker(engine).admit("Hi", settings | {"max_length": 900})
-    room = engine.footprint(growing).cache_tokens / (len(request.framing.before) + 900)
+    room = engine.footprint(growing).cache_tokens / (len(request.encoded.before) + 900)
     assert 1 <= room <= 1.15
 
 

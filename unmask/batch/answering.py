@@ -75,7 +75,7 @@ class Answerer:
 
     def _recipe(self, request: Request) -> str:
         """Hashes what an answer depends on, beside its settings and what is loaded."""
-        return digest([request.framing.before, request.framing.after, self._users_code(request)])
+        return digest([request.encoded.before, request.encoded.after, self._users_code(request)])
 
     def _users_code(self, request: Request) -> list[str]:
         chosen = parts.chosen(request.settings.model_dump())

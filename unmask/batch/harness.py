@@ -124,13 +124,13 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
         """A text beyond the context is cut into parts that do not see each other."""
-        framing, totals = opening(self._engine), []
-        room = self._engine.checkpoint.context - len(framing.before) - len(framing.after)
+        encoded, totals = opening(self._engine), []
+        room = self._engine.checkpoint.context - len(encoded.before) - len(encoded.after)
         for request in self._timed(requests, disable_tqdm):
             ids = self._engine.checkpoint.tokenizer.encode(request.args[0])
             parts = (ids[start : start + room] for start in range(0, len(ids), room))
             each = (
-                of_ids(self._engine, framing, p, self._samples, self._seed, False) for p in parts
+                of_ids(self._engine, encoded, p, self._samples, self._seed, False) for p in parts
             )
             totals.append(sum((one.log_likelihood for one in each), 0.0))
         return totals

@@ -12,7 +12,7 @@ from unmask.batch.judge import Judge
 from unmask.batch.prompts import Entry
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.encoded_prompt import Framing, for_infill, with_lengths
+from unmask.text.encoded_prompt import EncodedPrompt, for_infill, with_lengths
 
 TITLES = {
     "judge_loss": "Judge's loss",
@@ -37,9 +37,9 @@ def measure(
     spans, accuracy = [ids], None
     before = "\n\n".join(message.get("content") or "" for message in entry.messages or [])
     if infill:
-        framing = for_infill(infill, entry.messages, checkpoint)
-        spans = _fills(ids, framing, result, checkpoint)
-        accuracies = [_token_accuracy(spans, framing, one, checkpoint) for one in accepted(entry)]
+        encoded = for_infill(infill, entry.messages, checkpoint)
+        spans = _fills(ids, encoded, result, checkpoint)
+        accuracies = [_token_accuracy(spans, encoded, one, checkpoint) for one in accepted(entry)]
         accuracy = max(accuracies, default=None)
     before = before.rstrip(" ") + "\n\n" * bool(before and (checkpoint.chats or infill))
     pairs = [pair for span in spans for pair in pairwise(span)]
@@ -56,13 +56,13 @@ def measure(
 
 
 def _fills(
-    ids: list[int], framing: Framing, result: Mapping[str, Any], checkpoint: Checkpoint
+    ids: list[int], encoded: EncodedPrompt, result: Mapping[str, Any], checkpoint: Checkpoint
 ) -> list[list[int]]:
     """Each hole's tokens. A hole that chose its own length may have none."""
-    if not framing.ranges:
-        return [ids[start:stop] for start, stop in framing.holes]
+    if not encoded.ranges:
+        return [ids[start:stop] for start, stop in encoded.holes]
     lengths = [hole["length"] for hole in result["holes"]]
-    places = iter(with_lengths(framing, lengths, checkpoint).holes)
+    places = iter(with_lengths(encoded, lengths, checkpoint).holes)
     return [ids[slice(*next(places))] if length else [] for length in lengths]
 
 
@@ -104,20 +104,20 @@ def matches(text: str, expected: str) -> bool:
 
 
 def _token_accuracy(
-    spans: list[list[int]], framing: Framing, whole: str, checkpoint: Checkpoint
+    spans: list[list[int]], encoded: EncodedPrompt, whole: str, checkpoint: Checkpoint
 ) -> float:
     """`whole` is the true text, with its holes filled."""
-    first, *between, last = framing.given
+    first, *between, last = encoded.given
     rest, fills = whole.removeprefix(first).removesuffix(last), []
     for given in between:
         fill, _, rest = rest.partition(given) if given else (rest, "", "")
         fills.append(fill)
     fills.append(rest)
-    if first + "".join(map(str.__add__, fills, framing.given[1:])) != whole:
+    if first + "".join(map(str.__add__, fills, encoded.given[1:])) != whole:
         raise UnmaskError("The answer must be the whole text, with its holes filled.")
     right = positions = 0
-    for span, fill, (start, stop) in zip(spans, fills, framing.holes, strict=True):
-        truth = checkpoint.tokenizer.encode(" " * (start in framing.word_starts) + fill)
+    for span, fill, (start, stop) in zip(spans, fills, encoded.holes, strict=True):
+        truth = checkpoint.tokenizer.encode(" " * (start in encoded.word_starts) + fill)
         right += sum(a == b for a, b in zip(span, truth, strict=False))
-        positions += max(len(span), len(truth)) if framing.ranges else stop - start
+        positions += max(len(span), len(truth)) if encoded.ranges else stop - start
     return right / positions if positions else 1.0

@@ -115,8 +115,8 @@ class LlamaFlags:
         return [f"As in llama.cpp, {flags} decodes with no guidance; {instead}."]
 
     def _length(self, engine: "Engine", chat: Any) -> int:
-        framing = engine.prepare(chat, {"length": 1}).framing
-        used = len(framing.before) + len(framing.after)
+        encoded = engine.prepare(chat, {"length": 1}).encoded
+        used = len(encoded.before) + len(encoded.after)
         if self.typed["whole"] <= used:
             raise SettingsError(f"-ub counts the prompt's {used} tokens too, so it must be more.")
         return int(self.typed["whole"]) - used

@@ -20,4 +20,4 @@ def search_for(engine: Engine, request: Request, watched: bool) -> Search | None
     """None for an ordinary request, which is one row."""
     if request.edit:
         return _BY_KIND[request.edit["kind"]](engine, request, watched)
-    return HoleSearch(engine, request, watched) if request.framing.ranges else None
+    return HoleSearch(engine, request, watched) if request.encoded.ranges else None

@@ -46,7 +46,7 @@ def prepare_branch(
     history = {name: run[name] for name in ("pieces", "messages", "infill")}
     history |= {"steps": kept, "branch": {"step": count, "pins": pins, "reopen": reopen}}
     request = replace(request, history=history)
-    if request.framing.ranges:
+    if request.encoded.ranges:
         if not kept and not pins and not reopen:
             return request  # the holes find their lengths again
         request = as_shown(engine, request, *_fill_shown(kept))

@@ -10,18 +10,18 @@ from unmask.engine.requests import Request
 
 
 def cost_of(request: Request) -> Cost:
-    edit, framing = request.edit, request.framing
+    edit, encoded = request.edit, request.encoded
     if edit and edit["kind"] == "proofread":
         return _with_probes(0, 0, edit["calls"])
-    if not framing.ranges:
+    if not encoded.ranges:
         return Cost()
     options = options_of(request)
     if edit:
         options = [one[-LENGTHS_TRIED:] for one in options]
-    questions = (q for lengths in trials(options) for q in Trial(framing, lengths).questions)
+    questions = (q for lengths in trials(options) for q in Trial(encoded, lengths).questions)
     if edit:
         return _with_probes(rows_for(edit["n"]), ROUNDS, call_sizes(questions))
-    calls = call_sizes(largest_questions(framing)) + call_sizes(questions)
+    calls = call_sizes(largest_questions(encoded)) + call_sizes(questions)
     return _with_probes(FINALISTS + (len(options) > 1), 1, calls)
 
 

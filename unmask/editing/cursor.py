@@ -13,7 +13,7 @@ import numpy as np
 from decoding.probe import Scores
 from unmask.editing.search import Question
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 from unmask.text.partial_tokens import agreeing, open_head, open_tail
 
 _MASKS = 1, 3  # the word may be all that is missing, or more may follow
@@ -34,10 +34,10 @@ class Edge(NamedTuple):
         return len(checkpoint.tokenizer.token_text(best.ids[row, 0])) > len(self.text)
 
 
-def edges(framing: Framing, checkpoint: Checkpoint) -> Iterator[Edge]:
+def edges(encoded: EncodedPrompt, checkpoint: Checkpoint) -> Iterator[Edge]:
     tokenizer, reach = checkpoint.tokenizer, 16 * _TOKENS_AROUND
-    for hole, (before, after) in enumerate(pairwise(framing.given)):
-        if not framing.ranges[hole][1]:
+    for hole, (before, after) in enumerate(pairwise(encoded.given)):
+        if not encoded.ranges[hole][1]:
             continue
         tail, head = open_tail(before, tokenizer), open_head(after, tokenizer)
         for side, text in enumerate((tail, head)):
@@ -45,20 +45,20 @@ def edges(framing: Framing, checkpoint: Checkpoint) -> Iterator[Edge]:
                 continue
             texts = before.removesuffix(tail or " ")[-reach:], after.removeprefix(head)[:reach]
             left, right = tokenizer.encode_many(texts)
-            left, right = framing.before + left[-_TOKENS_AROUND:], right[:_TOKENS_AROUND]
+            left, right = encoded.before + left[-_TOKENS_AROUND:], right[:_TOKENS_AROUND]
             allowed = agreeing(text, bool(side), tokenizer)
             banned = np.delete(np.arange(tokenizer.vocab_size), allowed)
             questions = []
             for count in _MASKS:
-                ids = [*left, *[tokenizer.mask_id] * count, *right, *framing.after]
+                ids = [*left, *[tokenizer.mask_id] * count, *right, *encoded.after]
                 positions = [*range(len(left), len(left) + count)]
                 questions.append(Question(ids, positions, {positions[-side]: banned}))
             yield Edge(hole, side, text, questions)
 
 
-def largest_questions(framing: Framing) -> Iterator[Question]:
+def largest_questions(encoded: EncodedPrompt) -> Iterator[Question]:
     """Yields stand-ins for the questions of `edges`, for an estimate that has no tokenizer."""
-    size = len(framing.before + framing.after) + 2 * _TOKENS_AROUND
-    for before, after in pairwise(framing.given):
+    size = len(encoded.before + encoded.after) + 2 * _TOKENS_AROUND
+    for before, after in pairwise(encoded.given):
         for count in _MASKS * (bool(before[-1:].strip()) + after[:1].isalnum()):
             yield Question([0] * (size + count), [0] * count)

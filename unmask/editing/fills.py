@@ -27,22 +27,22 @@ _SEAMS = 0.12  # the weight of the tables' opinion; see docs/editing.md
 
 def fixed(engine: "Engine", request: "Request", lengths: Lengths) -> "Request":
     """Gives the ordinary infill whose holes have these lengths."""
-    framing = with_lengths(request.framing, lengths, engine.checkpoint)
-    settings, length = request.settings, len(framing.template or ())
+    encoded = with_lengths(request.encoded, lengths, engine.checkpoint)
+    settings, length = request.settings, len(encoded.template or ())
     # A hole at the end may hold an ending, but only after its fewest tokens.
-    fewest = [low for (low, _), one in zip(request.framing.ranges, lengths, strict=True) if one]
+    fewest = [low for (low, _), one in zip(request.encoded.ranges, lengths, strict=True) if one]
     endings = [*request.vocabulary(engine.checkpoint).ending_ids]
-    early = range(start := framing.holes[-1][0], start + fewest[-1]) if fewest else ()
-    framing = replace(framing, avoided=[(position, endings) for position in early])
-    layout = layout_of(settings, engine.abilities, len(framing.before))
+    early = range(start := encoded.holes[-1][0], start + fewest[-1]) if fewest else ()
+    encoded = replace(encoded, avoided=[(position, endings) for position in early])
+    layout = layout_of(settings, engine.abilities, len(encoded.before))
     changed = {
         "length": length,
         "max_length": None,
-        "steps": max(settings.steps, layout.fewest_steps(framing.open(length))),
+        "steps": max(settings.steps, layout.fewest_steps(encoded.open(length))),
         "min_tokens": min(settings.min_tokens, length),
     }
     return replace(
-        request, framing=framing, settings=settings.model_copy(update=changed), edit=None
+        request, encoded=encoded, settings=settings.model_copy(update=changed), edit=None
     )
 
 
@@ -74,23 +74,23 @@ class FillSearch(Search):
         # A branch from this step goes on with the fill that it shows.
         progress = progress_of(self.leader.row.canvas, (), whole=True)
         progress["hole_lengths"] = [one.length for one in self.leader.evidence]
-        progress["retyped"] = self.request.framing.retyped
+        progress["retyped"] = self.request.encoded.retyped
         return replace(step, progress=progress)
 
     def probe(
         self, options: Sequence[Sequence[int]], top_k: int
     ) -> Calls[list[dict[int, Evidence]]]:
         """Probes these lengths. Returns, for each hole, its evidence by length."""
-        tried = [Trial(self.request.framing, lengths) for lengths in trials(options)]
+        tried = [Trial(self.request.encoded, lengths) for lengths in trials(options)]
         for trial in tried:
-            trial.keep_the_spelling(self.request.framing, self.checkpoint)
-        self.shown = unchanged(self.request.framing.template or [])
+            trial.keep_the_spelling(self.request.encoded, self.checkpoint)
+        self.shown = unchanged(self.request.encoded.template or [])
         answers = iter((yield from self.ask((q for one in tried for q in one.questions), top_k)))
         by_hole = zip(*[trial.evidence(answers) for trial in tried], strict=True)
         return [*map(by_length, by_hole)]
 
     def begin(self, request: "Request", evidence: list[Evidence]) -> Fill:
-        step = replace(unchanged(request.framing.template or []), done=not request.framing.holes)
+        step = replace(unchanged(request.encoded.template or []), done=not request.encoded.holes)
         return Fill(request, self.engine.row(request, self.watched), evidence, step)
 
     def decode(self, fills: Sequence[Fill]) -> Calls[None]:
@@ -136,19 +136,19 @@ class FillSearch(Search):
         request = fixed(
             self.engine,
             self.request,
-            tuple(stop - start for start, stop in self.request.framing.holes),
+            tuple(stop - start for start, stop in self.request.encoded.holes),
         )
-        unknown = [Evidence(stop - start, 0.0, None) for start, stop in request.framing.holes]
+        unknown = [Evidence(stop - start, 0.0, None) for start, stop in request.encoded.holes]
         return self.result_of(self.begin(request, unknown), seconds, 0.0)
 
     def _holes(self, fill: Fill) -> list[dict[str, Any]]:
         """Describes the holes, also those of length 0, which the fill's own request lacks."""
-        written = iter(filled_holes(fill.step.token_ids, fill.request.framing, self.checkpoint))
+        written = iter(filled_holes(fill.step.token_ids, fill.request.encoded, self.checkpoint))
         empty = {"length": 0, "text": "", "score": None, "alternatives": []}
         return [next(written) if one.length else dict(empty) for one in fill.evidence]
 
     def _scored_holes(self, fill: Fill) -> list[dict[str, Any]]:
-        holes, spans = self._holes(fill), iter(fill.request.framing.holes)
+        holes, spans = self._holes(fill), iter(fill.request.encoded.holes)
         for hole, evidence in zip(holes, fill.evidence, strict=True):
             own = self._quality(fill, *next(spans)) if evidence.length else 0.0
             own = min(0.0, own - evidence.spelling / evidence.length) if evidence.spelling else own

@@ -33,8 +33,8 @@ class NoLengthFits(SettingsError):
 
 def options_of(request: "Request") -> list[range]:
     """Lists the lengths that each hole may take. An answer cannot be empty."""
-    options = [range(least, most + 1) for least, most in request.framing.ranges]
-    if not "".join(request.framing.given).strip() and not any(one[0] for one in options):
+    options = [range(least, most + 1) for least, most in request.encoded.ranges]
+    if not "".join(request.encoded.given).strip() and not any(one[0] for one in options):
         widest = max(range(len(options)), key=lambda hole: options[hole][-1])
         options[widest] = options[widest][1:]
     return options
@@ -56,7 +56,7 @@ def as_shown(
     engine: "Engine", request: "Request", lengths: Sequence[int], retyped: Sequence[Sequence[str]]
 ) -> "Request":
     """Gives a branch the ordinary infill that a step of its trace shows."""
-    if len(retyped) == len(request.framing.holes):
+    if len(retyped) == len(request.encoded.holes):
         request = _retyping(engine, request, retyped)
     options = options_of(request)
     if len(lengths) != len(options) or not all(map(operator.contains, options, lengths)):
@@ -65,9 +65,9 @@ def as_shown(
 
 
 def _retyping(engine: "Engine", request: "Request", retyped: Sequence[Sequence[str]]) -> "Request":
-    longest = [stop - start for start, stop in request.framing.holes]
-    framing = with_retyped(request.framing, retyped, longest, engine.checkpoint)
-    return replace(request, framing=framing)
+    longest = [stop - start for start, stop in request.encoded.holes]
+    encoded = with_retyped(request.encoded, retyped, longest, engine.checkpoint)
+    return replace(request, encoded=encoded)
 
 
 def _shortest_first(request: "Request") -> Iterator[Lengths]:
@@ -100,9 +100,9 @@ class HoleSearch(FillSearch):
 
     def _back_up(self) -> Calls[None]:
         """Lets each hole spell again the parts of words that it touches."""
-        framing = self.request.framing
-        found, retyped = [*edges(framing, self.checkpoint)], [["", ""] for _ in framing.holes]
-        self.shown = unchanged(framing.template or [])
+        encoded = self.request.encoded
+        found, retyped = [*edges(encoded, self.checkpoint)], [["", ""] for _ in encoded.holes]
+        self.shown = unchanged(encoded.template or [])
         answers = iter((yield from self.ask((q for edge in found for q in edge.questions), 1)))
         for edge in found:
             if edge.is_inside_a_token([next(answers) for _ in edge.questions], self.checkpoint):

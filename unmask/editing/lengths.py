@@ -14,7 +14,7 @@ import numpy as np
 from decoding.probe import Scores
 from unmask.editing.search import Question
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.encoded_prompt import Framing, misspellings
+from unmask.text.encoded_prompt import EncodedPrompt, misspellings
 
 Lengths = tuple[int, ...]  # one for each hole
 
@@ -68,11 +68,11 @@ def trials(options: Sequence[Sequence[int]]) -> list[Lengths]:
 class Trial:
     """The two questions that show how well some lengths fit."""
 
-    def __init__(self, framing: Framing, lengths: Lengths) -> None:
-        assert framing.template is not None
-        template, holes = framing.template, framing.holes
-        ids, self._spans = [*framing.before], []
-        count = max(most - least + 1 for least, most in framing.ranges)
+    def __init__(self, encoded: EncodedPrompt, lengths: Lengths) -> None:
+        assert encoded.template is not None
+        template, holes = encoded.template, encoded.holes
+        ids, self._spans = [*encoded.before], []
+        count = max(most - least + 1 for least, most in encoded.ranges)
         reach = min(_TOKENS_BEFORE, _TOKENS_IN_ALL // count)
         taken = max(0, holes[0][0] - reach)
         for (start, stop), length in zip(holes, lengths, strict=True):
@@ -81,13 +81,13 @@ class Trial:
             taken = stop
         ids += template[taken : taken + reach // 2]
         inside = {position for span in self._spans for position in span}
-        self._given = {*range(len(framing.before), len(ids))} - inside
+        self._given = {*range(len(encoded.before), len(ids))} - inside
         hidden = inside, inside.union(*map(self._neighbours, self._spans))
-        self._inside, self._around = (Question(ids + framing.after, sorted(one)) for one in hidden)
+        self._inside, self._around = (Question(ids + encoded.after, sorted(one)) for one in hidden)
 
-    def keep_the_spelling(self, framing: Framing, checkpoint: Checkpoint) -> None:
+    def keep_the_spelling(self, encoded: EncodedPrompt, checkpoint: Checkpoint) -> None:
         """Limits the tokens at the holes' edges to those that spell the retyped characters."""
-        moved = replace(framing, holes=[[span.start, span.stop] for span in self._spans])
+        moved = replace(encoded, holes=[[span.start, span.stop] for span in self._spans])
         self._inside = self._inside._replace(bans=dict(misspellings(moved, checkpoint)))
 
     @property

@@ -48,8 +48,8 @@ def prepare_proofread(engine: "Engine", text: Any, threshold: Any = None) -> "Re
     edit = {"kind": "proofread", "text": text, "threshold": float(threshold)}
     parts = doubts_of(text, engine.checkpoint)
     edit["calls"] = [call for doubts in parts for call in call_sizes(doubts.questions)]
-    framing = replace(request.framing, template=[], holes=[], given=[""])
-    return replace(request, framing=framing, edit=edit)
+    encoded = replace(request.encoded, template=[], holes=[], given=[""])
+    return replace(request, encoded=encoded, edit=edit)
 
 
 def doubts_of(text: str, checkpoint: Checkpoint) -> Iterator[Doubts]:

@@ -185,7 +185,7 @@ def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
 
 
 def lengths_to_try(engine: "Engine", request: "Request") -> list[int]:
-    ((least, most),) = request.framing.ranges
+    ((least, most),) = request.encoded.ranges
     lengths = [*range(least, most + 1)]
     if request.pattern:
         lengths = [n for n in lengths if engine.is_possible(fixed(engine, request, (n,)))]
@@ -246,7 +246,7 @@ class RewriteSearch(FillSearch):
 
     def _plans_after(self, fill: Fill, plan: _Plan) -> Iterator[_Plan]:
         """Yields plans that each ban one of this row's tokens. The least sure promise most."""
-        ((start, stop),), canvas = fill.request.framing.holes, fill.row.canvas
+        ((start, stop),), canvas = fill.request.encoded.holes, fill.row.canvas
         for position in canvas.commitments(slice(start, stop)).tolist():
             avoided = (*plan.avoided, (position - start, int(canvas.answer[position])))
             yield _Plan(plan.promise - canvas.own_probs[position], plan.evidence, avoided)
@@ -256,13 +256,13 @@ class RewriteSearch(FillSearch):
 
     def _request(self, plan: _Plan) -> "Request":
         request = fixed(self.engine, self.request, (plan.evidence.length,))
-        framing, self._rows = request.framing, self._rows + 1
-        avoided = [(framing.holes[0][0] + position, [token]) for position, token in plan.avoided]
+        encoded, self._rows = request.encoded, self._rows + 1
+        avoided = [(encoded.holes[0][0] + position, [token]) for position, token in plan.avoided]
         settings = request.settings.model_copy(
             update={"seed": (request.settings.seed or 0) + self._rows}
         )
-        framing = replace(framing, avoided=framing.avoided + avoided)
-        return replace(request, framing=framing, settings=settings)
+        encoded = replace(encoded, avoided=encoded.avoided + avoided)
+        return replace(request, encoded=encoded, settings=settings)
 
     def _keep(self, fill: Fill) -> None:
         """Scores a finished row, and keeps it if it has other words that will do."""

@@ -64,8 +64,8 @@ class Footprint:
         return settings.uses_lattice * settings.block_length * int(settings.top_k**order)
 
     def _canvas(self, length: int) -> int:
-        framing = self.request.framing
-        return len(framing.before) + length + framing.surplus + len(framing.after)
+        encoded = self.request.encoded
+        return len(encoded.before) + length + encoded.surplus + len(encoded.after)
 
 
 def bytes_a_token(model: Model) -> int:

@@ -76,7 +76,7 @@ class Engine(RowBuilder):
     def prepare(self, prompt: Any, settings: Mapping[str, Any], infill: Any = None) -> Request:
         """Makes a request: refuses what can be refused without a forward, and draws the seed."""
         request = prepare(self, prompt, settings, infill)
-        if request.framing.ranges:
+        if request.encoded.ranges:
             self._searches.check_ranges(self, request)
         return request
 

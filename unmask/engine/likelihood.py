@@ -7,7 +7,7 @@ import numpy as np
 from decoding.likelihood import Likelihood, Masked, causal
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError, explained
-from unmask.text.encoded_prompt import Framing, check_text, closing_ids, for_answer
+from unmask.text.encoded_prompt import EncodedPrompt, check_text, closing_ids, for_answer
 from unmask.text.messages import Raw, as_messages
 
 
@@ -19,20 +19,25 @@ def likelihood(
     if not isinstance(seed, int | np.integer):
         raise UnmaskError(f"seed must be a whole number, not {seed!r:.60}.")
     check_text(answer, "answer", engine.checkpoint)
-    framing, ids = _framed(engine, prompt, answer)
-    size, context = len(framing.before) + len(ids) + len(framing.after), engine.checkpoint.context
+    encoded, ids = _framed(engine, prompt, answer)
+    size, context = len(encoded.before) + len(ids) + len(encoded.after), engine.checkpoint.context
     if size > context:
         raise UnmaskError(
             f"The prompt and the answer have {size:,} tokens; the context is {context:,}."
         )
-    return of_ids(engine, framing, ids, samples, seed, with_greedy)
+    return of_ids(engine, encoded, ids, samples, seed, with_greedy)
 
 
 def of_ids(
-    engine: Engine, framing: Framing, answer: list[int], samples: int, seed: int, with_greedy: bool
+    engine: Engine,
+    encoded: EncodedPrompt,
+    answer: list[int],
+    samples: int,
+    seed: int,
+    with_greedy: bool,
 ) -> Likelihood:
-    traits, start = engine.abilities.traits, len(framing.before)
-    ids = np.array([*framing.before, *answer, *framing.after], np.int64)
+    traits, start = engine.abilities.traits, len(encoded.before)
+    ids = np.array([*encoded.before, *answer, *encoded.after], np.int64)
     if not traits.sees_ahead and not traits.lead:
         kind = engine.checkpoint.family.kind
         raise UnmaskError(f"Likelihoods are not computed for a {kind} model.")
@@ -49,25 +54,25 @@ def of_ids(
         return Likelihood(bound, with_greedy and masked.is_greedy())
 
 
-def opening(engine: Engine) -> Framing:
+def opening(engine: Engine) -> EncodedPrompt:
     """For a text with no prompt. A model that predicts the next token needs one to start from."""
     checkpoint = engine.checkpoint
     before = [*checkpoint.tokenizer.codec.prefix]
     if not before and engine.abilities.traits.shift:
         start = checkpoint.tokenizer.id_of("bos_token")
         before = [(checkpoint.eos_id or 0) if start is None else start]
-    return Framing(before, closing_ids(checkpoint), continues=True)
+    return EncodedPrompt(before, closing_ids(checkpoint), continues=True)
 
 
-def _framed(engine: Engine, prompt: Any, answer: str) -> tuple[Framing, list[int]]:
+def _framed(engine: Engine, prompt: Any, answer: str) -> tuple[EncodedPrompt, list[int]]:
     encode = engine.checkpoint.tokenizer.encode
     if isinstance(prompt, str) and not prompt.strip():
         return opening(engine), encode(prompt + answer)
-    framing, last = for_answer(prompt, engine.checkpoint), as_messages(prompt)[-1]["content"]
-    if not framing.continues:
-        return framing, encode(answer)
+    encoded, last = for_answer(prompt, engine.checkpoint), as_messages(prompt)[-1]["content"]
+    if not encoded.continues:
+        return encoded, encode(answer)
     if not isinstance(prompt, Raw):
-        return framing, encode(last[len(last.rstrip(" ")) :] + answer)
+        return encoded, encode(last[len(last.rstrip(" ")) :] + answer)
     # As the harness has it: trailing white space belongs to the answer, and both are split as one.
     kept = for_answer(Raw(prompt.rstrip()), engine.checkpoint)
     return kept, encode(prompt + answer)[len(encode(prompt.rstrip())) :] or encode(answer)

@@ -19,7 +19,7 @@ from unmask.settings.presets import split_preset
 from unmask.settings.resolution import resolve
 from unmask.settings.unused_settings import notices_for
 from unmask.text.answers import thought_state
-from unmask.text.encoded_prompt import Framing, for_answer, for_infill
+from unmask.text.encoded_prompt import EncodedPrompt, for_answer, for_infill
 from unmask.text.messages import Raw, TokenIds, as_messages
 
 _ROOM = 8  # tokens that a default length has beyond the last pin, or the shortest valid answer
@@ -27,7 +27,7 @@ _ROOM = 8  # tokens that a default length has beyond the last pin, or the shorte
 
 def prepare(engine: RowBuilder, prompt: Any, settings: Mapping[str, Any], infill: Any) -> Request:
     request = request_for(engine, prompt, settings, infill)
-    if not request.framing.ranges and (request.pattern or request.pins):
+    if not request.encoded.ranges and (request.pattern or request.pins):
         canvas = engine.canvas(request)
         layout = layout_of(request.settings, engine.abilities, canvas.start)
         pinned = np.array([position for position, _ in request.pins])
@@ -49,55 +49,59 @@ def request_for(
     """
     preset, given = split_preset(settings)
     given = {**(carried or {}), **given}
-    framing = _framed(engine, prompt, infill, given)
-    pattern = pattern_of(given, thought_state(framing, engine.checkpoint))
+    encoded = _framed(engine, prompt, infill, given)
+    pattern = pattern_of(given, thought_state(encoded, engine.checkpoint))
     pins = pinning.pinned_tokens(given.get("pins", {}), engine.checkpoint)
     needed = max(pins) + 1 + _ROOM if pins else 0
     if pattern:
         # A continuation's text is exactly its tokens' bytes, which is what the pattern sees.
-        framing = replace(framing, continues=True, borrowed_ending=engine.fitter.borrowed)
+        encoded = replace(encoded, continues=True, borrowed_ending=engine.fitter.borrowed)
         needed = max(needed, engine.fitter.least_length(pattern) * 3 // 2 + _ROOM)
-    holes = None if framing.template is None else framing.open(len(framing.template))
-    used = len(framing.before) + len(framing.after)
+    holes = None if encoded.template is None else encoded.open(len(encoded.template))
+    used = len(encoded.before) + len(encoded.after)
     resolved = resolve(
         {**given, "preset": preset}, engine.abilities, used, holes, needed, inherited
     )
     pinning.check_room(pins, resolved.length, None if holes is None else ~holes)
     layout = layout_of(resolved, engine.abilities, used)
-    framing = replace(framing, surplus=layout.surplus(resolved.cap))
+    encoded = replace(encoded, surplus=layout.surplus(resolved.cap))
     notices = notices_for(settings, resolved, engine.abilities, infill is not None)
     fills_the_context = used + resolved.length == engine.checkpoint.context
     if fills_the_context and holes is None and not given.keys() & {"length", "max_length"}:
         notices.append(f"The model's context leaves room for only {resolved.length} tokens.")
-    notices += [*framing.notices, *(pattern or {}).get("notices", [])]
-    return Request(framing, resolved, notices, pattern, given=[*given], pins=[*pins.items()])
+    notices += [*encoded.notices, *(pattern or {}).get("notices", [])]
+    return Request(encoded, resolved, notices, pattern, given=[*given], pins=[*pins.items()])
 
 
-def _framed(engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
-    framing, schema = _as_given(engine, prompt, infill, given), given.get("json_schema")
+def _framed(
+    engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]
+) -> EncodedPrompt:
+    encoded, schema = _as_given(engine, prompt, infill, given), given.get("json_schema")
     is_chat = engine.checkpoint.chats and not isinstance(prompt, Raw | TokenIds | None)
     if schema is None or not is_chat or not given.get("schema_in_prompt"):
-        return framing
+        return encoded
     with suppress(UnmaskError):  # it has too many characters even to be tokenized
         shown = _as_given(engine, with_schema(as_messages(prompt), schema), infill, given)
         room = engine.checkpoint.context - len(shown.before)
         if room >= max(engine.checkpoint.context // 4, given.get("length", 0)):
-            return replace(shown, notices=framing.notices)
+            return replace(shown, notices=encoded.notices)
     notice = "The schema is too long for the context, so it is enforced but not shown."
-    return replace(framing, notices=[*framing.notices, notice])
+    return replace(encoded, notices=[*encoded.notices, notice])
 
 
-def _as_given(engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]) -> Framing:
+def _as_given(
+    engine: RowBuilder, prompt: Any, infill: Any, given: Mapping[str, Any]
+) -> EncodedPrompt:
     if infill is None:
         return for_answer(prompt, engine.checkpoint, given)
     if given.get("stop"):
         raise SettingsError("stop cannot be used in an infill, whose given text must stay.")
     if given.get("tools"):
         raise SettingsError("tools cannot be used in an infill, whose text is the answer.")
-    framing = for_infill(infill, prompt, engine.checkpoint, given)
-    if framing.ranges and given.get("pins"):
+    encoded = for_infill(infill, prompt, engine.checkpoint, given)
+    if encoded.ranges and given.get("pins"):
         raise SettingsError("pins need fixed positions, so each hole must have a fixed length.")
-    return framing
+    return encoded
 
 
 def check_canvas(engine: RowBuilder, request: Request, canvas: Canvas) -> None:
@@ -108,7 +112,7 @@ def check_canvas(engine: RowBuilder, request: Request, canvas: Canvas) -> None:
         return
     assert request.pattern
     name, needed = request.pattern["name"], engine.fitter.least_length(request.pattern)
-    if request.framing.template is not None:
+    if request.encoded.template is not None:
         raise SettingsError(f"{name} cannot be met by filling these holes in this text.")
     if settings.cap < needed:
         raise SettingsError(f"{name} needs a length of at least {needed}, not {settings.cap}.")

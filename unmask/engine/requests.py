@@ -15,12 +15,12 @@ from unmask.settings import plan
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.schema import Settings
 from unmask.text.answers import answer_and_reasoning
-from unmask.text.encoded_prompt import Framing, misspellings
+from unmask.text.encoded_prompt import EncodedPrompt, misspellings
 
 
 @dataclass(frozen=True)
 class Request:
-    framing: Framing
+    encoded: EncodedPrompt
     settings: Settings
     notices: list[str] = field(default_factory=list)
     pattern: Pattern | None = None
@@ -32,7 +32,7 @@ class Request:
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {
-            "framing": vars(self.framing),
+            "encoded": vars(self.encoded),
             "settings": self.settings.model_dump(),
             "resumption": self.resumption and vars(self.resumption),
             "history": {},
@@ -41,7 +41,7 @@ class Request:
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> Self:
         parts = {
-            "framing": Framing(**plain["framing"]),
+            "encoded": EncodedPrompt(**plain["encoded"]),
             "settings": Settings(**plain["settings"]),
             "resumption": plain["resumption"] and Resumption(**plain["resumption"]),
         }
@@ -53,16 +53,16 @@ class Request:
         return [replace(self, settings=self.settings.model_copy(update={"seed": s})) for s in seeds]
 
     def vocabulary(self, checkpoint: Checkpoint) -> Vocabulary:
-        return checkpoint.vocabulary.ending_with(self.framing.borrowed_ending)
+        return checkpoint.vocabulary.ending_with(self.encoded.borrowed_ending)
 
     def text(self, ids: list[int], checkpoint: Checkpoint) -> str:
         """Stop strings and all."""
-        return answer_and_reasoning(ids, self.framing, checkpoint)[0]
+        return answer_and_reasoning(ids, self.encoded, checkpoint)[0]
 
     def canvas(self, checkpoint: Checkpoint, abilities: Abilities) -> Canvas:
-        framing, settings, ids = self.framing, self.settings, self.framing.template
-        template = None if ids is None else (ids, framing.open(len(ids)))
-        around = framing.before, framing.after, template, self._bans(checkpoint)
+        encoded, settings, ids = self.encoded, self.settings, self.encoded.template
+        template = None if ids is None else (ids, encoded.open(len(ids)))
+        around = encoded.before, encoded.after, template, self._bans(checkpoint)
         canvas = plan.canvas(self.vocabulary(checkpoint), settings, abilities, *around)
         if self.resumption:
             self.resumption.fill(canvas, layout_of(settings, abilities, canvas.start))
@@ -75,11 +75,11 @@ class Request:
 
     def _bans(self, checkpoint: Checkpoint) -> dict[int, Ints]:
         bans: dict[int, Ints] = {}
-        if self.framing.word_starts:
+        if self.encoded.word_starts:
             # A constraint must see the very space that the given text has.
             tokenizer, endings = checkpoint.tokenizer, self.vocabulary(checkpoint).endings
             glued = tokenizer.unspaced if self.pattern else tokenizer.word_continuations
-            bans = dict.fromkeys(self.framing.word_starts, np.union1d(glued, endings))
-        for position, ids in [*self.framing.avoided, *misspellings(self.framing, checkpoint)]:
+            bans = dict.fromkeys(self.encoded.word_starts, np.union1d(glued, endings))
+        for position, ids in [*self.encoded.avoided, *misspellings(self.encoded, checkpoint)]:
             bans[position] = np.union1d(bans.get(position, NONE), np.array(ids, np.int64))
         return bans

@@ -24,9 +24,9 @@ def result_of(
     ids, stops, notices = step.token_ids, request.settings.stop, [*request.notices]
     ending = request.vocabulary(checkpoint).first_ending(ids)
     kept = min(ending + 1, len(ids)) if request.settings.early_stop else len(ids)
-    has_ended = ending < len(ids) or request.framing.template is not None  # an infill is whole
+    has_ended = ending < len(ids) or request.encoded.template is not None  # an infill is whole
     reason = "time" if not step.done else "ending" if has_ended else "length"
-    text, reasoning = answer_and_reasoning(ids, request.framing, checkpoint)
+    text, reasoning = answer_and_reasoning(ids, request.encoded, checkpoint)
 
     def holds_a_stop(count: int) -> bool:
         return first_stop(request.text(ids[:count], checkpoint), stops) is not None
@@ -66,7 +66,7 @@ def result_of(
         notices=notices,
         logprobs=[None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)],
         tokens_read=row.tokens_read,
-        holes=filled_holes(ids, request.framing, checkpoint),
+        holes=filled_holes(ids, request.encoded, checkpoint),
         tool_calls=calls,
     )
 
@@ -79,7 +79,7 @@ def _is_the_parents_cut_answer(request: Request, ids: list[int], checkpoint: Che
 def _closed_early(request: Request, cap: int, inherited: bool, has_thought: bool) -> str:
     what = "answer or its thought" if has_thought else "answer"
     more = "length" if request.settings.max_length is None else "max_length"
-    advice = f"raise {more}" if request.framing.template is None else "make its holes longer"
+    advice = f"raise {more}" if request.encoded.template is None else "make its holes longer"
     cause = f"because more would not fit in {cap:,} tokens"
     if inherited:
         cause, advice = "in the run that this one branches from", f"start again and {advice}"

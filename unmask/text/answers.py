@@ -7,48 +7,50 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from unmask.models.checkpoint import Checkpoint
-from unmask.text.encoded_prompt import Framing
+from unmask.text.encoded_prompt import EncodedPrompt
 
 
 def answer_and_reasoning(
-    ids: list[int], framing: Framing, checkpoint: Checkpoint
+    ids: list[int], encoded: EncodedPrompt, checkpoint: Checkpoint
 ) -> tuple[str, str]:
     """Returns the content and the thought. Both stop before an ending, and leave masks out."""
-    if framing.template is not None:
+    if encoded.template is not None:
         # The given strings are used as typed: a tokenizer may not give them back exactly.
-        fills = [hole["text"] for hole in filled_holes(ids, framing, checkpoint)]
-        return framing.given[0] + "".join(map(str.__add__, fills, framing.given[1:])), ""
+        fills = [hole["text"] for hole in filled_holes(ids, encoded, checkpoint)]
+        return encoded.given[0] + "".join(map(str.__add__, fills, encoded.given[1:])), ""
 
-    ids, text_of = _before_the_ending(ids, framing, checkpoint), _decoder(framing, checkpoint)
-    size = thought_length(ids, framing, checkpoint)
+    ids, text_of = _before_the_ending(ids, encoded, checkpoint), _decoder(encoded, checkpoint)
+    size = thought_length(ids, encoded, checkpoint)
     if not size:
-        return framing.own_text(text_of(ids)), ""
+        return encoded.own_text(text_of(ids)), ""
     marks, label = reasoning_marks(checkpoint) or (), checkpoint.family.reasoning_label
     thought, content = text_of([i for i in ids[:size] if i not in marks]), text_of(ids[size:])
     # A continuation's white space may belong to a format, apart from the usual blank line.
     exact = content.removeprefix("\n").removeprefix("\n")
     thought = "" if label.startswith(thought) else thought.removeprefix(label).strip()
-    return exact if framing.continues else content.lstrip(), thought
+    return exact if encoded.continues else content.lstrip(), thought
 
 
-def thought_length(ids: list[int], framing: Framing, checkpoint: Checkpoint) -> int:
+def thought_length(ids: list[int], encoded: EncodedPrompt, checkpoint: Checkpoint) -> int:
     """Counts the tokens of the thought, with its marks. One that is never closed takes them all."""
-    marks, state = reasoning_marks(checkpoint), thought_state(framing, checkpoint)
+    marks, state = reasoning_marks(checkpoint), thought_state(encoded, checkpoint)
     if not (marks and state):
         return 0
-    text_of = _decoder(framing, checkpoint)
+    text_of = _decoder(encoded, checkpoint)
     first = next((token for token in ids if token in marks or text_of([token]).strip()), None)
     if state != "open" and first != marks[0]:
         return 0
     return ids.index(marks[1]) + 1 if marks[1] in ids else len(ids)
 
 
-def thought_state(framing: Framing, checkpoint: Checkpoint) -> Literal["open", "optional"] | None:
+def thought_state(
+    encoded: EncodedPrompt, checkpoint: Checkpoint
+) -> Literal["open", "optional"] | None:
     """Says whether the prompt has opened a thought, leaves that to the model, or rules it out."""
     marks = reasoning_marks(checkpoint)
-    if marks is None or framing.template is not None:
+    if marks is None or encoded.template is not None:
         return None
-    prompt = framing.before
+    prompt = encoded.before
     last = next((at for at in reversed(range(len(prompt))) if prompt[at] in marks), None)
     if last is None or not checkpoint.tokenizer.control_ids.isdisjoint(prompt[last + 1 :]):
         return "optional"  # any mark belongs to an earlier turn
@@ -61,21 +63,23 @@ def reasoning_marks(checkpoint: Checkpoint) -> tuple[int, int] | None:
     return (vocab[names[0]], vocab[names[1]]) if names and vocab.keys() >= {*names} else None
 
 
-def filled_holes(ids: list[int], framing: Framing, checkpoint: Checkpoint) -> list[dict[str, Any]]:
+def filled_holes(
+    ids: list[int], encoded: EncodedPrompt, checkpoint: Checkpoint
+) -> list[dict[str, Any]]:
     """Returns what stands in each hole of an infill, as `Result.holes` has it."""
-    ids, text_of = _before_the_ending(ids, framing, checkpoint), _decoder(framing, checkpoint)
+    ids, text_of = _before_the_ending(ids, encoded, checkpoint), _decoder(encoded, checkpoint)
     holes = []
-    for hole, (start, stop) in enumerate(framing.holes):
-        text = framing.own_text(text_of(fill := ids[start:stop]), hole)
+    for hole, (start, stop) in enumerate(encoded.holes):
+        text = encoded.own_text(text_of(fill := ids[start:stop]), hole)
         holes.append({"length": len(fill), "text": text, "score": None, "alternatives": []})
     return holes
 
 
-def _before_the_ending(ids: list[int], framing: Framing, checkpoint: Checkpoint) -> list[int]:
-    return ids[: checkpoint.vocabulary.ending_with(framing.borrowed_ending).first_ending(ids)]
+def _before_the_ending(ids: list[int], encoded: EncodedPrompt, checkpoint: Checkpoint) -> list[int]:
+    return ids[: checkpoint.vocabulary.ending_with(encoded.borrowed_ending).first_ending(ids)]
 
 
-def _decoder(framing: Framing, checkpoint: Checkpoint) -> Callable[[list[int]], str]:
+def _decoder(encoded: EncodedPrompt, checkpoint: Checkpoint) -> Callable[[list[int]], str]:
     tokenizer, mask_id = checkpoint.tokenizer, checkpoint.vocabulary.mask_id
-    decode = tokenizer.decode_continuation if framing.continues else tokenizer.decode
+    decode = tokenizer.decode_continuation if encoded.continues else tokenizer.decode
     return lambda ids: decode([token for token in ids if token != mask_id])

@@ -24,7 +24,7 @@ _READ_OF_A_LONG_TEXT = 768  # tokens around the holes of a text that exceeds the
 
 
 @dataclass(frozen=True)
-class Framing:
+class EncodedPrompt:
     """The token ids around an answer, as plain data. It goes between `before` and `after`."""
 
     before: list[int]
@@ -84,7 +84,7 @@ def check_unicode(text: str, what: str) -> None:
 
 def for_answer(
     prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
-) -> Framing:
+) -> EncodedPrompt:
     """Encodes a prompt. Of the `settings`, the tools and the template's arguments become part of a
     chat. Without any, the prompt is only to be scored, so a half-typed word stays as it is.
     """
@@ -100,14 +100,14 @@ def _may_heal(settings: Mapping[str, Any]) -> bool:
 
 def _prompted(
     prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any], heals: bool
-) -> Framing:
+) -> EncodedPrompt:
     toolset, own_arguments = toolset_of(settings), settings.get("template_arguments") or {}
     is_chat = checkpoint.chats and not isinstance(prompt, Raw | TokenIds)
     if toolset and not is_chat:
         raise UnmaskError("tools need a chat model and chat messages, not a text to continue.")
     notices = _unread_arguments(own_arguments, is_chat, checkpoint)
     if isinstance(prompt, TokenIds):
-        return Framing([*prompt], closing_ids(checkpoint), continues=True, notices=notices)
+        return EncodedPrompt([*prompt], closing_ids(checkpoint), continues=True, notices=notices)
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)
     check_text(text, "prompt", checkpoint)
@@ -116,8 +116,8 @@ def _prompted(
     if not is_chat:
         tail = _tail_to_retype(text, checkpoint) if heals else ""
         before = [*tokenizer.codec.prefix, *tokenizer.encode(text.rstrip(" ").removesuffix(tail))]
-        framing = Framing(before, closing_ids(checkpoint), continues=True, notices=notices)
-        return replace(framing, spaced=text.endswith(" "), retyped=[[tail, ""]] if tail else [])
+        encoded = EncodedPrompt(before, closing_ids(checkpoint), continues=True, notices=notices)
+        return replace(encoded, spaced=text.endswith(" "), retyped=[[tail, ""]] if tail else [])
     # A template would close the assistant's last message, and ask for another.
     begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
     family = checkpoint.family
@@ -128,7 +128,9 @@ def _prompted(
     messages = _without_system_turn(messages) if family.no_system_turn else messages
     before = tokenizer.encode_chat(messages, arguments, family.template_omits, tools)
     ids = tokenizer.encode(begun.rstrip(" "))
-    return Framing(before + ids, continues=bool(ids), spaced=begun.endswith(" "), notices=notices)
+    return EncodedPrompt(
+        before + ids, continues=bool(ids), spaced=begun.endswith(" "), notices=notices
+    )
 
 
 def _tail_to_retype(text: str, checkpoint: Checkpoint) -> str:
@@ -155,7 +157,7 @@ def closing_ids(checkpoint: Checkpoint) -> list[int]:
 
 def for_infill(
     text: Any, prompt: Any, checkpoint: Checkpoint, settings: Mapping[str, Any] | None = None
-) -> Framing:
+) -> EncodedPrompt:
     """Encodes a string with holes marked in it, or `Holes`. With a prompt, it is the answer."""
     if not isinstance(text, str | Holes):
         raise UnmaskError(f"The text to infill must be a string, not {type(text).__name__}.")
@@ -168,38 +170,40 @@ def for_infill(
         raise UnmaskError(f"The holes exceed the model's context of {checkpoint.context:,} tokens.")
 
     if prompt is None:
-        around = Framing([*checkpoint.tokenizer.codec.prefix], closing_ids(checkpoint))
+        around = EncodedPrompt([*checkpoint.tokenizer.codec.prefix], closing_ids(checkpoint))
     else:
         around = _prompted(prompt, checkpoint, settings, heals=False)
-    framing = Framing(around.before, around.after, continues=True, given=given, notices=notices)
+    encoded = EncodedPrompt(
+        around.before, around.after, continues=True, given=given, notices=notices
+    )
     if any(least < most or not least for least, most in ranges):
-        framing = replace(framing, ranges=ranges, typed=isinstance(text, str))
+        encoded = replace(encoded, ranges=ranges, typed=isinstance(text, str))
     if not is_constrained(settings) and (line_end := re.search(r"\r?\n", whole)):
-        framing = replace(framing, line_end=line_end[0])
+        encoded = replace(encoded, line_end=line_end[0])
     if _may_heal(settings):
-        framing = _within_the_context(framing, sum(lengths), holes.most_read, checkpoint)
+        encoded = _within_the_context(encoded, sum(lengths), holes.most_read, checkpoint)
     else:
         check_text(whole, "text to infill", checkpoint)
     retyped = []
-    if _may_heal(settings) and not framing.ranges:  # with a range, the search asks the model
+    if _may_heal(settings) and not encoded.ranges:  # with a range, the search asks the model
         retyped = [
             [_tail_to_retype(before, checkpoint), half_typed_head(after, checkpoint.tokenizer)]
             for before, after in pairwise(given)
         ]
-    framing = with_retyped(framing, retyped, lengths, checkpoint)
+    encoded = with_retyped(encoded, retyped, lengths, checkpoint)
     if not checkpoint.family.traits.sees_ahead:
-        _check_left_to_right(framing, checkpoint)
-    return framing
+        _check_left_to_right(encoded, checkpoint)
+    return encoded
 
 
 def _within_the_context(
-    framing: Framing, masks: int, most_read: int | None, checkpoint: Checkpoint
-) -> Framing:
+    encoded: EncodedPrompt, masks: int, most_read: int | None, checkpoint: Checkpoint
+) -> EncodedPrompt:
     """Leaves the far ends of a text unread, if it is too long. What lies between holes stays."""
-    tokenizer, (first, *between, last) = checkpoint.tokenizer, framing.given
+    tokenizer, (first, *between, last) = checkpoint.tokenizer, encoded.given
     check_text("".join(between), "text between the holes", checkpoint)
     fixed = (
-        masks + len(framing.before + framing.after) + sum(map(len, tokenizer.encode_many(between)))
+        masks + len(encoded.before + encoded.after) + sum(map(len, tokenizer.encode_many(between)))
     )
     if (room := checkpoint.context - fixed) < 0:
         raise UnmaskError(
@@ -210,7 +214,7 @@ def _within_the_context(
     reach = (limit + 1) * _MOST_CHARACTERS_A_TOKEN  # so that a huge text is not tokenized
     before, after = tokenizer.encode_many([first[-reach:], last[:reach]])
     if len(before) + len(after) <= limit and max(len(first), len(last)) <= reach:
-        return framing
+        return encoded
     # A cut through a character or a word may cost a few tokens more.
     limit = max(0, min(limit - 8, most_read or _READ_OF_A_LONG_TEXT))
     count = min(len(before), max(limit * 2 // 3, limit - len(after)))
@@ -218,42 +222,44 @@ def _within_the_context(
         len(tokenizer.decode(ids))
         for ids in (before[len(before) - count :], after[: limit - count])
     ]
-    return replace(framing, unread=[max(0, len(first) - read[0]), max(0, len(last) - read[1])])
+    return replace(encoded, unread=[max(0, len(first) - read[0]), max(0, len(last) - read[1])])
 
 
 def with_retyped(
-    framing: Framing,
+    encoded: EncodedPrompt,
     retyped: Sequence[Sequence[str]],
     lengths: Sequence[int],
     checkpoint: Checkpoint,
-) -> Framing:
+) -> EncodedPrompt:
     """Gives the same infill, with holes of these lengths that spell these characters again."""
-    edges, ranges = [[*pair] for pair in retyped], [[*one] for one in framing.ranges]
+    edges, ranges = [[*pair] for pair in retyped], [[*one] for one in encoded.ranges]
     for hole, (left, right) in enumerate(edges):
-        if hole and len(edges[hole - 1][1] + left) > len(framing.given[hole]):
+        if hole and len(edges[hole - 1][1] + left) > len(encoded.given[hole]):
             left = ""  # the hole before has taken those characters
-        start = left or " " * framing.given[hole].endswith(" ")
+        start = left or " " * encoded.given[hole].endswith(" ")
         apart = start and right and not len(spellers(start, right, checkpoint.tokenizer))
         edges[hole] = [left, "" if apart and lengths[hole] == 1 else right]
         if ranges and (left or right):
             ranges[hole][0] = max(ranges[hole][0], min(2 if apart else 1, lengths[hole]))
-    framing = replace(framing, retyped=edges if any(map(any, edges)) else [])
-    return replace(with_lengths(framing, lengths, checkpoint), ranges=ranges)
+    encoded = replace(encoded, retyped=edges if any(map(any, edges)) else [])
+    return replace(with_lengths(encoded, lengths, checkpoint), ranges=ranges)
 
 
-def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoint) -> Framing:
+def with_lengths(
+    encoded: EncodedPrompt, lengths: Sequence[int], checkpoint: Checkpoint
+) -> EncodedPrompt:
     """Gives the same infill with holes of these lengths. A hole of length 0 is gone."""
-    given = framing.given[:1]
-    for length, after in zip(lengths, framing.given[1:], strict=True):
+    given = encoded.given[:1]
+    for length, after in zip(lengths, encoded.given[1:], strict=True):
         if length:
             given.append(after)
-        elif framing.typed and (not after or after[0].isspace() or after[0] in _CLOSING_MARKS):
+        elif encoded.typed and (not after or after[0].isspace() or after[0] in _CLOSING_MARKS):
             given[-1] = given[-1].removesuffix(" ") + after
         else:
             given[-1] += after
-    read, retyped = [*given], [*compress(framing.retyped, lengths)]
-    read[-1] = read[-1][: len(read[-1]) - framing.unread[1]]
-    read[0] = read[0][framing.unread[0] :]
+    read, retyped = [*given], [*compress(encoded.retyped, lengths)]
+    read[-1] = read[-1][: len(read[-1]) - encoded.unread[1]]
+    read[0] = read[0][encoded.unread[0] :]
 
     encode, mask_id = checkpoint.tokenizer.encode, checkpoint.vocabulary.mask_id
     template: list[int] = []
@@ -267,15 +273,15 @@ def with_lengths(framing: Framing, lengths: Sequence[int], checkpoint: Checkpoin
         template += [mask_id] * length
         read[hole + 1] = read[hole + 1].removeprefix(right)
     template += encode(read[-1])
-    framing = replace(framing, template=template, given=given, holes=holes, retyped=retyped)
-    return replace(framing, word_starts=word_starts, ranges=[])
+    encoded = replace(encoded, template=template, given=given, holes=holes, retyped=retyped)
+    return replace(encoded, word_starts=word_starts, ranges=[])
 
 
-def misspellings(framing: Framing, checkpoint: Checkpoint) -> Iterator[tuple[int, Ints]]:
+def misspellings(encoded: EncodedPrompt, checkpoint: Checkpoint) -> Iterator[tuple[int, Ints]]:
     """Yields each position that retypes given characters, with the ids that would change them."""
     everything = np.arange(checkpoint.dimensions.vocab_size)
     for (start, stop), (left, right) in zip(
-        framing.holes or [[0, 1]], framing.retyped, strict=False
+        encoded.holes or [[0, 1]], encoded.retyped, strict=False
     ):
         edges = {start: (left, ""), stop - 1: (left if stop - start == 1 else "", right)}
         for position, edge in edges.items():
@@ -291,13 +297,13 @@ def check_sees_ahead(checkpoint: Checkpoint, what: str) -> None:
         )
 
 
-def _check_left_to_right(framing: Framing, checkpoint: Checkpoint) -> None:
+def _check_left_to_right(encoded: EncodedPrompt, checkpoint: Checkpoint) -> None:
     family = checkpoint.family
-    if any(framing.given[1:]):
+    if any(encoded.given[1:]):
         check_sees_ahead(checkpoint, "infill with text after a hole")
-    if framing.ranges:
+    if encoded.ranges:
         check_sees_ahead(checkpoint, "choose the length of a hole")
-    if not framing.before and family.traits.random_noise:
+    if not encoded.before and family.traits.random_noise:
         raise UnmaskError("This model needs a prompt before the text to infill.")
-    if not framing.before and not framing.holes[0][0]:
+    if not encoded.before and not encoded.holes[0][0]:
         raise UnmaskError(f"This {family.kind} model needs text before the first hole.")

@@ -101,12 +101,12 @@ def admit_settings(
             f"{given['max_length']:,} was lowered."
         ]
     request = prepare(settings)
-    if request.framing.template is None and request.settings.cap > most:  # by a default
+    if request.encoded.template is None and request.settings.cap > most:  # by a default
         request = prepare(settings | {"max_length": most})
 
-    framing, length = request.framing, request.settings.length
-    written = int(framing.open(length).sum())
-    _prompt_within(limits, "tokens", len(framing.before) + length - written)
+    encoded, length = request.encoded, request.settings.length
+    written = int(encoded.open(length).sum())
+    _prompt_within(limits, "tokens", len(encoded.before) + length - written)
     within(limits, "length", written)
     if request.settings.uses_lattice:
         within(limits, "top_k", request.settings.top_k, limit="lattice_top_k")

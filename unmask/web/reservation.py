@@ -62,7 +62,7 @@ def _estimate(engine: Engine, request: Request, length: int) -> float:
 def _forwards(engine: Engine, request: Request, length: int, blocks: int) -> int:
     settings = request.settings
     forwards = math.ceil(settings.steps * length / settings.length)
-    positions = int(request.framing.open(length).sum()) + request.framing.surplus
+    positions = int(request.encoded.open(length).sum()) + request.encoded.surplus
     if not (settings.reopens or settings.revises):  # then each forward commits a token for good
         forwards = min(forwards, positions)
     if not engine.abilities.traits.sees_ahead:  # a finished block is read once more
@@ -74,7 +74,7 @@ def _forwards(engine: Engine, request: Request, length: int, blocks: int) -> int
 
 def _tokens(engine: Engine, request: Request, length: int, blocks: int, forwards: int) -> int:
     """That the model reads for one copy of the canvas, in all."""
-    settings, whole = request.settings, len(request.framing.before) + length
+    settings, whole = request.settings, len(request.encoded.before) + length
     again = forwards * settings.block_length * sum(part.extra_passes for part in settings.parts)
     if not engine.abilities.traits.sees_ahead:
         return whole + forwards * settings.block_length + again

@@ -89,7 +89,7 @@ class Progress:
     def reasoning_tokens(self) -> int:
         """Counts the tokens of a finished answer's thought."""
         ids = self.result.get("token_ids", [])[: self.result.get("tokens")]
-        return thought_length(ids, self._request.framing, self._checkpoint)
+        return thought_length(ids, self._request.encoded, self._checkpoint)
 
     def _whole(self, frame: Plain) -> tuple[str, str]:
         text = self.result["text"]
@@ -98,18 +98,18 @@ class Progress:
         return self._own_part(text), self.result["reasoning"]
 
     def _settled(self, frame: Plain) -> tuple[str, str]:
-        ids, framing = frame["token_ids"][: frame["settled"]], self._request.framing
-        if framing.given:
+        ids, encoded = frame["token_ids"][: frame["settled"]], self._request.encoded
+        if encoded.given:
             return "", ""
-        text, reasoning = answer_and_reasoning(ids, framing, self._checkpoint)
+        text, reasoning = answer_and_reasoning(ids, encoded, self._checkpoint)
         # Only whole characters are final, and white space may yet turn out to precede a thought.
         text, reasoning = text.rstrip("\ufffd"), reasoning.rstrip("\ufffd")
         return self._own_part(text) if self.result or text.strip() else "", reasoning
 
     def _own_part(self, text: str) -> str:
         """Without what the prompt and the suffix hold already."""
-        framing = self._request.framing
-        before, after = framing.given or (" " * framing.spaced, "")
+        encoded = self._request.encoded
+        before, after = encoded.given or (" " * encoded.spaced, "")
         return text.removeprefix(before).removesuffix(after)
 
     def _pieces(self, calls: list[WrittenCall]) -> list[CallPiece]:
@@ -133,7 +133,7 @@ class Progress:
 
         if is_cut:
             end = bisect_left(range(end), len(self._text), key=offset)
-        thought = thought_length(ids[: frame["settled"]], self._request.framing, self._checkpoint)
+        thought = thought_length(ids[: frame["settled"]], self._request.encoded, self._checkpoint)
         positions = [i for i in range(max(self._positions, thought), end) if i in self._commits]
         self._positions = max(end, self._positions)
         return [Token(offset(i), *self._described(self._commits[i])) for i in positions]

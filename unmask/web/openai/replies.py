@@ -31,10 +31,10 @@ class Reply:
 
     def tokens_used(self) -> tuple[int, int]:
         """Of the prompts, and of the answers."""
-        framings = [request.framing for request in self.call.requests[:: self.call.body.samples]]
+        prompts = [request.encoded for request in self.call.requests[:: self.call.body.samples]]
         read = sum(
             len(f.before) + len(f.after) + len(f.template or ()) - sum(b - a for a, b in f.holes)
-            for f in framings
+            for f in prompts
         )
         return read, sum(answer.result.get("tokens", 0) for answer in self.answers)
 
