@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from scorers import TableError, table_format
-from scorers.corpora import Corpus, Document, Documents
+from scorers.corpora import Corpus, CorpusDocument, Documents
 from scorers.counts import Column, Counts, Ints, TokenBytes
 from scorers.files import naming, written_whole
 from scorers.tally import Tally, count_chunk
@@ -77,7 +77,7 @@ def build(
 
 
 def _chunks(
-    documents: Iterator[Document],
+    documents: Iterator[CorpusDocument],
     source: Corpus,
     encoding: Encoding,
     record: dict[str, Any],
@@ -116,7 +116,7 @@ def _chunks(
         yield np.concatenate(parts), np.array(lengths)
 
 
-def _take(documents: Iterator[Document], size: int) -> list[Document]:
+def _take(documents: Iterator[CorpusDocument], size: int) -> list[CorpusDocument]:
     batch = []
     while size > 0 and (document := next(documents, None)):
         batch.append(document)

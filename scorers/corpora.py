@@ -32,7 +32,7 @@ class Corpus:
     whole_files: bool = False
 
 
-class Document(NamedTuple):
+class CorpusDocument(NamedTuple):
     content: str | list[int]
     complete: bool
     file: str
@@ -52,7 +52,7 @@ class Documents:
         within = self._file.share_read() if self._file else 0.0
         return (self._files_read + within) / len(self._source.files)
 
-    def __iter__(self) -> Iterator[Document]:
+    def __iter__(self) -> Iterator[CorpusDocument]:
         source, seen, skipped = self._source, set[bytes](), Counter[str]()
         columns = [source.column] if source.column else ["text", "content", *_LISTS]
         for self._files_read, name in enumerate(source.files):
@@ -64,11 +64,11 @@ class Documents:
                 truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
                 for content in self._contents(file, line, row) or [""]:
                     if isinstance(content, list):
-                        yield Document(content, False, name)
+                        yield CorpusDocument(content, False, name)
                     elif reason := self._reason_to_skip(content, seen, file, line):
                         skipped[reason] += 1
                     else:
-                        yield Document(content, not truncated, name)
+                        yield CorpusDocument(content, not truncated, name)
         if skipped:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
             log.warning("\nNot counted from %s: %s.", source.name, counts)

@@ -20,7 +20,7 @@ import jsonschema
 
 import unmask
 from unmask.constraints.patterns import compiled, pattern_of
-from unmask.settings.described import parse_assignments
+from unmask.settings.descriptions import parse_assignments
 
 
 def is_valid(text: str, schema: Any) -> bool:

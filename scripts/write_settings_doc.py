@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from unmask.settings.described import Description, descriptions
+from unmask.settings.descriptions import Description, descriptions
 from unmask.settings.presets import PRESETS, SHORT_CANVAS
 from unmask.settings.schema import Settings
 

@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Every module inside this package is p
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unmask._version import __version__ as __version__
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.parts import commit_rule, logits_processor, order, pair_score, reopen_rule
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from unmask.runs.run import Run
     from unmask.tools.calls import ToolCall
 
-__version__ = "0.3.0"
 __all__ = [
     "Frame",
     "Pipeline",

@@ -5,7 +5,7 @@ python scripts/benchmarks/bench_workers.py
 
 from measuring import timed
 
-from unmask.batch.answering import Answerer, Task
+from unmask.batch.answerer import Answerer, Sample
 from unmask.batch.prompts import SHIPPED, read_prompts
 from unmask.batch.workers import on_ray
 from unmask.loader import load_engine
@@ -17,7 +17,9 @@ def answerer() -> Answerer:
 
 
 if __name__ == "__main__":
-    tasks = [Task(e, e.key, {"steps": 2, "length": 16}) for e in read_prompts(SHIPPED["news"])] * 2
+    tasks = [
+        Sample(e, e.key, {"steps": 2, "length": 16}) for e in read_prompts(SHIPPED["news"])
+    ] * 2
     seconds = []
     for count in (1, 2):
         with on_ray(count, answerer, on_cpu=True) as pool:

@@ -8,7 +8,7 @@ import torch
 from support import LLADA, PANGU, PROMPTS, TABLES, read_lines, twin
 
 import unmask
-from unmask.batch.answering import Task
+from unmask.batch.answerer import Sample
 from unmask.batch.judge import Judge
 from unmask.batch.measures import contains, matches, measure
 from unmask.batch.prompts import Entry
@@ -96,7 +96,7 @@ def test_differences_are_paired_by_prompt_and_seeds_are_averaged():
         for name, losses in (("a", [0, 0]), ("b", [-2, 0])):
             for seed, loss in enumerate(losses):
                 key, row = f"{prompt}{name}{seed}", Entry("", prompt, str(prompt))
-                tasks.append(Task(row, key, {}, {"name": name, "budget": 4}))
+                tasks.append(Sample(row, key, {}, {"name": name, "budget": 4}))
                 answered[key] = {"measures": {"judge_loss": 100 * prompt + loss}}
     first, second = summarise(tasks, answered, "a", None)
     assert first["differences"] == {}

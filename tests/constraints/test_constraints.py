@@ -308,7 +308,7 @@ def test_the_command_line_takes_a_schema_as_json_or_in_a_file(cli, tmp_path):
 
 
 def test_assignments_keep_a_patterns_commas_and_quoted_spaces():
-    from unmask.settings.described import parse_assignments
+    from unmask.settings.descriptions import parse_assignments
 
     found = parse_assignments("steps = 4,regex=a{1,3}, stop='a b' options.x=.5")
     assert found == {"steps": 4, "regex": "a{1,3}", "stop": ["a b"], "options": {"x": 0.5}}
@@ -337,7 +337,7 @@ def test_a_schema_that_leaves_values_free(guided, schema):
 
 
 def test_assignments_read_what_a_shell_would_quote():
-    from unmask.settings.described import parse_assignments
+    from unmask.settings.descriptions import parse_assignments
 
     texts = ["yes", "don't know"]
     written = f"one_of={shlex.quote(json.dumps(texts))} steps=2"

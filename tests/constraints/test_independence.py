@@ -93,7 +93,7 @@ def test_a_worker_that_is_forked_during_a_compilation_can_compile_the_same(monke
             inside.set()
             forked.wait()
 
-    monkeypatch.setattr(schemas.Document, "check_target", stalled)
+    monkeypatch.setattr(schemas.Schema, "check_target", stalled)
     thread = threading.Thread(target=patterns.pattern_of, args=[asked])
     worker = multiprocessing.get_context("fork").Process(target=patterns.pattern_of, args=[asked])
     thread.start()

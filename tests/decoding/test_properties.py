@@ -12,7 +12,7 @@ from support import PANGU, PROMPTS
 
 import unmask
 from decoding.choosing.lattice.chain import Lattice
-from unmask.settings.described import descriptions
+from unmask.settings.descriptions import descriptions
 
 LATTICE_ORDERS = "path_margin", "path_probability"
 REVISING = "edit", "renoise"

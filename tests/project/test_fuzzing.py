@@ -16,7 +16,7 @@ from support import LLADA, PANGU, ROOT, TABLES
 
 import unmask
 from scorers.tables import Scorer
-from unmask.batch.answering import Answerer, Task
+from unmask.batch.answerer import Answerer, Sample
 from unmask.batch.prompts import read_prompts
 from unmask.errors import explained
 from unmask.runs import exports, sharing, traces
@@ -127,7 +127,7 @@ def test_settings_prompts_and_recipes(tmp_path, guided):
     )
 
     def answer(path):
-        tasks = [Task(row, "", {"length": 2, **row.settings}) for row in read_prompts(path)]
+        tasks = [Sample(row, "", {"length": 2, **row.settings}) for row in read_prompts(path)]
         for _, outcome in Answerer(guided._engine).answers(tasks, 1):
             if "error" in outcome:
                 raise unmask.UnmaskError(outcome["error"])

@@ -1,5 +1,6 @@
 """The wheel, and the docs that are made from the code or name its parts."""
 
+import graphlib
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import zipfile
 
+import grimp
 import httpx
 import pytest
 import write_settings_doc
@@ -63,6 +65,13 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
         subprocess.run([sys.executable, "-S", *replay, name], cwd=tmp_path, env=alone, check=True)
         assert sign in (tmp_path / name).read_bytes()
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
+
+
+def test_no_modules_import_each_other_even_for_types_or_inside_a_function():
+    graph = grimp.build_graph(*PACKAGES, cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert "unmask.pipeline" in imports["unmask"]  # which it imports only for type checkers
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def test_the_settings_page_is_current():

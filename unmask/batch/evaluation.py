@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unmask.batch.answering import Answer
+from unmask.batch.answerer import Answer
 from unmask.batch.log import AnswerLog
 from unmask.batch.prompts import Entry, given_prompts, located, read_prompts
 from unmask.batch.report import Report
-from unmask.batch.study import Contender, Study, measuring_answerers, whole_numbers
+from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError, require_extra
 
@@ -58,20 +58,20 @@ def run(
     """Stops at the first error. With `out`, what was answered by then is kept."""
     if out:
         require_extra("plots", "A study's folder")
-    answerer, notices = measuring_answerers(engine, study, judge), set()
+    answerer, notices = measuring_answerer(engine, judge, study.contenders), set()
     answered: dict[str, Answer] = {}
-    remaining = [*{task.key: task for task in study.tasks}.values()]
+    remaining = [*{sample.key: sample for sample in study.samples}.values()]
     with ExitStack() as stack:
         log = out and stack.enter_context(AnswerLog(out / "answers.jsonl", overwrite))
         if log:
             remaining, answered = log.resume(remaining, answerer, judge), log.answered
-        for task, answer in answerer.answers(remaining, batch_size):
+        for sample, answer in answerer.answers(remaining, batch_size):
             if "error" in answer:
-                raise UnmaskError(f"{task.labels['name']}, {answer['error']}")
+                raise UnmaskError(f"{sample.labels['name']}, {answer['error']}")
             if log:
-                log.add(task, answer)
-            answered[task.key] = answer
-            notices |= {f"{task.labels['name']}: {notice}" for notice in answer["notices"]}
+                log.add(sample, answer)
+            answered[sample.key] = answer
+            notices |= {f"{sample.labels['name']}: {notice}" for notice in answer["notices"]}
     for notice in sorted(notices):
         warnings.warn(notice, stacklevel=3)
     return study.report(answered, out, model=engine.checkpoint.name, judge=judge or "none")

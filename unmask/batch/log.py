@@ -9,7 +9,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from scorers.files import naming, written_whole
-from unmask.batch.answering import Answer, Answering, Task
+from unmask.batch.answerer import Answer, Answering, Sample
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 
@@ -24,7 +24,7 @@ class AnswerLog:
         self._is_pipe = path.exists() and not path.is_file()
         self._held, self._unwritten = ExitStack(), list[Answer]()
         self.answered: dict[str, Answer] = {}
-        self.outdated = 0  # stored answers that belong to no task, or would now be different
+        self.outdated = 0  # stored answers that belong to no sample, or would now be different
 
     def __enter__(self) -> Self:
         real = self.path.resolve()
@@ -41,18 +41,18 @@ class AnswerLog:
 
     def resume(
         self,
-        tasks: Sequence[Task],
+        samples: Sequence[Sample],
         answerer: Answering,
         *jobs: Any,
         as_version_1: Sequence[Any] = (),
-    ) -> list[Task]:
-        """Gives the tasks that are left. A job is what all lines share, beside what is loaded.
+    ) -> list[Sample]:
+        """Gives the samples that are left. A job is what all lines share, beside what is loaded.
 
         New lines get the first of `jobs`, and stored ones may have any.
         """
         *loaded, self._weights = answerer.identity()
         digests = [digest([loaded, job]) for job in jobs]
-        self._job, distinct = digests[0], {task.key: task for task in tasks}
+        self._job, distinct = digests[0], {sample.key: sample for sample in samples}
         if self.path.is_file() and not self._overwrite:
             records = [*self._read({*digests, *map(digest, as_version_1)})]
             latest = {one["key"]: one for one in records if one["key"] in distinct}
@@ -64,15 +64,15 @@ class AnswerLog:
                     record["outdated"] = True
             self.outdated = len(records) - len(self.answered)
             self._replace(records)
-        return [task for key, task in distinct.items() if key not in self.answered]
+        return [sample for key, sample in distinct.items() if key not in self.answered]
 
-    def add(self, task: Task, answer: Answer) -> None:
-        fields, shown = task.entry.fields, ("id", "prompt", "messages", "infill")
-        record = {"version": VERSION, "job": self._job, "weights": self._weights, "key": task.key}
-        record |= {"line": task.entry.line, **{k: fields[k] for k in shown if k in fields}}
-        self._unwritten.append(record := {**record, **task.labels, **answer})
+    def add(self, sample: Sample, answer: Answer) -> None:
+        fields, shown = sample.entry.fields, ("id", "prompt", "messages", "infill")
+        record = {"version": VERSION, "job": self._job, "weights": self._weights, "key": sample.key}
+        record |= {"line": sample.entry.line, **{k: fields[k] for k in shown if k in fields}}
+        self._unwritten.append(record := {**record, **sample.labels, **answer})
         if "error" not in record:
-            self.answered[task.key] = record
+            self.answered[sample.key] = record
         if self._overwrite:
             if "error" in record:  # the old answers stay until there is a new one
                 return

@@ -12,7 +12,7 @@ from scorers import TableError
 from scorers.rows import Fields, RowFile
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
-from unmask.settings.described import descriptions, parse_assignments
+from unmask.settings.descriptions import descriptions, parse_assignments
 from unmask.settings.schema import Settings
 from unmask.settings.validation import FOREIGN_NAMES, hint_for
 from unmask.text.messages import Messages, as_messages, with_system

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unmask.batch.answering import Answer, Task
+from unmask.batch.answerer import Answer, Sample
 
 Cell = tuple[str, int | None]  # a contender's name, and a budget
 ByPrompt = Mapping[str, float]
@@ -17,20 +17,20 @@ _RESAMPLES = 10_000
 
 def estimate(values: Sequence[float]) -> dict[str, Any]:
     """The mean and its 95% percentile interval, which one prompt does not have."""
-    sample, rng = np.array(values, np.float64), np.random.default_rng(0)
+    drawn, rng = np.array(values, np.float64), np.random.default_rng(0)
     means = [
-        sample[rng.integers(len(sample), size=(100, len(sample)))].mean(-1)
+        drawn[rng.integers(len(drawn), size=(100, len(drawn)))].mean(-1)
         for _ in range(_RESAMPLES // 100)
     ]
-    interval = np.percentile(means, [2.5, 97.5]).tolist() if len(sample) > 1 else None
+    interval = np.percentile(means, [2.5, 97.5]).tolist() if len(drawn) > 1 else None
     return {"mean": fmean(values), "interval": interval, "prompts": len(values)}
 
 
 def summarise(
-    tasks: Iterable[Task], answered: Mapping[str, Answer], against: str, budget: int | None
+    samples: Iterable[Sample], answered: Mapping[str, Answer], against: str, budget: int | None
 ) -> list[dict[str, Any]]:
     """Each cell's measures, and their differences from `against` at `budget` or at its own."""
-    cells = _by_prompt(tasks, answered)
+    cells = _by_prompt(samples, answered)
     summary, rivals = [], [cell for cell in cells if cell[0] == against]
     for (name, own_budget), measures in cells.items():
         rival = against, budget or own_budget
@@ -54,14 +54,15 @@ def _differences(ours: ByPrompt, theirs: ByPrompt) -> list[float]:
 
 
 def _by_prompt(
-    tasks: Iterable[Task], answered: Mapping[str, Answer]
+    samples: Iterable[Sample], answered: Mapping[str, Answer]
 ) -> dict[Cell, dict[str, ByPrompt]]:
     """A prompt's seeds are averaged: they are not independent evidence."""
     seen: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for task in tasks:
-        for name, value in answered.get(task.key, {}).get("measures", {}).items():
+    for sample in samples:
+        cell = sample.labels["name"], sample.labels["budget"]
+        for name, value in answered.get(sample.key, {}).get("measures", {}).items():
             if value is not None:
-                seen[task.labels["name"], task.labels["budget"]][name][task.entry.key].append(value)
+                seen[cell][name][sample.entry.key].append(value)
     return {
         cell: {m: {key: fmean(v) for key, v in found[m].items()} for m in found}
         for cell, found in seen.items()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from unmask.batch import report
-from unmask.batch.answering import Answer, Answerer, ByModel, Task
+from unmask.batch.answerer import Answer, Answerer, Sample
 from unmask.batch.fingerprints import loaded_identity
 from unmask.batch.judge import Judge
 from unmask.batch.measures import TITLES, measure, text_measures
@@ -20,7 +20,7 @@ from unmask.engine.engine import Engine
 from unmask.errors import SettingsError, UnmaskError, failure_in
 from unmask.files.stamps import digest
 from unmask.runs.results import Result
-from unmask.settings.described import parse_assignments
+from unmask.settings.descriptions import parse_assignments
 from unmask.settings.presets import split_preset
 from unmask.tools.calls import ToolCall
 
@@ -93,8 +93,8 @@ class Study:
         for name, metric in self.metrics.items():
             if name in (*TITLES, "name", "budget", "prompts", "against") or not callable(metric):
                 raise UnmaskError(f"The metric {name!r} must be a function with a name of its own.")
-        self.tasks = [
-            _task(entry, contender, budget, seed)
+        self.samples = [
+            _sample(entry, contender, budget, seed)
             for contender in self.contenders
             for budget in contender.budgets
             for seed in self.seeds
@@ -105,8 +105,8 @@ class Study:
         self, answered: Mapping[str, Answer], out: Path | None, **about: Any
     ) -> report.Report:
         """The user's metrics are computed anew each time, so an edited one is never stale."""
-        done = [task for task in self.tasks if task.key in answered]
-        measured = {task.key: self._measured(task, answered[task.key]) for task in done}
+        done = [sample for sample in self.samples if sample.key in answered]
+        measured = {sample.key: self._measured(sample, answered[sample.key]) for sample in done}
         summary = summarise(done, measured, *self._baseline)
         if out and summary:
             named = {one.name: one.settings for one in self.contenders}
@@ -116,15 +116,17 @@ class Study:
         listed = [{**t.entry.fields, **measured[t.key], **t.labels} for t in done]
         return report.Report(summary, listed)
 
-    def _measured(self, task: Task, answer: Answer) -> Answer:
+    def _measured(self, sample: Sample, answer: Answer) -> Answer:
         result = Result(**{f.name: answer[f.name] for f in fields(Result) if f.name in answer})
         result = replace(result, tool_calls=[ToolCall(**c) for c in answer.get("tool_calls", [])])
-        theirs = {name: _score(name, one, result, task.entry) for name, one in self.metrics.items()}
-        measures = answer["measures"] | text_measures(task.entry, result.text) | theirs
+        theirs = {
+            name: _score(name, one, result, sample.entry) for name, one in self.metrics.items()
+        }
+        measures = answer["measures"] | text_measures(sample.entry, result.text) | theirs
         return answer | {"measures": measures}
 
 
-def _task(entry: Entry, contender: Contender, budget: int | None, seed: int) -> Task:
+def _sample(entry: Entry, contender: Contender, budget: int | None, seed: int) -> Sample:
     """Its key follows its content, so contenders can be added or renamed without a rerun."""
     seed += contender.settings.get("seed") or 0
     settings = {**entry.settings, **contender.settings, "seed": seed}
@@ -133,7 +135,7 @@ def _task(entry: Entry, contender: Contender, budget: int | None, seed: int) -> 
     schemas = [settings[name] for name in ("json_schema", "tools") if name in settings]
     ordered = schemas and digest(str(schemas))  # the order of their keys changes an answer
     key = "-".join(filter(None, [entry.key, digest(settings), ordered, contender.model]))
-    return Task(entry, key, settings, labels, contender.model)
+    return Sample(entry, key, settings, labels, contender.model)
 
 
 def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | None:
@@ -151,16 +153,10 @@ def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | N
     return score
 
 
-def measuring_answerer(engine: Engine, judge: str | None) -> Answerer:
-    return _measuring(engine, Judge(judge, engine.model.placement) if judge else None)
-
-
-def measuring_answerers(engine: Engine, study: Study, judge: str | None) -> ByModel:
-    """For the main engine and for the contenders' own, with one judge for all."""
+def measuring_answerer(
+    engine: Engine, judge: str | None, contenders: Sequence[Contender] = ()
+) -> Answerer:
+    """Answers with the main engine and the contenders' own, and measures with one judge."""
     scoring = Judge(judge, engine.model.placement) if judge else None
-    engines = {"": engine} | {one.model: one.engine for one in study.contenders if one.engine}
-    return ByModel({model: _measuring(one, scoring) for model, one in engines.items()})
-
-
-def _measuring(engine: Engine, judge: Judge | None) -> Answerer:
-    return Answerer(engine, partial(measure, checkpoint=engine.checkpoint, judge=judge))
+    others = {one.model: one.engine for one in contenders if one.engine}
+    return Answerer(engine, partial(measure, judge=scoring), others)

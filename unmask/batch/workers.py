@@ -1,11 +1,11 @@
-"""Answers tasks on several Ray workers, each with a model of its own. It needs the extra `ray`."""
+"""Answers samples on several Ray workers, each with a model of its own."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from unmask.batch.answering import Answer, Answerer, Task
+from unmask.batch.answerer import Answered, Answerer, Sample
 from unmask.batch.cluster import joined_cluster, local_cluster
 from unmask.errors import UnmaskError, first_line, require_extra
 
@@ -17,10 +17,10 @@ class _Worker:
         self._make = make
         self._answerer: Answerer | None = None
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: Any) -> list[Any]:
         """Calls the answerer. The first call loads it, so a failure to load is that call's."""
         self._answerer = self._answerer or self._make()
-        return getattr(self._answerer, method)(*arguments)
+        return [*getattr(self._answerer, method)(*arguments)]
 
 
 class WorkerPool:
@@ -37,18 +37,18 @@ class WorkerPool:
             raise UnmaskError("The workers loaded different models, types or tables; name each.")
         return list(first)
 
-    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
+    def still_true(self, stored: Sequence[Answered]) -> list[bool]:
         import ray
 
         return list(ray.get(self._workers[0].call.remote("still_true", stored)))
 
-    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
+    def answers(self, samples: Sequence[Sample], batch_size: int) -> Iterator[Answered]:
         from ray.util import ActorPool
 
-        batches = [tasks[start : start + batch_size] for start in range(0, len(tasks), batch_size)]
-        answered = ActorPool(self._workers).map(lambda w, b: w.call.remote("answer", b), batches)
-        for batch, answers in zip(batches, answered, strict=True):
-            yield from zip(batch, answers, strict=True)
+        batches = (samples[at : at + batch_size] for at in range(0, len(samples), batch_size))
+        pool = ActorPool(self._workers)
+        for some in pool.map(lambda w, b: w.call.remote("answers", b, len(b)), [*batches]):
+            yield from some
 
 
 @contextmanager

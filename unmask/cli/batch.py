@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from unmask.batch.answering import Answerer, Answering, Task
+from unmask.batch.answerer import Answerer, Answering, Sample
 from unmask.batch.log import AnswerLog
 from unmask.batch.prompts import read_prompts
 from unmask.cli.options import Loading
@@ -29,7 +29,7 @@ def answer_file(
     workers: int | None,
 ) -> int:
     """Answers a file of prompts. Returns the exit status: 1 if any row was bad."""
-    tasks = [Task(e, e.key, {**settings, **e.settings}) for e in read_prompts(source, system)]
+    samples = [Sample(e, e.key, {**settings, **e.settings}) for e in read_prompts(source, system)]
     with (
         AnswerLog(output, overwrite) as log,
         answering(loading, Answerer, workers) as answerer,
@@ -38,8 +38,8 @@ def answer_file(
         unnamed = {name: value for name, value in settings.items() if name != "preset"}
         jobs = [system, settings], [system, unnamed]
         as_version_1 = [one for job in jobs for one in loading.version_1_jobs(*job)]
-        remaining = log.resume(tasks, answerer, *jobs, as_version_1=as_version_1)
-        return work_through(tasks, remaining, log, answerer, batch_size)
+        remaining = log.resume(samples, answerer, *jobs, as_version_1=as_version_1)
+        return work_through(samples, remaining, log, answerer, batch_size)
 
 
 @contextmanager
@@ -66,14 +66,14 @@ def _on_a_worker(
 
 
 def work_through(
-    tasks: Sequence[Task],
-    remaining: Sequence[Task],
+    samples: Sequence[Sample],
+    remaining: Sequence[Sample],
     log: AnswerLog,
     answerer: Answering,
     batch_size: int,
 ) -> int:
-    """Answers and logs the remaining tasks, with a progress bar. Returns the exit status."""
-    keys = {task.key for task in tasks}
+    """Answers and logs the remaining samples, with a progress bar. Returns the exit status."""
+    keys = {sample.key for sample in samples}
     if len(remaining) < len(keys):
         click.echo(f"{log.path} already holds {len(keys) - len(remaining)} answers.", err=True)
     if log.outdated:
@@ -83,9 +83,9 @@ def work_through(
     if remaining:
         with progress_bar("answers") as report:
             report(0, 0)
-            for done, (task, answer) in enumerate(answerer.answers(remaining, batch_size), 1):
-                log.add(task, answer)
-                whose = f"{task.labels['name']}: " if task.labels else ""
+            for done, (sample, answer) in enumerate(answerer.answers(remaining, batch_size), 1):
+                log.add(sample, answer)
+                whose = f"{sample.labels['name']}: " if sample.labels else ""
                 for remark in [answer["error"]] if "error" in answer else answer["notices"]:
                     if whose + remark not in said:
                         said.add(whose + remark)

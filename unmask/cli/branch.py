@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from unmask.cli import terminal
-from unmask.cli.help import SectionedCommand
+from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.live_run import answer
 from unmask.cli.options import (
     FILE,

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from unmask.cli.help import SectionedCommand
+from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.live_run import answer
 from unmask.cli.options import (
     Loading,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import unmask
+from unmask._version import __version__
 from unmask.cli.options import Loading, loading_options
 from unmask.cli.terminal import printable
 from unmask.errors import UnmaskError
@@ -27,7 +27,7 @@ def check(**flags: Any) -> int:
     Paste its output into any bug report.
     """
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    click.echo(f"unmask {unmask.__version__}, Python {platform.python_version()}, {libraries}")
+    click.echo(f"unmask {__version__}, Python {platform.python_version()}, {libraries}")
     click.echo(f"System: {platform.platform()}")
     engine = Loading.taken_from(flags).engine()
     click.echo(f"Hardware: {_hardware(engine)}")

@@ -2,7 +2,7 @@
 
 import click
 
-import unmask
+from unmask._version import __version__
 from unmask.cli.branch import branch
 from unmask.cli.chat import chat
 from unmask.cli.check import check
@@ -22,7 +22,7 @@ from unmask.cli.serve import serve
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(unmask.__version__, prog_name="unmask")
+@click.version_option(__version__, prog_name="unmask")
 def commands() -> None:
     """Generate and edit text with masked-diffusion language models.
 

@@ -9,7 +9,7 @@ import click
 
 from unmask.cli import terminal
 from unmask.cli.document import Change, Document
-from unmask.cli.help import SectionedCommand
+from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.options import (
     Loading,
     loading_options,

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from unmask.cli.help import SectionedCommand
+from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.options import (
     Loading,
     job_options,
@@ -95,9 +95,9 @@ def evaluate(
         answering(loading, measuring, workers) as answerer,
     ):
         remaining = log.resume(
-            study.tasks, answerer, named_judge, as_version_1=loading.version_1_jobs(judge)
+            study.samples, answerer, named_judge, as_version_1=loading.version_1_jobs(judge)
         )
-        status = work_through(study.tasks, remaining, log, answerer, batch_size)
+        status = work_through(study.samples, remaining, log, answerer, batch_size)
         report = study.report(log.answered, out, model=loading.model, judge=judge)
     if report.answers:
         click.echo(report, nl=False)

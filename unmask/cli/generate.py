@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unmask.cli import terminal
-from unmask.cli.help import SectionedCommand
+from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.live_run import answer
 from unmask.cli.llama_flags import LlamaFlags, llama_options
 from unmask.cli.options import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from unmask.cli.help import SectionedOption
+from unmask.cli.flag_groups import SectionedOption
 from unmask.cli.options import Command, with_options
 from unmask.errors import SettingsError
 from unmask.settings.schema import MOST_TOKENS

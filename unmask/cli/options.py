@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from unmask.cli.help import SectionedOption
+from unmask.cli.flag_groups import SectionedOption
 from unmask.cli.setting_flags import flag_for, value_of
 from unmask.files.small import read_text
 from unmask.files.stamps import content_stamp
-from unmask.settings.described import descriptions
+from unmask.settings.descriptions import descriptions
 from unmask.settings.parts import load_plugin
 from unmask.settings.presets import PRESETS, split_preset
 from unmask.settings.saved import read_settings

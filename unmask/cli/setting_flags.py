@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from unmask.cli.help import Decorator, SectionedOption
+from unmask.cli.flag_groups import Decorator, SectionedOption
 from unmask.errors import SettingsError
 from unmask.files.small import read_json
-from unmask.settings.described import Description
+from unmask.settings.descriptions import Description
 from unmask.settings.parts import REGISTRY
 
 # What most people need comes first in --help.

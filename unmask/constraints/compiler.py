@@ -10,8 +10,8 @@ from unmask.constraints import regexes, thoughts
 from unmask.constraints.automata import MOST_STATES, Budget, Dfa, TooLargeError
 from unmask.constraints.encoder import MOST_NODES, TextTooLargeError
 from unmask.constraints.grammar import Grammar
-from unmask.constraints.guard import Guard
-from unmask.constraints.schemas import Document
+from unmask.constraints.guard import StackGuard
+from unmask.constraints.schemas import Schema
 from unmask.errors import SettingsError
 from unmask.tools.calls import CLOSING, OPENING
 
@@ -23,11 +23,11 @@ _ATTEMPTS = (DEPTH, False), (DEPTH, True), (3, True), (1, True)
 @dataclass(frozen=True)
 class Compiled:
     dfa: Dfa
-    guard: Guard | None
+    guard: StackGuard | None
     notices: list[str]
     tested: list[str]  # the keywords that only the guard enforces, with their places
-    schema: Document | None
-    tools: dict[str, Document]
+    schema: Schema | None
+    tools: dict[str, Schema]
 
     def accepts(self, text: bytes) -> bool:
         if self.guard is None:
@@ -41,12 +41,10 @@ def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
     try:
         reading = Budget()
         schema = (
-            Document(asked["json_schema"], "json_schema", reading)
-            if "json_schema" in asked
-            else None
+            Schema(asked["json_schema"], "json_schema", reading) if "json_schema" in asked else None
         )
         tools = {
-            tool: Document(_closed(own), f"The schema of the tool {tool}", reading)
+            tool: Schema(_closed(own), f"The schema of the tool {tool}", reading)
             for tool, own in asked.get("tools", {}).items()
         }
         for depth, frugal in _ATTEMPTS:
@@ -79,7 +77,7 @@ def _closed(parameters: dict[str, Any]) -> dict[str, Any]:
 
 class _Writer:
     def __init__(
-        self, depth: int, frugal: bool, schema: Document | None, tools: dict[str, Document]
+        self, depth: int, frugal: bool, schema: Schema | None, tools: dict[str, Schema]
     ) -> None:
         self._depth, self._schema, self._tools, self._budget = depth, schema, tools, Budget()
         self.grammar, self.place = Grammar(self._budget, depth, frugal), ""
@@ -111,7 +109,7 @@ class _Writer:
                 f"{name} is large, so its recursive and free values may nest only to a depth of "
                 f"{self._depth}, not {DEPTH}."
             )
-        guard = Guard(self._nfa, start, end) if grammar.needs_guard else None
+        guard = StackGuard(self._nfa, start, end) if grammar.needs_guard else None
         return Compiled(dfa, guard, notices, [*grammar.tested], self._schema, self._tools)
 
     def _texts(self, asked: Mapping[str, Any]) -> Dfa:
@@ -122,7 +120,7 @@ class _Writer:
         except regexes.RegexError as error:
             raise SettingsError(f"regex {error}.") from None
 
-    def _json(self, document: Document, start: int, end: int) -> None:
+    def _json(self, document: Schema, start: int, end: int) -> None:
         try:
             is_possible = self.grammar.value([document.root], start, end)
         except (TooLargeError, TextTooLargeError):

@@ -59,7 +59,7 @@ def require(holds: Callable[[Any], bool], closing: bytes = b"") -> Action:
     return action
 
 
-class Guard:
+class StackGuard:
     def __init__(self, nfa: Nfa, start: int, end: int) -> None:
         self._nfa, self._end = nfa, end
         self.start = self._closure([(start, Memory())])

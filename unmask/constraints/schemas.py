@@ -37,7 +37,7 @@ _UNEVALUATED, _MOST_VISITS = {"unevaluatedProperties", "unevaluatedItems"}, 1000
 class Node:
     """One schema in a document."""
 
-    document: "Document"
+    document: "Schema"
     schema: Any
     place: str  # a JSON pointer
     resolver: Any
@@ -103,7 +103,7 @@ class Node:
         return SettingsError(f"{self.document.title}: {keyword} at {self.place:.200} {cause}.")
 
 
-class Document:
+class Schema:
     def __init__(self, schema: Any, title: str, budget: Budget) -> None:
         """It takes `schema` over. `title` names it in errors."""
         self.title, self.budget, self.notices = title, budget, list[str]()

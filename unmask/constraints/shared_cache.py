@@ -12,10 +12,10 @@ Value = TypeVar("Value")
 
 class SharedCache(Generic[Value]):
     def __init__(self, size: int) -> None:
-        self._size, self._entries = size, dict[str, _Entry[Value]]()
+        self._size, self._entries = size, dict[str, _Computation[Value]]()
 
     def get(self, key: str, compute: Callable[[], Value]) -> Value:
-        entry = self._entries.setdefault(key, _Entry())
+        entry = self._entries.setdefault(key, _Computation())
         for oldest in [*self._entries][: -self._size]:
             self._entries.pop(oldest, None)
         # A fork copies a held lock, but not the thread that would release it.
@@ -25,7 +25,7 @@ class SharedCache(Generic[Value]):
         return entry.value
 
 
-class _Entry(Generic[Value]):
+class _Computation(Generic[Value]):
     def __init__(self) -> None:
         self.locks: dict[int, threading.Lock] = {}  # by process
         self.value: Value | None = None

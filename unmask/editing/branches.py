@@ -18,7 +18,7 @@ from unmask.errors import SettingsError, UnmaskError
 from unmask.runs import traces
 from unmask.runs.recording import pieces_after
 from unmask.settings.abilities import layout_of
-from unmask.settings.described import descriptions
+from unmask.settings.descriptions import descriptions
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import MOST_STEPS
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from unmask.settings import parts
 from unmask.settings.abilities import Abilities
-from unmask.settings.described import with_effect
+from unmask.settings.descriptions import with_effect
 from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.schema import Settings
 from unmask.settings.unused_settings import notices_for

@@ -54,7 +54,7 @@ from decoding.sampler.biases import Adjustment, Bias, CountPenalty, with_endings
 from decoding.schedule import Schedule
 from decoding.types import Bools, Ints, Vocabulary
 from scorers.tables import Scorer, Tables
-from unmask.settings import calling
+from unmask.settings import bindings
 from unmask.settings.abilities import Abilities, layout_of
 from unmask.settings.parts import REGISTRY
 from unmask.settings.schema import Settings
@@ -154,7 +154,7 @@ def schedule(canvas: Canvas, settings: Settings, abilities: Abilities) -> Schedu
 
 def _reopening(settings: Settings) -> Reopening:
     if part := REGISTRY["reopen_rule"][settings.reopen_rule]:
-        return ByRule(calling.by_position(part, settings, np.bool_, "committed"))
+        return ByRule(bindings.by_position(part, settings, np.bool_, "committed"))
     return Remasking(settings.remask)
 
 
@@ -191,7 +191,7 @@ def _adjustments(
         yield partial(ask_for_favourites, constraint)
     for name in s.processors:
         if part := REGISTRY["processors"][name]:
-            yield calling.processor(part, s)
+            yield bindings.processor(part, s)
     if s.logit_bias:
         yield Bias({int(token): bias for token, bias in s.logit_bias.items()})
     if s.presence_penalty or s.frequency_penalty:
@@ -227,7 +227,7 @@ def guidance(settings: Settings, tables: Mapping[str, Tables]) -> Guidance:
     score, rule = _PAIR_SCORES.get(settings.pair_score, _PAIR_SCORES["pmi"])
     scorer = _scorer(settings, tables, score)
     if part := REGISTRY["pair_score"][settings.pair_score]:
-        scorer = calling.OwnPairScore(part, settings, scorer)
+        scorer = bindings.OwnPairScore(part, settings, scorer)
     penalty = settings.phrase_penalty
     return Guidance(
         scorer,
@@ -267,7 +267,7 @@ def _amendments(settings: Settings, abilities: Abilities) -> Iterator[Amendment]
 def _ranking(settings: Settings) -> Ranking:
     part = REGISTRY["order"][settings.order]
     assert part
-    order = calling.by_position(part, settings, np.float64)
+    order = bindings.by_position(part, settings, np.float64)
     leans = settings.left_bias and part.is_probability
     leaning = leaning_left(order, settings.left_bias) if leans else order
     return Ranking(leaning, endings_last=bool(settings.ending_delay))
@@ -279,8 +279,8 @@ def _commitment(settings: Settings, on_a_grid: bool) -> Commitment:
         return Paced(PACES[settings.pace])
     window = min(settings.small_block or settings.block_length, settings.block_length)
     ruled = Ruled(
-        calling.by_position(part, settings, np.bool_),
-        partial(part.level, **calling.arguments_of(part, settings)),
+        bindings.by_position(part, settings, np.bool_),
+        partial(part.level, **bindings.arguments_of(part, settings)),
         bool(settings.ending_delay),
         partial(of_a_whole_window, window) if on_a_grid else of_the_holes,
         catches_up=bool(settings.remask) or settings.reopen_rule != "off",

@@ -17,7 +17,7 @@ import numpy as np
 from decoding.types import Bools
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import Abilities, layout_of
-from unmask.settings.calling import complete_options
+from unmask.settings.bindings import complete_options
 from unmask.settings.conflicts import refuse_conflicts
 from unmask.settings.parts import REGISTRY, chosen
 from unmask.settings.presets import GUIDED, PRESETS, SHORT_CANVAS, split_preset

@@ -29,7 +29,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Whole = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")]  # JSON's keys are text
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 Clip = Annotated[float, Field(ge=0, le=100)]
-Repetition = Literal["off", "expected", "candidates", "risk", "doubled"]
+Repeats = Literal["off", "expected", "candidates", "risk", "doubled"]
 
 
 class _Group(BaseModel):
@@ -150,7 +150,7 @@ class _Guidance(_Group):
 
 
 class _Repetition(_Group):
-    repetition: Annotated[Repetition, _LATTICE] = "off"
+    repetition: Annotated[Repeats, _LATTICE] = "off"
     """Penalise a pair that the block also offers earlier, or a doubled token."""
     repetition_strength: Annotated[float, _PENALTY] = Field(1.0, ge=0, le=10)
     """The weight of the repetition penalty."""

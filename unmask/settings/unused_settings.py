@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from unmask.settings.abilities import Abilities
-from unmask.settings.described import descriptions
+from unmask.settings.descriptions import descriptions
 from unmask.settings.presets import PRESETS
 from unmask.settings.schema import Settings
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.constraint.automaton import ENDING, Automaton
-from decoding.choosing.constraint.lookahead import Lookahead, Slots
+from decoding.choosing.constraint.lookahead import Domains, Lookahead
 from decoding.choosing.constraint.phrases import PhraseGuard
-from decoding.choosing.constraint.witness import Search, Walker, Witness
+from decoding.choosing.constraint.witness import Walker, Witness, WitnessSearch
 from decoding.rules.bans import Finder
 from decoding.types import Bools, Ints
 
@@ -20,7 +20,7 @@ class Outlook:
     allowed: Bools  # [block, classes]
     exits: Bools  # the states after the block from which the answer can be finished in time
     unhurried_exits: Bools  # the same, if there were no cap
-    search: Search | None  # where the automaton has a guard
+    search: WitnessSearch | None  # where the automaton has a guard
 
 
 class Constraint:
@@ -39,7 +39,7 @@ class Constraint:
     ) -> None:
         """`borrowed` is an ending that the model does not know to be one. `find` finds bans."""
         self.automaton, self.borrowed, self.find = automaton, borrowed, find
-        self._slots = Slots(automaton, canvas.vocabulary)
+        self._domains = Domains(automaton, canvas.vocabulary)
         self._in_time = Lookahead(automaton, automaton.accepting)
         self._unhurried = Lookahead(automaton, automaton.distances < np.inf)
         self._witnesses: list[Witness] = []  # the canvas's own, then the latest trial canvas's
@@ -54,27 +54,27 @@ class Constraint:
 
     def allows(self, canvas: Canvas) -> bool:
         """Whether this canvas, which may be a trial copy, can be completed to a valid answer."""
-        slots = self._slots.of(canvas)
-        ahead = self._in_time.over(slots)
+        domains = self._domains.of(canvas)
+        ahead = self._in_time.over(domains)
         if not self._walker or not ahead[0][0]:
             return bool(ahead[0][0])
-        search = Search(self._walker, slots, ahead)
+        search = WitnessSearch(self._walker, domains, ahead)
         if found := search.resume(self._witnesses):
             self._witnesses[1:] = [search.witness]
         return found
 
     def outlook(self, canvas: Canvas, block: slice) -> Outlook | None:
         """None if the canvas can no longer be completed."""
-        slots, search = self._slots.of(canvas), None
-        ahead = self._in_time.over(slots if self._walker else slots[block.stop :])
+        domains, search = self._domains.of(canvas), None
+        ahead = self._in_time.over(domains if self._walker else domains[block.stop :])
         if self._walker:
-            search = Search(self._walker, slots, ahead)
+            search = WitnessSearch(self._walker, domains, ahead)
             if not search.resume(self._witnesses):
                 return None
         return Outlook(
-            np.array([slot.classes for slot in slots[block]]),
+            np.array([domain.classes for domain in domains[block]]),
             ahead[block.stop if search else 0],
-            self._unhurried.over(slots[block.stop : canvas.cap])[0],
+            self._unhurried.over(domains[block.stop : canvas.cap])[0],
             search,
         )
 

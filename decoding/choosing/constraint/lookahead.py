@@ -15,7 +15,7 @@ _SAMPLES = 10  # tokens of a class that a search may try: enough for every digit
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Domain:
     """The tokens that a position may take. Positions that are alike share one."""
 
     automaton: Automaton
@@ -55,59 +55,59 @@ def first_few(labels: NDArray[np.integer], most: int) -> Bools:
     return marked
 
 
-class Slots:
-    """Reads a canvas as slots, and keeps them for the next time."""
+class Domains:
+    """Reads a canvas as domains, and keeps them for the next time."""
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
         self._automaton = automaton
         free = np.ones(len(automaton.classes) + 1, bool)  # a causal model's mask is beyond the ids
         free[[vocabulary.mask_id, *vocabulary.banned_ids]] = False
-        self._plain = Slot(automaton, free=free[:-1])
-        self._surplus = Slot(automaton, free=free[:-1] & (automaton.classes == ENDING))
-        self._filled: dict[int, Slot] = {}
-        self._banned: dict[int, tuple[Ints, Slot]] = {}  # holding the array keeps its id unique
+        self._plain = Domain(automaton, free=free[:-1])
+        self._surplus = Domain(automaton, free=free[:-1] & (automaton.classes == ENDING))
+        self._filled: dict[int, Domain] = {}
+        self._banned: dict[int, tuple[Ints, Domain]] = {}  # holding the array keeps its id unique
 
-    def of(self, canvas: Canvas) -> list[Slot]:
-        slots = [self._plain] * canvas.cap
+    def of(self, canvas: Canvas) -> list[Domain]:
+        domains = [self._plain] * canvas.cap
         for position, bans in canvas.bans.items():
             if position < canvas.cap:
-                slots[position] = self._without(bans)
-        slots += [self._surplus] * (len(canvas.answer) - canvas.cap)
+                domains[position] = self._without(bans)
+        domains += [self._surplus] * (len(canvas.answer) - canvas.cap)
         filled = np.flatnonzero(~canvas.open)
         for position, token in zip(filled.tolist(), canvas.answer[filled].tolist(), strict=True):
             if token not in self._filled:
-                self._filled[token] = Slot(self._automaton, token)
-            slots[position] = self._filled[token]
-        return slots
+                self._filled[token] = Domain(self._automaton, token)
+            domains[position] = self._filled[token]
+        return domains
 
-    def _without(self, bans: Ints) -> Slot:
+    def _without(self, bans: Ints) -> Domain:
         if id(bans) not in self._banned:
             free = np.array(self._plain.free)
             free[bans[bans < len(free)]] = False
-            self._banned[id(bans)] = bans, Slot(self._automaton, free=free)
+            self._banned[id(bans)] = bans, Domain(self._automaton, free=free)
         return self._banned[id(bans)][1]
 
 
 class Lookahead:
-    """For each position, the states from which the remaining slots can lead to a final state."""
+    """For each position, the states from which the remaining domains can lead to a final state."""
 
     def __init__(self, automaton: Automaton, finals: Bools) -> None:
         self._moves = automaton.edges.moves
-        self._slots: list[Slot] = []  # both from the last position backward
+        self._domains: list[Domain] = []  # both from the last position backward
         self._states = [finals]
 
-    def over(self, slots: list[Slot]) -> list[Bools]:
-        """[slots + 1]. Only what is to the left of a change is computed again."""
-        slots, states = slots[::-1], self._states
-        if slots != self._slots[: len(slots)]:
-            same = [*map(lambda new, old: new is old, slots, self._slots), False].index(False)
+    def over(self, domains: list[Domain]) -> list[Bools]:
+        """[domains + 1]. Only what is to the left of a change is computed again."""
+        domains, states = domains[::-1], self._states
+        if domains != self._domains[: len(domains)]:
+            same = [*map(lambda new, old: new is old, domains, self._domains), False].index(False)
             del states[same + 1 :]
-            for i in range(same, len(slots)):
-                # Along a run of like slots the states soon stop changing, so a far cap is free.
-                if i and slots[i] is slots[i - 1] and states[i] is states[i - 1]:
+            for i in range(same, len(domains)):
+                # Along a run of like domains the states soon stop changing, so a far cap is free.
+                if i and domains[i] is domains[i - 1] and states[i] is states[i - 1]:
                     states.append(states[i])
                 else:
-                    found = step_back(self._moves, slots[i].groups, states[i])
+                    found = step_back(self._moves, domains[i].groups, states[i])
                     states.append(states[i] if np.array_equal(found, states[i]) else found)
-            self._slots = slots
-        return states[len(slots) :: -1]
+            self._domains = domains
+        return states[len(domains) :: -1]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decoding.choosing.constraint.automaton import ENDING, Automaton, Guard
-from decoding.choosing.constraint.lookahead import Lookahead, Slot, first_few
+from decoding.choosing.constraint.lookahead import Domain, Lookahead, first_few
 from decoding.types import Bools, Ints
 
 # Limits on a search, in tokens tried. They bound its time; none of them can make an answer invalid.
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Witness:
-    """It stops at its first ending, or fills every slot."""
+    """It stops at its first ending, or fills every domain."""
 
     tokens: list[int]
     places: list[Place]  # before each token, and after the last
@@ -57,28 +57,30 @@ class Walker:
         return None if guarded is None else Place(state, guarded)
 
 
-class Search:
+class WitnessSearch:
     """Looks for witnesses on one canvas. `ahead` is its `Lookahead`."""
 
-    def __init__(self, walker: Walker, slots: list[Slot], ahead: list[Bools]) -> None:
-        self._walker, self._slots, self._ahead = walker, slots, ahead
+    def __init__(self, walker: Walker, domains: list[Domain], ahead: list[Bools]) -> None:
+        self._walker, self._domains, self._ahead = walker, domains, ahead
         self.offers: Mapping[int, Ints] = {}  # all that a block's open positions may take
         self._options: dict[Hashable, list[tuple[int, float]]] = {}
         self._tries_left = _A_STEP
         self.witness = Witness([], [walker.start])
         # Before this position the canvas does not let the answer end.
         ended = walker.ended.state
-        may_end = (i for i, one in enumerate(slots) if one.classes[ENDING] and ahead[i + 1][ended])
-        self._horizon = next(may_end, len(slots))
+        may_end = (
+            i for i, one in enumerate(domains) if one.classes[ENDING] and ahead[i + 1][ended]
+        )
+        self._horizon = next(may_end, len(domains))
 
     def resume(self, known: Iterable[Witness]) -> bool:
         """Takes the first of these that agrees with the canvas, or else looks for a new one."""
         for witness in known:
             self.witness, size = witness, len(witness.tokens)
             last = witness.places[-1]
-            is_whole = size == len(self._slots) or last == self._walker.ended
+            is_whole = size == len(self._domains) or last == self._walker.ended
             fits = is_whole and size < len(self._ahead) and self._ahead[size][last.state]
-            if fits and all(map(Slot.takes, self._slots, witness.tokens)):
+            if fits and all(map(Domain.takes, self._domains, witness.tokens)):
                 return True
         return self.renew(0)
 
@@ -178,7 +180,7 @@ class Search:
             position, place, _, _ = nodes[-1]
             if may_rejoin and position < len(old.places) and old.places[position] == place:
                 return _traced(nodes, Witness(old.tokens[position:], old.places[position:]))
-            if place == walker.ended or (position == len(self._slots) and walker.accepts(place)):
+            if place == walker.ended or (position == len(self._domains) and walker.accepts(place)):
                 return _traced(nodes, Witness([], [place]))
             count = len(nodes)
             self._enqueue(queue, count - 1, position, place.state, 0)
@@ -199,20 +201,20 @@ class Search:
     def _enqueue(
         self, queue: list[tuple[int, float, int, int]], node: int, at: int, state: int, option: int
     ) -> None:
-        if at < len(self._slots) and option < len(options := self._options_at(at, state)):
+        if at < len(self._domains) and option < len(options := self._options_at(at, state)):
             early = max(self._horizon - at - 1, 0)
             cost = 0 if early else at + 2 * options[option][1]
             heapq.heappush(queue, (early, cost, -node, option))
 
     def _options_at(self, position: int, state: int) -> list[tuple[int, float]]:
         """Tokens to try and their distances from an end, the nearest first."""
-        slot, ahead, old = self._slots[position], self._ahead[position + 1], self.witness.tokens
+        domain, ahead, old = self._domains[position], self._ahead[position + 1], self.witness.tokens
         is_special = position in self.offers or position < self._horizon
-        key = position if is_special else (slot, id(ahead)), state
+        key = position if is_special else (domain, id(ahead)), state
         if key not in self._options:
             automaton = self._walker.automaton
             offered = self.offers.get(position)
-            tokens = slot.samples if offered is None else offered
+            tokens = domain.samples if offered is None else offered
             targets = automaton.targets(state, tokens)
             kept = (targets >= 0) & ahead[targets]
             if position < min(self._horizon, len(old)):  # the old way leads to the given tokens
@@ -229,10 +231,10 @@ class Search:
 
 def has_a_witness(automaton: Automaton, guard: Guard) -> bool:
     """Whether the search finds a valid answer when it has plenty of room."""
-    slots = [Slot(automaton, free=np.ones(len(automaton.classes), bool))]
-    slots *= 2 * (automaton.least_length or 0) + 256
-    ahead = Lookahead(automaton, automaton.accepting).over(slots)
-    return Search(Walker(automaton, guard), slots, ahead).resume([])
+    domains = [Domain(automaton, free=np.ones(len(automaton.classes), bool))]
+    domains *= 2 * (automaton.least_length or 0) + 256
+    ahead = Lookahead(automaton, automaton.accepting).over(domains)
+    return WitnessSearch(Walker(automaton, guard), domains, ahead).resume([])
 
 
 def _traced(nodes: list[tuple[int, Place, int, int]], rest: Witness) -> Witness:

@@ -9,7 +9,7 @@ from typing import Any
 
 import gradio as gr
 
-import unmask
+from unmask._version import __version__
 from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
@@ -122,7 +122,7 @@ def _description(worker: Worker) -> dict[str, Any]:
         entry.pop("default", None)  # they depend on the preset
     schema["properties"]["preset"] = {"enum": usable, "description": "Fills what is left out."}
     return {
-        "version": unmask.__version__,
+        "version": __version__,
         "model": {
             "name": checkpoint.name,
             "revision": checkpoint.revision,

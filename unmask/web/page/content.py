@@ -7,7 +7,7 @@ from typing import Any
 
 from unmask.engine.engine import Engine
 from unmask.runs import traces
-from unmask.settings.described import descriptions
+from unmask.settings.descriptions import descriptions
 from unmask.settings.presets import GUIDED, PRESETS
 from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import CONSTRAINTS

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from unmask.errors import SettingsError, UnmaskError
-from unmask.settings.described import Description, descriptions, parse_assignments
+from unmask.settings.descriptions import Description, descriptions, parse_assignments
 
 Typed = dict[str, str | bool]
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from unmask.errors import UnmaskError
 from unmask.runs.sharing import LINK_VERSION
-from unmask.settings.described import with_effect
+from unmask.settings.descriptions import with_effect
 from unmask.settings.presets import split_preset
 from unmask.settings.resolution import usable_presets
 from unmask.settings.saved import migrated

@@ -1,4 +1,4 @@
-"""Answers tasks, each with its own failure."""
+"""Answers samples, each with its own failure."""
 
 import json
 from collections import deque
@@ -15,6 +15,7 @@ from unmask.engine.requests import Request
 from unmask.engine.task import Output
 from unmask.errors import UnmaskError, failure_in
 from unmask.files.stamps import digest
+from unmask.models.checkpoint import Checkpoint
 from unmask.settings import parts
 from unmask.settings.schema import Settings
 
@@ -23,7 +24,7 @@ _ORDERED = "json_schema", "tools"
 
 
 @dataclass(frozen=True)
-class Task:
+class Sample:
     entry: Entry
     key: str
     settings: Mapping[str, Any]
@@ -31,38 +32,46 @@ class Task:
     model: str = ""  # in a study of several, the one that answers. Empty for the main one
 
 
+Answered = tuple[Sample, Answer]
+
+
 class Answering(Protocol):
-    """Answers tasks in this process, or on workers."""
+    """Answers samples in this process, or on workers."""
 
     def identity(self) -> list[Any]: ...
 
-    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]: ...
+    def still_true(self, stored: Sequence[Answered]) -> list[bool]: ...
 
-    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]: ...
+    def answers(self, samples: Sequence[Sample], batch_size: int) -> Iterator[Answered]: ...
 
 
 class Answerer:
     def __init__(
-        self, engine: Engine, measure: Callable[[Entry, Answer], Any] | None = None
+        self,
+        engine: Engine,
+        measure: Callable[[Entry, Answer, Checkpoint], Any] | None = None,
+        others: Mapping[str, Engine] | None = None,
     ) -> None:
-        self._engine, self._measure = engine, measure
+        """Creates an answerer. `others` are the engines that samples name as their `model`."""
+        self._engines, self._measure = {"": engine, **(others or {})}, measure
         self._code_stamp = cache(code_stamp)  # once, before a function has changed its own state
 
     def identity(self) -> list[Any]:
-        return loaded_identity(self._engine)
+        """Describes the main model. Another model's identity is part of its samples' keys."""
+        return loaded_identity(self._engines[""])
 
-    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
-        """Tells whether each task would get its stored answer again."""
-        return [self._still_true(task, answer) for task, answer in stored]
+    def still_true(self, stored: Sequence[Answered]) -> list[bool]:
+        """Tells whether each sample would get its stored answer again."""
+        return [self._still_true(sample, answer) for sample, answer in stored]
 
-    def _still_true(self, task: Task, answer: Answer) -> bool:
+    def _still_true(self, sample: Sample, answer: Answer) -> bool:
         try:
-            request = self._request(task)
+            request = self._request(sample)
         except UnmaskError:
             return False
         now = request.settings.model_dump()
         then = Settings().model_dump() | dict(answer.get("settings") or {})
-        if task.settings.get("seed") is None:
+        if sample.settings.get("seed") is None:
             now["seed"] = then["seed"]
         # The order of a schema's keys is that of the answer's.
         if now != then or any(json.dumps(now[k]) != json.dumps(then[k]) for k in _ORDERED):
@@ -70,7 +79,7 @@ class Answerer:
         if "weights" in answer:
             return bool(answer.get("recipe") == self._recipe(request))
         # Older lines cannot vouch for the user's code, and version 1 closed a last assistant turn.
-        continued = (task.entry.messages or [{}])[-1].get("role") == "assistant"
+        continued = (sample.entry.messages or [{}])[-1].get("role") == "assistant"
         return not self._users_code(request) and not (continued and "recipe" not in answer)
 
     def _recipe(self, request: Request) -> str:
@@ -81,67 +90,50 @@ class Answerer:
         chosen = parts.chosen(request.settings.model_dump())
         return [self._code_stamp(part.function) for part in chosen if not part.ours]
 
-    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
-        """Yields each task with its answer, in order. A row's failure is its own."""
-        waiting = deque[tuple[Task, Answer]]()  # each with its recipe or its error
+    def answers(self, samples: Sequence[Sample], batch_size: int) -> Iterator[Answered]:
+        """Yields each sample with its answer, in order. A row's failure is its own."""
+        for model, group in groupby(samples, lambda sample: sample.model):
+            yield from self._run(self._engines[model], [*group], batch_size)
+
+    def _run(self, engine: Engine, samples: list[Sample], batch_size: int) -> Iterator[Answered]:
+        waiting = deque[Answered]()  # each with its recipe or its error
 
         def requests() -> Iterator[Request]:
-            for task in tasks:
+            for sample in samples:
                 try:
-                    request = self._request(task)
-                    waiting.append((task, {"recipe": self._recipe(request)}))
+                    request = self._request(sample)
+                    waiting.append((sample, {"recipe": self._recipe(request)}))
                 except Exception as error:
-                    waiting.append((task, _failure(task, error)))
+                    waiting.append((sample, _failure(sample, error)))
                 else:
                     yield request
 
-        for output in self._engine.run(requests(), batch_size):
+        for output in engine.run(requests(), batch_size):
             while "error" in waiting[0][1]:
                 yield waiting.popleft()
-            task, recipe = waiting.popleft()
-            yield task, self._answer(task, output, recipe)
+            sample, recipe = waiting.popleft()
+            yield sample, self._answer(sample, output, recipe)
         yield from waiting
 
-    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
-        """Answers them in one batch."""
-        return [answer for _, answer in self.answers(tasks, len(tasks))]
-
-    def _answer(self, task: Task, output: Output, recipe: Answer) -> Answer:
+    def _answer(self, sample: Sample, output: Output, recipe: Answer) -> Answer:
         try:
             answer = output.finished().to_dict() | recipe
             if self._measure:
-                answer["measures"] = self._measure(task.entry, answer)
+                checkpoint = self._engines[sample.model].checkpoint
+                answer["measures"] = self._measure(sample.entry, answer, checkpoint)
         except Exception as error:
-            return _failure(task, error)
+            return _failure(sample, error)
         return answer
 
-    def _request(self, task: Task) -> Request:
-        entry = task.entry
+    def _request(self, sample: Sample) -> Request:
+        entry = sample.entry
         if entry.error:
             raise UnmaskError(entry.error)
-        return self._engine.prepare(
-            entry.messages, task.settings, entry.fields.get("infill") or None
+        return self._engines[sample.model].prepare(
+            entry.messages, sample.settings, entry.fields.get("infill") or None
         )
 
 
-class ByModel:
-    """Hands each task to the answerer of its model."""
-
-    def __init__(self, answerers: Mapping[str, Answerer]) -> None:
-        self._answerers = answerers
-
-    def identity(self) -> list[Any]:
-        """Gives the main model's. Another model's is part of its tasks' keys."""
-        return self._answerers[""].identity()
-
-    def still_true(self, stored: Sequence[tuple[Task, Answer]]) -> list[bool]:
-        return [self._answerers[one[0].model].still_true([one])[0] for one in stored]
-
-    def answers(self, tasks: Sequence[Task], batch_size: int) -> Iterator[tuple[Task, Answer]]:
-        for model, group in groupby(tasks, lambda task: task.model):
-            yield from self._answerers[model].answers([*group], batch_size)
-
-
-def _failure(task: Task, error: Exception) -> Answer:
+def _failure(sample: Sample, error: Exception) -> Answer:
     cause = error if isinstance(error, UnmaskError) else f"The row {failure_in(error)}."
-    return {"error": task.entry.error or f"{task.entry.where}: {cause}"}
+    return {"error": sample.entry.error or f"{sample.entry.where}: {cause}"}
