@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +12,18 @@ from decoding.steps import Prediction, Step
 from scorers.tables import Scorer
 from unmask.editing.lengths import Evidence, Lengths, Trial, by_length, trials
 from unmask.editing.search import Calls, Search, unchanged
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.engine.results import result_of
 from unmask.runs.results import Result
 from unmask.settings.abilities import layout_of
 from unmask.text.answers import filled_holes
 from unmask.text.encoded_prompt import with_lengths
 
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
-
 _SEAMS = 0.12  # the weight of the tables' opinion; see docs/editing.md
 
 
-def fixed(engine: "Engine", request: "Request", lengths: Lengths) -> "Request":
+def fixed(engine: Engine, request: Request, lengths: Lengths) -> Request:
     """Gives the ordinary infill whose holes have these lengths."""
     encoded = with_lengths(request.encoded, lengths, engine.checkpoint)
     settings, length = request.settings, len(encoded.template or ())
@@ -50,7 +48,7 @@ def fixed(engine: "Engine", request: "Request", lengths: Lengths) -> "Request":
 class Fill:
     """One way to fill all of the holes."""
 
-    request: "Request"
+    request: Request
     row: Row
     evidence: list[Evidence]  # for each hole
     step: Step
@@ -89,7 +87,7 @@ class FillSearch(Search):
         by_hole = zip(*[trial.evidence(answers) for trial in tried], strict=True)
         return [*map(by_length, by_hole)]
 
-    def begin(self, request: "Request", evidence: list[Evidence]) -> Fill:
+    def begin(self, request: Request, evidence: list[Evidence]) -> Fill:
         step = replace(unchanged(request.encoded.template or []), done=not request.encoded.holes)
         return Fill(request, self.engine.row(request, self.watched), evidence, step)
 

@@ -8,20 +8,18 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from decoding.steps import Step
 from unmask.editing.cursor import edges
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.lengths import Lengths, best_first
 from unmask.editing.search import Calls, unchanged
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs.results import Result
 from unmask.text.encoded_prompt import with_retyped
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
 
 FINALISTS = 4
 _MOST_CHECKED = 256  # combinations of lengths, for one that a constraint allows
@@ -31,7 +29,7 @@ class NoLengthFits(SettingsError):
     """A constraint cannot be met at any length of the holes."""
 
 
-def options_of(request: "Request") -> list[range]:
+def options_of(request: Request) -> list[range]:
     """Lists the lengths that each hole may take. An answer cannot be empty."""
     options = [range(least, most + 1) for least, most in request.encoded.ranges]
     if not "".join(request.encoded.given).strip() and not any(one[0] for one in options):
@@ -40,7 +38,7 @@ def options_of(request: "Request") -> list[range]:
     return options
 
 
-def check_ranges(engine: "Engine", request: "Request") -> None:
+def check_ranges(engine: Engine, request: Request) -> None:
     """Refuses, without a forward, a request that no lengths can satisfy."""
     if not all(options_of(request)):
         raise UnmaskError("The text to infill is empty, and so are its holes.")
@@ -53,8 +51,8 @@ def check_ranges(engine: "Engine", request: "Request") -> None:
 
 
 def as_shown(
-    engine: "Engine", request: "Request", lengths: Sequence[int], retyped: Sequence[Sequence[str]]
-) -> "Request":
+    engine: Engine, request: Request, lengths: Sequence[int], retyped: Sequence[Sequence[str]]
+) -> Request:
     """Gives a branch the ordinary infill that a step of its trace shows."""
     if len(retyped) == len(request.encoded.holes):
         request = _retyping(engine, request, retyped)
@@ -64,17 +62,17 @@ def as_shown(
     return fixed(engine, request, tuple(lengths))
 
 
-def _retyping(engine: "Engine", request: "Request", retyped: Sequence[Sequence[str]]) -> "Request":
+def _retyping(engine: Engine, request: Request, retyped: Sequence[Sequence[str]]) -> Request:
     longest = [stop - start for start, stop in request.encoded.holes]
     encoded = with_retyped(request.encoded, retyped, longest, engine.checkpoint)
     return replace(request, encoded=encoded)
 
 
-def _shortest_first(request: "Request") -> Iterator[Lengths]:
+def _shortest_first(request: Request) -> Iterator[Lengths]:
     return best_first([{n: -(n**2) for n in lengths} for lengths in options_of(request)])
 
 
-def _possible(engine: "Engine", request: "Request", tried: Iterable[Lengths]) -> Iterator[Lengths]:
+def _possible(engine: Engine, request: Request, tried: Iterable[Lengths]) -> Iterator[Lengths]:
     for lengths in islice(tried, _MOST_CHECKED):
         if not request.pattern or engine.is_possible(fixed(engine, request, lengths)):
             yield lengths

@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from decoding.steps import Step
 from unmask.editing.doubts import CANDIDATES, Doubts, Suggestion
 from unmask.editing.search import Calls, Search, call_sizes
 from unmask.editing.windows import windows
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.errors import UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 from unmask.text.encoded_prompt import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
 
 THRESHOLD = 0.0
 
@@ -32,7 +30,7 @@ class Proofread(Result):
         return super().to_dict() | {"suggestions": [*map(asdict, self.suggestions)]}
 
 
-def prepare_proofread(engine: "Engine", text: Any, threshold: Any = None) -> "Request":
+def prepare_proofread(engine: Engine, text: Any, threshold: Any = None) -> Request:
     check_sees_ahead(engine.checkpoint, "proofread")
     if not isinstance(text, str):
         raise UnmaskError(f"The text to proofread must be a string, not {type(text).__name__}.")

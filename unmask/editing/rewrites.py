@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.holes import NoLengthFits
 from unmask.editing.lengths import Evidence
 from unmask.editing.search import Calls
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
@@ -27,10 +29,6 @@ from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS
 from unmask.text.encoded_prompt import check_sees_ahead, check_unicode
 from unmask.text.holes import Holes, find_phrase
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
 
 MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
 _CHARACTERS_AROUND = 250  # on each side of the span, which the model reads
@@ -52,14 +50,14 @@ class Rewritten(Result):
 
 
 def prepare_rewrite(
-    engine: "Engine",
+    engine: Engine,
     text: Any,
     start: Any,
     end: Any,
     n: Any = 4,
     prompt: Any = None,
     settings: Mapping[str, Any] | None = None,
-) -> "Request":
+) -> Request:
     """Builds the request of a rewrite, and refuses whatever can be refused without a forward."""
     check_sees_ahead(engine.checkpoint, "rewrite")
     if isinstance(text, str) and isinstance(start, str):
@@ -100,7 +98,7 @@ def prepare_rewrite(
         if not entailment_model(engine.model.placement.device).can_read(*[span.join(sentence)] * 2):
             raise UnmaskError("The span is too long to check its meaning; rewrite a shorter one.")
 
-    def prepare(left: str, right: str, changed: Mapping[str, Any]) -> "Request":
+    def prepare(left: str, right: str, changed: Mapping[str, Any]) -> Request:
         asked = _showing(left, span, right, prompt, chats) if shows_original else None
         request = engine.prepare(asked, {**settings, **changed}, Holes([left, right], [sizes]))
         idle = ["No effect on a model that does not chat: prompt."] * bool(prompt and not chats)
@@ -184,7 +182,7 @@ def _between(left: str, right: str, constraint: Mapping[str, Any]) -> str:
     return f"{literal(left)}(?{flags}:{middle}){literal(right)}"
 
 
-def lengths_to_try(engine: "Engine", request: "Request") -> list[int]:
+def lengths_to_try(engine: Engine, request: Request) -> list[int]:
     ((least, most),) = request.encoded.ranges
     lengths = [*range(least, most + 1)]
     if request.pattern:
@@ -254,7 +252,7 @@ class RewriteSearch(FillSearch):
     def _distance(self, length: int) -> float:
         return _OTHER_LENGTH * abs(math.log(length / max(1, self._edit["tokens"])))
 
-    def _request(self, plan: _Plan) -> "Request":
+    def _request(self, plan: _Plan) -> Request:
         request = fixed(self.engine, self.request, (plan.evidence.length,))
         encoded, self._rows = request.encoded, self._rows + 1
         avoided = [(encoded.holes[0][0] + position, [token]) for position, token in plan.avoided]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from decoding.loop import Row
 from decoding.probe import Probe, Scores
 from decoding.steps import Step
 from decoding.types import Ints
+from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.runs.results import Result
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
 
 T = TypeVar("T")
 # Yields what goes into the next model call, and is sent a Step or Scores for each.
@@ -34,7 +32,7 @@ class Question(NamedTuple):
 
 
 class Search(ABC):
-    def __init__(self, engine: "Engine", request: "Request", watched: bool) -> None:
+    def __init__(self, engine: Engine, request: Request, watched: bool) -> None:
         """Unless it is `watched`, its steps have no predictions."""
         self.watched = watched
         self.engine, self.request, self.checkpoint = engine, request, engine.checkpoint
