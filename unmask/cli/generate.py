@@ -96,7 +96,7 @@ def generate(
     llama = LlamaFlags.taken_from(flags)
     copies = samples or llama.typed.get("copies", 1)
     if samples and samples > 1 and "temp" not in llama.typed:
-        settings = for_sampling(settings)
+        settings = {**for_sampling(settings)}
     if prompt is not None and prompt_flag is not None:
         raise click.UsageError("Give PROMPT or --prompt, not both.")
     prompt = prompt_flag if prompt is None else prompt

@@ -15,7 +15,7 @@ from unmask.engine.requests import Request
 from unmask.engine.rows import RowBuilder
 from unmask.errors import SettingsError, UnmaskError
 from unmask.settings.abilities import layout_of
-from unmask.settings.presets import split_preset
+from unmask.settings.presets import Given, split_preset
 from unmask.settings.resolution import resolve
 from unmask.settings.unused_settings import notices_for
 from unmask.text.answers import thought_state
@@ -47,8 +47,9 @@ def request_for(
     """Without a look at the canvas. A branch has settings that are `carried` as if they were
     given, and others that are `inherited` as its defaults.
     """
-    preset, given = split_preset(settings)
-    given = {**(carried or {}), **given}
+    settings = Given.of(settings)
+    asked = Given.of({**carried, **settings}) if carried else settings
+    _, given = split_preset(asked)
     encoded = _framed(engine, prompt, infill, given)
     pattern = pattern_of(given, thought_state(encoded, engine.checkpoint))
     pins = pinning.pinned_tokens(given.get("pins", {}), engine.checkpoint)
@@ -59,9 +60,7 @@ def request_for(
         needed = max(needed, engine.fitter.least_length(pattern) * 3 // 2 + _ROOM)
     holes = None if encoded.template is None else encoded.open(len(encoded.template))
     used = len(encoded.before) + len(encoded.after)
-    resolved = resolve(
-        {**given, "preset": preset}, engine.abilities, used, holes, needed, inherited
-    )
+    resolved = resolve(asked, engine.abilities, used, holes, needed, inherited)
     pinning.check_room(pins, resolved.length, None if holes is None else ~holes)
     layout = layout_of(resolved, engine.abilities, used)
     encoded = replace(encoded, surplus=layout.surplus(resolved.cap))

@@ -1,6 +1,6 @@
 """Named settings. Each starts from the defaults in `Settings`, never from another preset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from unmask.errors import SettingsError
@@ -188,19 +188,49 @@ SHORT_CANVAS = {"length": 32, "steps": 8}  # encoders run on a CPU, and wander w
 FORMER_DEFAULT = "former-default"  # what a file before version 4 meant by naming no preset
 
 
+class Given(Mapping[str, Any]):
+    """A user's settings, with any preset's name. They have been checked, and are not again."""
+
+    def __init__(self, checked_values: Mapping[str, Any]) -> None:
+        self._values = {**checked_values}
+
+    @classmethod
+    def of(cls, request: Mapping[str, Any]) -> "Given":
+        if isinstance(request, Given):
+            return request
+        name, known = request.get("preset"), (*PRESETS, FORMER_DEFAULT)
+        if name is not None and (not isinstance(name, str) or name not in known):
+            hint = did_you_mean(str(name)[:60], PRESETS)
+            raise SettingsError(
+                f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}{hint}"
+            )
+        values = checked({key: value for key, value in request.items() if key != "preset"})
+        return cls({"preset": name} | values if name else values)
+
+    def changed(self, *removed: str, **values: Any) -> "Given":
+        """Returns a copy with changes of our own, which need no check."""
+        return Given({k: v for k, v in self.items() if k not in removed} | values)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
 def split_preset(request: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    """The preset that a request names, and its other settings, checked."""
-    name = request.get("preset")
-    if name is not None and (not isinstance(name, str) or name not in (*PRESETS, FORMER_DEFAULT)):
-        hint = did_you_mean(str(name)[:60], PRESETS)
-        raise SettingsError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.60}{hint}")
-    return name, checked({key: value for key, value in request.items() if key != "preset"})
+    """Returns the preset that a request names, and its other settings, checked."""
+    values = {**Given.of(request)}
+    return values.pop("preset", None), values
 
 
-def for_sampling(request: Mapping[str, Any]) -> dict[str, Any]:
-    """For several answers to one prompt, which must differ unless the user has said otherwise."""
-    name, given = split_preset(request)
-    preset = PRESETS[name].values if name in PRESETS else {}
+def for_sampling(request: Mapping[str, Any]) -> Given:
+    """Makes several answers to one prompt differ, unless the user has said otherwise."""
+    given = Given.of(request)
+    preset = PRESETS[given["preset"]].values if given.get("preset") in PRESETS else {}
     if "temperature" in given or ("temperature" in preset and "choice" not in preset):
-        return dict(request)
-    return {**request, "temperature": preset.get("temperature", 1)}
+        return given
+    return given.changed(temperature=preset.get("temperature", 1))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unmask.settings.presets import split_preset
+from unmask.settings.presets import Given
 from unmask.settings.schema import CONSTRAINTS
 
 _ENDINGS = (*CONSTRAINTS, "stop")  # of which an answer can have one
@@ -11,22 +11,21 @@ _SIZES = "length", "max_length", "stop"  # an infill's text decides these
 
 
 def with_defaults(
-    defaults: Mapping[str, Any], request: Mapping[str, Any], usual_preset: str, is_infill: bool
-) -> dict[str, Any]:
-    """A default gives way to whatever in the request it would contradict.
+    defaults: Mapping[str, Any], given: Given, usual_preset: str, is_infill: bool
+) -> Given:
+    """Adds the checked defaults, except those that would contradict the request.
 
     A request that names another preset than the server's gets that preset as it is.
     """
-    preset, given = split_preset(request)
-    if preset not in (None, defaults.get("preset") or usual_preset):
-        return dict(request)
+    if given.get("preset") not in (None, defaults.get("preset") or usual_preset):
+        return given
     overruled = {*_SIZES} if is_infill else set()
     if any(given.get(name) for name in (*_ENDINGS, "tools")):
         overruled |= {*_ENDINGS}
     if "length" in given:
         overruled.add("max_length")
-    if given.get("max_length") and given["max_length"] < defaults.get("length", 0):
-        request = {"length": given["max_length"], **request}
+    elif given.get("max_length") and given["max_length"] < defaults.get("length", 0):
+        given = given.changed(length=given["max_length"])
     if given.get("temperature") and defaults.get("choice") == "viterbi":
         overruled.add("choice")
-    return {name: value for name, value in defaults.items() if name not in overruled} | {**request}
+    return Given(defaults).changed(*overruled, **given)

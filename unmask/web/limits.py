@@ -10,7 +10,7 @@ from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
 from unmask.models.loading.hardware import on_zerogpu
-from unmask.settings.presets import split_preset
+from unmask.settings.presets import Given
 from unmask.text.holes import Holes
 from unmask.text.messages import Messages, TokenIds, as_messages
 
@@ -87,22 +87,21 @@ def check_prompt(limits: Limits, messages: Messages, *edited: Any) -> None:
 
 
 def admit_settings(
-    engine: Engine, settings: Any, limits: Limits, prepare: Callable[[dict[str, Any]], Request]
+    engine: Engine, settings: Any, limits: Limits, prepare: Callable[[Given], Request]
 ) -> Request:
     """Checks the settings before and after `prepare` makes a request of them."""
-    settings, most = as_settings(settings), limits["length"]
-    _, given = split_preset(settings)
+    given, most = as_settings(settings), limits["length"]
     check_given(engine, given, limits)
     notices = []
     if (given.get("max_length") or 0) > most:
-        settings["max_length"] = most
         notices = [
             f"The answer may have at most {most:,} tokens on this server, so the maximum of "
             f"{given['max_length']:,} was lowered."
         ]
-    request = prepare(settings)
+        given = given.changed(max_length=most)
+    request = prepare(given)
     if request.encoded.template is None and request.settings.cap > most:  # by a default
-        request = prepare(settings | {"max_length": most})
+        request = prepare(given.changed(max_length=most))
 
     encoded, length = request.encoded, request.settings.length
     written = int(encoded.open(length).sum())
@@ -113,10 +112,10 @@ def admit_settings(
     return replace(request, notices=request.notices + notices)
 
 
-def as_settings(settings: Any) -> dict[str, Any]:
+def as_settings(settings: Any) -> Given:
     if not isinstance(settings, Mapping | None):
         raise SettingsError(f"settings must be an object, not {type(settings).__name__}.")
-    return dict(settings or {})
+    return Given.of({} if settings is None else settings)
 
 
 def within(limits: Limits, name: str, value: int, limit: str | None = None, spare: int = 0) -> None:
