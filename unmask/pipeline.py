@@ -213,8 +213,9 @@ class Pipeline:
         share: bool = False,
         auth: tuple[str, str] | None = None,
         api_key: str | None = None,
-        time_limit: float | None = None,
-        batch_tokens: int | None = None,
+        allow_hosts: Sequence[str] = (),
+        allow_origins: Sequence[str] = (),
+        limits: Mapping[str, float] | None = None,
         block: bool | None = None,
     ) -> "gradio.Blocks":
         """Serves the page and the API. Unless `block` says otherwise, a script waits here until
@@ -222,10 +223,6 @@ class Pipeline:
         """
         from unmask.web.app import launch
 
-        if batch_tokens is not None:
-            check_count("batch_tokens", batch_tokens)
-        if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
-            raise UnmaskError(f"time_limit must be a number of seconds, not {time_limit!r:.60}.")
         app = launch(
             self._engine,
             host,
@@ -233,8 +230,9 @@ class Pipeline:
             share=share,
             auth=auth,
             api_key=api_key,
-            time_limit=time_limit,
-            batch_tokens=batch_tokens,
+            allow_hosts=allow_hosts,
+            allow_origins=allow_origins,
+            limits=limits,
         )
         print(f"Serving on {app.share_url or app.local_url}", file=sys.stderr, flush=True)
         interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules

@@ -1,6 +1,6 @@
 """A server with tiny-llada under load on loopback: right answers, clear refusals, flat memory.
 
-python scripts/benchmarks/bench_load.py
+python scripts/benchmarks/bench_load.py [REQUESTS]
 """
 
 import html
@@ -22,6 +22,7 @@ from typing import Any
 import httpx
 import psutil
 from measuring import REFERENCE
+from prometheus_client.parser import text_string_to_metric_families
 
 import unmask
 from unmask.text.messages import Raw
@@ -124,12 +125,12 @@ def case(number: int) -> tuple[str, str, Json]:
     return rng.choice(ROUTES), rng.choice(PROMPTS), settings
 
 
-def solo(pipe: unmask.Pipeline, route: str, prompt: str, settings: Json) -> str:
+def solo(pipe: unmask.Pipeline, route: str, prompt: str, settings: Json) -> unmask.Result:
     if route == "generate":
         settings = OriginalCall.of(original(prompt, settings)).settings({"tables": 3})[0]
     if route == "infill":
-        return pipe.infill(HOLES, **settings).text
-    return pipe.generate(Raw(prompt) if route == "completions" else prompt, **settings).text
+        return pipe.infill(HOLES, **settings)
+    return pipe.generate(Raw(prompt) if route == "completions" else prompt, **settings)
 
 
 @contextmanager
@@ -147,11 +148,27 @@ def server() -> Iterator[tuple[str, psutil.Process]]:
             process.kill()
 
 
-def main(url: str, process: psutil.Process) -> None:
+def metrics_agree(caller: Caller, answered: list[unmask.Result], cancelled: int) -> bool:
+    """Compares /metrics with our own counts. A call that is cancelled early never becomes a run."""
+    served = Counter[str]()
+    for family in text_string_to_metric_families(caller.http.get("/metrics").text):
+        for sample in family.samples:
+            served[sample.labels.get("finished_reason", sample.name)] += int(sample.value)
+    pairs = {
+        "answers": (served["stop"] + served["length"], len(answered)),
+        "timed answers": (served["vllm:e2e_request_latency_seconds_count"], len(answered)),
+        "tokens": (served["vllm:generation_tokens_total"], sum(one.tokens for one in answered)),
+        "errors": (served["error"], 0),
+    }
+    print(f"/metrics and our counts: {pairs}; {served['abort']} aborted of {cancelled} cancelled")
+    return all(theirs == ours for theirs, ours in pairs.values()) and served["abort"] <= cancelled
+
+
+def main(url: str, process: psutil.Process, requests: int) -> None:
     warnings.filterwarnings("ignore", "No effect")
     pipe = unmask.load(MODEL, TABLES, "cpu", threads=1)
     expected = [solo(pipe, *case(number)) for number in range(SEEDS)]
-    caller = Caller(url)
+    caller, answered = Caller(url), list[unmask.Result]()
 
     def outcome(number: int) -> str:
         route, prompt, settings = case(number)
@@ -164,19 +181,19 @@ def main(url: str, process: psutil.Process) -> None:
                 if "steps" in caller.text(route, prompt, settings | {"steps": 0})
                 else "WRONG"
             )
-        return (
-            "right" if caller.text(route, prompt, settings) == expected[number % SEEDS] else "WRONG"
-        )
+        answered.append(result := expected[number % SEEDS])
+        return "right" if caller.text(route, prompt, settings) == result.text else "WRONG"
 
     def memory() -> str:
         return f"{process.memory_info().rss / 1e6:.0f} MB"
 
     outcomes, started = Counter[str](), time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as clients:
-        for first in range(0, REQUESTS, REQUESTS // ROUNDS):
-            outcomes.update(clients.map(outcome, range(first, first + REQUESTS // ROUNDS)))
+        for first in range(0, requests, requests // ROUNDS):
+            outcomes.update(clients.map(outcome, range(first, first + requests // ROUNDS)))
             print(f"{outcomes.total():5} requests: {memory()}", flush=True)
     print(f"{dict(outcomes)} in {time.perf_counter() - started:.0f} s")
+    agree = metrics_agree(caller, answered, outcomes["cancelled"])
     huge = json.dumps(
         {"data": ["z" * 30_000_000, {}], "fn_index": caller.endpoints["answer"]}
     ).encode()
@@ -185,9 +202,9 @@ def main(url: str, process: psutil.Process) -> None:
         caller.http.post("/gradio_api/queue/join", content=huge).status_code for _ in range(8)
     ]
     print(f"Eight 30 MB prompts get {set(statuses)}: {before} before, {memory()} after")
-    sys.exit(bool(outcomes["WRONG"]))
+    sys.exit(bool(outcomes["WRONG"]) or not agree)
 
 
 if __name__ == "__main__":
     with server() as (url, process):
-        main(url, process)
+        main(url, process, int(sys.argv[1]) if sys.argv[1:] else REQUESTS)

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import anyio
 import pydantic
 import pytest
 
@@ -38,6 +39,7 @@ def _pointed_at_the_puppet(puppet, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "LOGFIRE_SEND_TO_LOGFIRE"):
         monkeypatch.setenv(name, "false")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     look_up, others = socket.getaddrinfo, []
 
     def loopback_only(host, *more, **options):
@@ -123,3 +125,24 @@ def test_pydantic_ai_runs_a_tool_and_gets_text_or_an_object(puppet, model):
     final = written("final_result", OSLO.model_dump())
     puppet.say = lambda prompt: final if "-3 in Oslo" in prompt else with_a_call(prompt)
     assert Agent(model, tools=[weather], output_type=Place).run_sync(QUESTION).output == OSLO
+
+
+def test_the_agents_sdk_runs_a_tool_and_gets_text_or_an_object(puppet):
+    from agents import Agent, Runner, function_tool
+
+    async def streamed(agent):
+        run = Runner.run_streamed(agent, QUESTION)
+        async for _ in run.stream_events():
+            pass
+        return run.final_output
+
+    async def both():
+        agent = Agent(name="a", tools=[function_tool(weather)])
+        puppet.say = with_a_call
+        assert (await Runner.run(agent, QUESTION)).final_output == await streamed(agent) == ANSWER
+        puppet.say = lambda prompt: (
+            json.dumps(OSLO.model_dump()) if "-3 in Oslo" in prompt else with_a_call(prompt)
+        )
+        assert await streamed(agent.clone(output_type=Place)) == OSLO
+
+    anyio.run(both)

@@ -96,7 +96,7 @@ def test_a_short_request_does_not_wait_for_a_wide_lattice(guided, monkeypatch):
 
 
 def test_many_long_samples_leave_room_for_a_short_request(guided):
-    worker = Worker(guided._engine, batch_tokens=4000)
+    worker = Worker(guided._engine, {"batch_tokens": 4000})
     long = admit(guided._engine, "Hi", {"preset": "llada", "length": 400, "min_tokens": 400})
     with closing(worker.frames(long.copies(16))) as heavy:
         next(heavy)
@@ -120,7 +120,9 @@ def test_the_batch_stays_within_its_budget(guided, forwards):
     request = admit(guided._engine, "Hi", SHORT | {"cache": "dual"})
     tokens = len(request.encoded.before) + 16
     ended = [
-        *Worker(guided._engine, batch_tokens=2 * 3 * tokens).frames(request.copies(8), every=False)
+        *Worker(guided._engine, {"batch_tokens": 2 * 3 * tokens}).frames(
+            request.copies(8), every=False
+        )
     ]
     assert (len(ended), max(len(passes) for passes, _ in forwards.seen)) == (8, 3)
 
@@ -205,7 +207,7 @@ def test_an_oversized_body_is_refused_unread(served, declared):
         assert (reply.status_code, "2 MB" in reply.json()["error"]["message"]) == (413, True)
 
 
-@pytest.mark.parametrize("limit", [{"batch_tokens": 0}, {"time_limit": -1}, {"time_limit": "9"}])
+@pytest.mark.parametrize("limit", [{"batch_tokens": 0}, {"run_seconds": -1}, {"run_seconds": "9"}])
 def test_a_bad_limit_is_refused_before_serving(guided, limit):
     with pytest.raises(unmask.UnmaskError, match=f"{next(iter(limit))} must be"):
-        guided.serve(block=False, **limit)
+        guided.serve(block=False, limits=limit)

@@ -287,7 +287,7 @@ def test_json_that_was_closed_to_fit_says_so_on_every_route(puppet):
         ),
         ({"n": 0}, "n must"),
         ({"seed": 2**64}, "seed"),
-        ({"logprobs": True, "top_logprobs": 20}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "type text"),
         ({"messages": [{"role": "function", "content": "x"}]}, "role"),
         ({"extra_body": {"stepz": 1}, "stream": True}, "did you mean steps"),
@@ -316,7 +316,7 @@ def test_other_errors_have_openais_shape(client, served, forwards):
     ("guard", "key"), [({"api_key": "k"}, "k"), ({"auth": ("me", "pw")}, "me:pw")]
 )
 def test_a_key_or_a_login_guards_the_routes(guided, guard, key):
-    app = launch(guided._engine, port=free_port(), time_limit=1e-9, **guard)
+    app = launch(guided._engine, port=free_port(), limits={"run_seconds": 1e-9}, **guard)
     try:
         with pytest.raises(openai.AuthenticationError):
             openai.OpenAI(base_url=f"{app.local_url}v1", api_key="wrong").models.list()
@@ -399,7 +399,7 @@ def test_a_run_out_of_time_gives_no_text_beyond_a_gap(guided, stream):
     asked = {"preset": "guided", "order": "random", "steps": 2, "seed": 1, "min_tokens": 24}
     first = next(guided.stream(COUNT, length=24, **asked))
     before_the_gap = "".join(first.pieces[: first.pieces.index(None)])
-    app = guided.serve(free_port(), time_limit=1e-9, block=False)
+    app = guided.serve(free_port(), limits={"run_seconds": 1e-9}, block=False)
     try:
         reply = chat(
             openai.OpenAI(base_url=f"{app.local_url}v1", api_key="k"),

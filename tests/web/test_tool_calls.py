@@ -176,9 +176,6 @@ def test_the_packages_helpers_parse_a_streamed_response(puppet):
     ("more", "advice"),
     [
         ({"previous_response_id": "resp_1"}, "send the whole conversation"),
-        ({"store": True}, "keep the reply yourself"),
-        ({"tools": [{"type": "web_search"}]}, "a tool of the type function"),
-        ({"top_logprobs": 2}, "/v1/chat/completions"),
         ({"prompt": {"id": "a"}}, "instructions and input"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type must be 'message'"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "type text"),

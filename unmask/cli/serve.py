@@ -39,7 +39,25 @@ from unmask.settings.saved import read_settings
     "--api-key",
     envvar="UNMASK_API_KEY",
     show_envvar=True,
-    help="The key that clients of /v1 must send.",
+    help="The key that every client must send. The page asks for it.",
+)
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    metavar="NAME",
+    multiple=True,
+    envvar="UNMASK_ALLOW_HOSTS",
+    show_envvar=True,
+    help="Also answer to this host name on loopback, as behind a proxy. May be repeated.",
+)
+@click.option(
+    "--allow-origin",
+    "allow_origins",
+    metavar="ORIGIN",
+    multiple=True,
+    envvar="UNMASK_ALLOW_ORIGINS",
+    show_envvar=True,
+    help="Let these pages call the server, such as 'vscode-webview://*'. May be repeated.",
 )
 @click.option(
     "--time-limit",
@@ -73,17 +91,21 @@ def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: A
     user, _, password = (auth or "").partition(":")
     if auth is not None and not (user and password):
         raise click.UsageError("--auth must be USER:PASSWORD.")
-    options = {name: flags.pop(name) for name in ("api_key", "time_limit", "batch_tokens")}
+    options = {name: flags.pop(name) for name in ("api_key", "allow_hosts", "allow_origins")}
     if options["api_key"] == "":
         raise click.UsageError("--api-key is empty, which would leave the routes open.")
+    short = {"run_seconds": flags.pop("time_limit"), "batch_tokens": flags.pop("batch_tokens")}
     options["limits"] = dict(map(_limit, flags.pop("limits")))
+    options["limits"] |= {name: value for name, value in short.items() if value}
     options["defaults"] = read_settings(path) if (path := flags.pop("settings_file")) else {}
     _check_address(host, port)
     os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
     os.environ.setdefault("NUMBA_DISABLE_CUDA", "1")
+    from unmask.web.access import check_names
     from unmask.web.app import launch  # before the model: `spaces` must come before CUDA
     from unmask.web.limits import check_changes
 
+    check_names(options["allow_hosts"], options["allow_origins"])
     check_changes(options["limits"])
     engine = Loading.taken_from(flags).engine()
     app = launch(
@@ -101,7 +123,7 @@ def _limit(typed: str) -> tuple[str, int]:
 
 
 def _check_address(host: str, port: int | None) -> None:
-    """Before the model is loaded, which may take minutes."""
+    """Tries the address before the model is loaded, which may take minutes."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host.strip("[]"), port or 0), family=family).close()

@@ -29,6 +29,7 @@ class Request:
     pins: list[tuple[int, int]] = field(default_factory=list)  # positions and ids
     resumption: Resumption | None = None  # for a branch
     history: dict[str, Any] = field(default_factory=dict)  # for a branch's trace; a run needs none
+    cache_scope: str = ""  # prompts are shared only between requests with the same one
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {
@@ -51,6 +52,13 @@ class Request:
         """Each with the next seed, so that each can be replayed alone."""
         seeds = range(self.settings.seed or 0, (self.settings.seed or 0) + count)
         return [replace(self, settings=self.settings.model_copy(update={"seed": s})) for s in seeds]
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Counts the tokens that were given, with those around an infill's holes."""
+        encoded = self.encoded
+        given = len(encoded.template or ()) - sum(stop - start for start, stop in encoded.holes)
+        return len(encoded.before) + len(encoded.after) + given
 
     def vocabulary(self, checkpoint: Checkpoint) -> Vocabulary:
         return checkpoint.vocabulary.ending_with(self.encoded.borrowed_ending)

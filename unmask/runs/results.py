@@ -27,6 +27,7 @@ class Result:
     # For each hole of an infill: its "length" and "text", and other fills as "alternatives".
     holes: list[dict[str, Any]] = field(default_factory=list)
     tool_calls: list[ToolCall] = field(default_factory=list)
+    tokens_cached: int = 0  # of the prompt, which the model had read for an earlier request
 
     def __repr__(self) -> str:
         calls = "".join(f" {call!r:.300}\n" for call in self.tool_calls)

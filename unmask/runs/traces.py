@@ -110,6 +110,7 @@ class TraceResult(_Part):
     notices: list[str] = []
     logprobs: list[float | None] = []
     tokens_read: Annotated[int, Field(ge=0)] = 0
+    tokens_cached: Index = 0
     holes: list[TraceHole] = []
     tool_calls: list[TraceCall] = []
 

@@ -1,24 +1,26 @@
 """Admits what the routes ask for, and runs it: in this process, or in a ZeroGPU reservation."""
 
 import logging
+import secrets
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from decoding.steps import Step
+from gradio.context import LocalContext
+
 from unmask.editing.branches import prepare_branch
 from unmask.editing.proofreader import prepare_proofread
 from unmask.editing.rewrites import prepare_rewrite
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.scheduler import Stats
 from unmask.engine.serializing import Plain, plain_frame
 from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.runs import traces
-from unmask.runs.results import Result
+from unmask.settings.presets import Given
 from unmask.web.defaults import with_defaults
 from unmask.web.engine_client import EngineClient
 from unmask.web.limits import (
@@ -31,11 +33,10 @@ from unmask.web.limits import (
     limits_for,
     within,
 )
+from unmask.web.metrics import Metrics, Steps
 from unmask.web.zerogpu import ZeroGpuClient
 
-# Each with the number of its request.
-Steps = Generator[tuple[int, Step, Result | None], None, None]
-Frames = Generator[tuple[int, Plain], None, None]
+Frames = Generator[tuple[int, Plain], None, None]  # each with its request's number
 
 
 class Busy(UnmaskError):
@@ -57,16 +58,17 @@ class Worker:
     def __init__(
         self,
         engine: Engine,
-        time_limit: float | None = None,
-        batch_tokens: int | None = None,
         limits: Limits | None = None,
         defaults: Mapping[str, Any] | None = None,
+        is_private: bool = False,
     ) -> None:
-        """`limits` change those of `LIMITS`. `defaults` are settings that requests override."""
-        flags = {"run_seconds": time_limit, "batch_tokens": batch_tokens}
-        changes = {**(limits or {}), **{name: value for name, value in flags.items() if value}}
-        self.engine, self.limits = engine, limits_for(engine, changes)
-        self.defaults = dict(defaults or {})
+        """Creates a worker. `limits` change those of `LIMITS`, and requests override `defaults`.
+
+        If it `is_private`, its callers trust each other, and may share cached prompts.
+        """
+        self.metrics, self._is_private = Metrics(engine), is_private
+        self.engine, self.limits = engine, limits_for(engine, limits or {})
+        self.defaults = dict(as_settings(defaults))
         if "preset" in self.defaults:
             self.defaults["preset"] = engine.abilities.preset(self.defaults["preset"])
         places = self.limits["concurrent_requests"] + self.limits["queue"]
@@ -80,7 +82,7 @@ class Worker:
         if self.defaults:  # so that they are refused now, and not in every request
             self.admit("Hi", {})
 
-    def settings(self, request: Any, is_infill: bool = False) -> dict[str, Any]:
+    def settings(self, request: Any, is_infill: bool = False) -> Given:
         """A request's settings over the server's defaults."""
         preset = self.engine.abilities.default_preset
         return with_defaults(self.defaults, as_settings(request), preset, is_infill)
@@ -125,7 +127,26 @@ class Worker:
 
         Steps have predictions if they are `watched`, which by default is when all are wanted.
         """
-        left, watched = len(requests), every if watched is None else watched
+        scope = self._cache_scope()
+        requests = [replace(one, cache_scope=one.cache_scope or scope) for one in requests]
+        steps = self._steps(requests, is_cancelled, every, every if watched is None else watched)
+        return self.metrics.observed(requests, steps)
+
+    def _cache_scope(self) -> str:
+        """Keeps strangers apart, since a cached prompt shows in the counts and in the time."""
+        if self._is_private:
+            return ""
+        session = getattr(LocalContext.request.get(None), "session_hash", None)  # an open page's
+        return f"session:{session or secrets.token_hex(16)}"
+
+    def _steps(
+        self,
+        requests: Sequence[Request],
+        is_cancelled: Callable[[], bool],
+        every: bool,
+        watched: bool,
+    ) -> Steps:
+        left = len(requests)
 
         def has_to_end() -> bool:
             return self._closing.is_set() or is_cancelled()
@@ -165,9 +186,6 @@ class Worker:
     def failure(self) -> Exception | None:
         """The error that has stopped the engine, if any has."""
         return self.engine.scheduler.failure
-
-    def stats(self) -> Stats:
-        return self.engine.scheduler.stats()
 
     def close(self) -> None:
         """Whoever waits for frames, now or later, gets an error."""

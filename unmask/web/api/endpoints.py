@@ -27,6 +27,7 @@ def shared_queue() -> dict[str, Any]:
 
 @contextmanager
 def told_to_the_client() -> Iterator[None]:
+    """Turns our errors into Gradio's, whose messages reach the caller."""
     try:
         yield
     except UnmaskError as error:
@@ -37,19 +38,22 @@ def add_endpoints(worker: Worker) -> None:
     # Gradio wants the yielded type as the return type.
     def decode(prompt: str | list, settings: dict | None = None) -> dict:  # type: ignore[misc]
         """Streams one JSON frame for each step. The last frame also holds the result's fields."""
-        with told_to_the_client():
-            yield from streamed(worker.admit(prompt, settings))
+        with (
+            told_to_the_client(),
+            closing(worker.frames([worker.admit(prompt, settings)], has_left())) as frames,
+        ):
+            for _, frame in frames:
+                result = frame.pop("result")
+                yield {**frame, **(result or {}), "done": bool(result)}
 
     def answer(prompt: str | list, settings: dict | None = None) -> dict:
         """Returns only the result: text, token_ids, forwards, seconds, finish_reason, settings."""
-        with told_to_the_client():
-            return worker.result(worker.admit(prompt, settings), has_left())
+        return worker.result(worker.admit(prompt, settings), has_left())
 
     def infill(text: str, settings: dict | None = None, prompt: str | list | None = None) -> dict:
         """Fills each [MASK], [MASK*4], [MASK*0-6] or [MASK*?], and returns the result."""
-        with told_to_the_client():
-            request = worker.admit(prompt, settings, "" if text is None else text)
-            return worker.result(request, has_left())
+        request = worker.admit(prompt, settings, "" if text is None else text)
+        return worker.result(request, has_left())
 
     def rewrite(
         text: str,
@@ -60,23 +64,20 @@ def add_endpoints(worker: Worker) -> None:
         prompt: str | None = None,
     ) -> list:
         """Returns up to n results with other words for text[start:end], the best first."""
-        with told_to_the_client():
-            request = worker.admit_rewrite(text, start, end, n, settings, prompt)
-            return worker.result(request, has_left()).get("versions", [])
+        request = worker.admit_rewrite(text, start, end, n, settings, prompt)
+        return worker.result(request, has_left()).get("versions", [])
 
     def proofread(text: str, threshold: float | None = None) -> list:
         """Returns the doubtful words, each with start, end, text, replacements and score."""
-        with told_to_the_client():
-            request = worker.admit_proofread(text, threshold)
-            return worker.result(request, has_left()).get("suggestions", [])
+        request = worker.admit_proofread(text, threshold)
+        return worker.result(request, has_left()).get("suggestions", [])
 
     def trace(
         prompt: str | list | None, settings: dict | None = None, infill: str | None = None
     ) -> dict:
         """Returns a trace of the run: every step, and the result. /branch takes it."""
-        with told_to_the_client():
-            request = worker.admit(prompt, settings, infill)
-            return recorded(request, run_header(worker.engine, request, prompt, infill, ""))
+        request = worker.admit(prompt, settings, infill)
+        return recorded(request, run_header(worker.engine, request, prompt, infill, ""))
 
     def branch(
         trace: dict,
@@ -86,10 +87,9 @@ def add_endpoints(worker: Worker) -> None:
         settings: dict | None = None,
     ) -> dict:
         """Goes on from the first steps of a trace's last run, and returns the new run's trace."""
-        with told_to_the_client():
-            run = traces.runs_of(trace, "trace")[-1]
-            request = worker.admit_branch(run, step, pins, reopen, settings)
-            return recorded(request, run_header(worker.engine, request, None, None, ""))
+        run = traces.runs_of(trace, "trace")[-1]
+        request = worker.admit_branch(run, step, pins, reopen, settings)
+        return recorded(request, run_header(worker.engine, request, None, None, ""))
 
     def recorded(request: Request, header: dict[str, Any]) -> dict[str, Any]:
         recorder = Recorder(header)
@@ -97,18 +97,13 @@ def add_endpoints(worker: Worker) -> None:
             recorder.add(frame)
         return {**traces.STAMP, "runs": [recorder.run]}
 
-    def streamed(request: Request) -> Iterator[dict[str, Any]]:
-        with closing(worker.frames([request], has_left())) as frames:
-            for _, frame in frames:
-                result = frame.pop("result")
-                yield {**frame, **(result or {}), "done": bool(result)}
-
     def describe() -> dict:
         """The model, its tables, the presets, the limits and the settings' JSON schema."""
         return description
 
     description = _description(worker)
-    for endpoint in (decode, answer, infill, rewrite, proofread, trace, branch):
+    plain = answer, infill, rewrite, proofread, trace, branch
+    for endpoint in (decode, *map(told_to_the_client(), plain)):
         gr.api(endpoint, **shared_queue())
     gr.api(describe, concurrency_limit=None)
 

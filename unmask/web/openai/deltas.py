@@ -1,4 +1,4 @@
-"""Follows an answer through its frames, and says what is new and can no longer change."""
+"""Follows an answer through its steps, and says what is new and can no longer change."""
 
 import math
 import secrets
@@ -6,64 +6,63 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from decoding.choosing.choice import LEADING
+from decoding.steps import Candidate, Prediction, Step
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain
 from unmask.models.checkpoint import Checkpoint
+from unmask.runs.results import Result
 from unmask.text.answers import answer_and_reasoning, thought_length
 from unmask.text.stops import first_stop, undecided_from
 from unmask.tools.calls import WrittenCall, read_answer
 from unmask.tools.declarations import toolset_of
-from unmask.web.openai.admission import Call
+from unmask.web.openai.admission import ApiCall
 from unmask.web.openai.bodies import Json
 
 
-class CallPiece(NamedTuple):
+class CallDelta(NamedTuple):
     number: int  # of the call in its answer
-    id: str | None  # only the first piece of a call has one
+    id: str | None  # only the first delta of a call has one
     name: str
     arguments: str  # the next part of their JSON
 
 
 class Token(NamedTuple):
     offset: int  # in the text
-    chosen: Json  # its token, logprob and bytes
-    alternatives: list[Json]  # the same for the most probable tokens
+    entry: Json  # its token, logprob, bytes and top_logprobs, as a chat gives them
 
 
 @dataclass
-class News:
-    text: str
-    reasoning: str
-    calls: list[CallPiece]
+class Delta:
+    text: str = ""
+    reasoning: str = ""
+    calls: list[CallDelta] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)  # if log-probabilities were asked for
     finish_reason: str | None = None  # in OpenAI's terms
 
 
-class Progress:
-    def __init__(self, call: Call, request: Request, checkpoint: Checkpoint) -> None:
+class AnswerStream:
+    def __init__(self, call: ApiCall, request: Request, checkpoint: Checkpoint) -> None:
         self._request, self._checkpoint = request, checkpoint
         self._streams, self._alternatives = call.body.stream, call.body.alternatives
         self._stops = call.late_stops or request.settings.stop
         self._has_tools = toolset_of(vars(request.settings)) is not None
-        self._commits: dict[int, Plain] = {}  # each position's prediction when it was committed
+        self._commits: dict[int, Prediction] = {}  # each position's, when it was committed
         # What has been reported so far.
-        self._text, self._reasoning, self._positions = "", "", 0
+        self._text, self._reasoning, self._positions, self._settled = "", "", 0, 0
         self._calls: list[WrittenCall] = []
-        self.result: Plain = {}
+        self.result: Result | None = None
 
-    def add(self, frame: Plain) -> News | None:
-        """Unless the answer is streamed, all of it is new at its last frame."""
-        if self._alternatives is not None:
-            written = {*frame["committed"], *frame["edited"]}
-            predictions = (p for p in frame["predictions"] if p["position"] in written)
-            self._commits |= {p["position"]: p for p in predictions}
-        self.result = frame["result"] or {}
-        if not self.result and not self._streams:
+    def add(self, step: Step, result: Result | None) -> Delta | None:
+        """Returns what a step adds. Unless the answer is streamed, the last step adds all of it."""
+        written = {*step.committed, *step.edited}
+        self._commits |= {one.position: one for one in step.predictions if one.position in written}
+        if not (result or (self._streams and step.settled > self._settled)):
             return None
-        reason = self.result.get("finish_reason")
+        self.result, self._settled = result, step.settled
+        reason = result.finish_reason if result else None
         # Beyond the settled tokens, a run that time ended has gaps.
         is_whole = reason not in (None, "time")
-        text, reasoning = self._whole(frame) if is_whole else self._settled(frame)
+        text, reasoning = self._whole(step, result) if result and is_whole else self._final(step)
         text, calls = read_answer(text, is_whole) if self._has_tools else (text, [])
         stop = first_stop(text, self._stops)
         if stop is not None:
@@ -73,32 +72,34 @@ class Progress:
         if not self._streams:
             calls = [call for call in calls if call.is_whole]
 
-        news = News(text[len(self._text) :], reasoning[len(self._reasoning) :], self._pieces(calls))
-        self._text, self._reasoning = self._text + news.text, self._reasoning + news.reasoning
-        if not (self.result or news.text or news.reasoning or news.calls):
+        text, reasoning = text[len(self._text) :], reasoning[len(self._reasoning) :]
+        self._text, self._reasoning = self._text + text, self._reasoning + reasoning
+        delta = Delta(text, reasoning, self._call_deltas(calls))
+        if not (result or text or reasoning or delta.calls):
             return None
         is_stopped = stop is not None or reason == "stop"
         if self._alternatives is not None:
-            news.tokens = self._tokens(frame, is_cut=is_stopped or bool(calls) or not is_whole)
-        if self.result:
+            delta.tokens = self._tokens(step, is_cut=is_stopped or bool(calls) or not is_whole)
+        if result:
             has_ended = is_stopped or reason == "ending"
-            news.finish_reason = "length" if not has_ended else "tool_calls" if calls else "stop"
-        return news
+            delta.finish_reason = "length" if not has_ended else "tool_calls" if calls else "stop"
+        return delta
 
     @property
     def reasoning_tokens(self) -> int:
         """Counts the tokens of a finished answer's thought."""
-        ids = self.result.get("token_ids", [])[: self.result.get("tokens")]
+        ids = self.result.token_ids[: self.result.tokens] if self.result else []
         return thought_length(ids, self._request.encoded, self._checkpoint)
 
-    def _whole(self, frame: Plain) -> tuple[str, str]:
-        text = self.result["text"]
+    def _whole(self, step: Step, result: Result) -> tuple[str, str]:
+        text = result.text
         if self._has_tools:  # with the calls as they were written, so that a stream adds up to them
-            text = self._request.text(frame["token_ids"], self._checkpoint)
-        return self._own_part(text), self.result["reasoning"]
+            text = self._request.text(step.token_ids, self._checkpoint)
+        return self._own_part(text), result.reasoning
 
-    def _settled(self, frame: Plain) -> tuple[str, str]:
-        ids, encoded = frame["token_ids"][: frame["settled"]], self._request.encoded
+    def _final(self, step: Step) -> tuple[str, str]:
+        """Decodes the content and the thought, as far as they can no longer change."""
+        ids, encoded = step.token_ids[: step.settled], self._request.encoded
         if encoded.given:
             return "", ""
         text, reasoning = answer_and_reasoning(ids, encoded, self._checkpoint)
@@ -107,25 +108,26 @@ class Progress:
         return self._own_part(text) if self.result or text.strip() else "", reasoning
 
     def _own_part(self, text: str) -> str:
-        """Without what the prompt and the suffix hold already."""
+        """Removes what the prompt and the suffix hold already."""
         encoded = self._request.encoded
         before, after = encoded.given or (" " * encoded.spaced, "")
         return text.removeprefix(before).removesuffix(after)
 
-    def _pieces(self, calls: list[WrittenCall]) -> list[CallPiece]:
-        pieces, known = [], self._calls
+    def _call_deltas(self, calls: list[WrittenCall]) -> list[CallDelta]:
+        deltas, known = [], self._calls
         for number, call in enumerate(calls):
             if number >= len(known):
                 identity = f"call_{secrets.token_hex(12)}"
-                pieces.append(CallPiece(number, identity, call.name, call.arguments))
+                deltas.append(CallDelta(number, identity, call.name, call.arguments))
             elif more := call.arguments[len(known[number].arguments) :]:
-                pieces.append(CallPiece(number, None, call.name, more))
+                deltas.append(CallDelta(number, None, call.name, more))
         self._calls = calls
-        return pieces
+        return deltas
 
-    def _tokens(self, frame: Plain, is_cut: bool) -> list[Token]:
-        """Those that have begun in the text since the last news."""
-        ids, end = frame["token_ids"], min(frame["end"], frame["settled"])
+    def _tokens(self, step: Step, is_cut: bool) -> list[Token]:
+        """Returns the tokens that have begun in the text since the last delta."""
+        ids = step.token_ids[: step.settled]
+        end = self._request.vocabulary(self._checkpoint).first_ending(ids)
 
         def offset(position: int) -> int:
             text = self._request.text(ids[:position], self._checkpoint)
@@ -133,17 +135,21 @@ class Progress:
 
         if is_cut:
             end = bisect_left(range(end), len(self._text), key=offset)
-        thought = thought_length(ids[: frame["settled"]], self._request.encoded, self._checkpoint)
+        thought = thought_length(ids, self._request.encoded, self._checkpoint)
         positions = [i for i in range(max(self._positions, thought), end) if i in self._commits]
         self._positions = max(end, self._positions)
-        return [Token(offset(i), *self._described(self._commits[i])) for i in positions]
+        return [Token(offset(i), self._entry(self._commits[i])) for i in positions]
 
-    def _described(self, prediction: Plain) -> tuple[Json, list[Json]]:
-        def described(candidate: Plain) -> Json:
-            spelling = self._checkpoint.tokenizer.spelling(candidate["token_id"])
-            logprob = math.log(min(1, max(candidate["probability"], 1e-300)))
-            return {"token": candidate["text"], "logprob": logprob, "bytes": [*spelling]}
+    def _entry(self, prediction: Prediction) -> Json:
+        def described(candidate: Candidate) -> Json:
+            tokenizer, token = self._checkpoint.tokenizer, candidate.token_id
+            return {
+                "token": tokenizer.label(token),
+                "logprob": math.log(min(1, max(candidate.probability, 1e-300))),
+                "bytes": [*tokenizer.spelling(token)],
+            }
 
-        candidates = sorted(prediction["candidates"], key=lambda one: -one["probability"])
-        chosen = next(one for one in candidates if one["token_id"] == prediction["token_id"])
-        return described(chosen), [*map(described, candidates[: self._alternatives])]
+        candidates = sorted(prediction.candidates, key=lambda one: -one.probability)
+        chosen = next(one for one in candidates if one.token_id == prediction.token_id)
+        best = candidates[:LEADING][: self._alternatives]
+        return described(chosen) | {"top_logprobs": [*map(described, best)]}

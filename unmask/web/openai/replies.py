@@ -4,50 +4,56 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 
-from unmask.engine.serializing import Plain
-from unmask.models.checkpoint import Checkpoint
-from unmask.web.openai.admission import Call
-from unmask.web.openai.bodies import Json
-from unmask.web.openai.deltas import Progress
+from fastapi.sse import format_sse_event
 
-Frames = Iterable[tuple[int, Plain]]  # each with the number of its choice
+from decoding.steps import Step
+from unmask.models.checkpoint import Checkpoint
+from unmask.runs.results import Result
+from unmask.web.openai.admission import ApiCall
+from unmask.web.openai.bodies import Json
+from unmask.web.openai.deltas import AnswerStream
+
+Steps = Iterable[tuple[int, Step, Result | None]]  # each with the number of its choice
 
 
 class Reply:
-    def __init__(self, call: Call, checkpoint: Checkpoint) -> None:
+    def __init__(self, call: ApiCall, checkpoint: Checkpoint) -> None:
         self.call, self.model, self.created = call, checkpoint.name, int(time.time())
-        self.answers = [Progress(call, request, checkpoint) for request in call.requests]
+        self.answers = [AnswerStream(call, request, checkpoint) for request in call.requests]
 
-    def whole(self, frames: Frames) -> Json:
+    def whole(self, steps: Steps) -> Json:
         raise NotImplementedError
 
-    def events(self, frames: Frames) -> Iterator[str]:
-        """Server-sent events. The first comes only after a frame."""
+    def events(self, steps: Steps) -> Iterator[bytes]:
+        """Yields server-sent events. The first comes only after a step."""
         raise NotImplementedError
 
-    def failure(self, error: Json) -> str:
-        """The events that end a stream early."""
-        raise NotImplementedError
+    def failure(self, error: Json) -> bytes:
+        """Returns the events that end a stream early."""
+        return event({"error": error})
 
-    def tokens_used(self) -> tuple[int, int]:
-        """Of the prompts, and of the answers."""
-        prompts = [request.encoded for request in self.call.requests[:: self.call.body.samples]]
-        read = sum(
-            len(f.before) + len(f.after) + len(f.template or ()) - sum(b - a for a, b in f.holes)
-            for f in prompts
+    def tokens_used(self) -> tuple[int, int, int]:
+        """Counts the tokens of the prompts, of the answers, and of the prompts' cached parts."""
+        samples = self.call.body.n
+        return (
+            sum(request.prompt_tokens for request in self.call.requests[::samples]),
+            sum(result.tokens for result in self.results()),
+            sum(result.tokens_cached for result in self.results()[::samples]),
         )
-        return read, sum(answer.result.get("tokens", 0) for answer in self.answers)
+
+    def results(self) -> list[Result]:
+        return [answer.result for answer in self.answers if answer.result]
 
     def our_fields(self) -> Json:
-        results = [answer.result for answer in self.answers if answer.result]
+        notices = (notice for result in self.results() for notice in result.notices)
         return {
-            "notices": [*dict.fromkeys(notice for one in results for notice in one["notices"])],
+            "notices": [*dict.fromkeys(notices)],
             "unmask": [
-                {key: one[key] for key in ("forwards", "finish_reason", "settings")}
-                for one in results
+                {key: getattr(result, key) for key in ("forwards", "finish_reason", "settings")}
+                for result in self.results()
             ],
         }
 
 
-def event(data: Json, name: str | None = None) -> str:
-    return f"event: {name}\n" * bool(name) + f"data: {json.dumps(data)}\n\n"
+def event(data: Json, name: str | None = None) -> bytes:
+    return format_sse_event(data_str=json.dumps(data), event=name)

@@ -2,47 +2,62 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AliasChoices, AliasPath, Field, field_validator
 
 from unmask.text.messages import Messages, with_system
-from unmask.web.openai.bodies import BadParameter, Body, Count, Format, Json, Part, Stated, text_of
+from unmask.web.openai.bodies import (
+    Alternatives,
+    Body,
+    Json,
+    JsonObject,
+    ResponseFormat,
+    Stated,
+    asked_for,
+    text_of,
+)
+
+_CALLS = "function_call", "custom_tool_call"
 
 
-class Item(Part):
-    """Of the input: a message, or a part of an earlier response that is sent back."""
+class Item(JsonObject):
+    """An item of the input: a message, or a part of an earlier response that is sent back."""
 
-    type: Literal["message", "function_call", "function_call_output", "reasoning"] = "message"
+    type: Literal[
+        "message",
+        "function_call",
+        "function_call_output",
+        "custom_tool_call",
+        "custom_tool_call_output",
+        "reasoning",
+        "web_search_call",
+    ] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | None = None
     call_id: str | None = None
     name: str | None = None
-    arguments: str = ""
+    arguments: str = Field("", validation_alias=AliasChoices("arguments", "input"))
     output: str | None = None
 
     _joined = field_validator("content", "output", mode="before")(text_of)
 
 
-class TextOptions(Part):
-    format: Format = Format()
-    verbosity: Literal["medium"] = "medium"
-
-
-class Reasoning(Part):
-    effort: str | None = None
+class TextOptions(JsonObject):
+    format: ResponseFormat = ResponseFormat()
+    verbosity: str = "medium"
 
 
 class ResponsesBody(Body):
-    input: list[Item]
+    input: list[Item] = Field(default_factory=list)
     instructions: str | None = None
-    max_output_tokens: Count | None = None
+    n: Literal[1] = 1
     tools: list[Json] = Field(default_factory=list)
     tool_choice: Any = "auto"
     text: TextOptions = TextOptions()
-    reasoning: Reasoning = Reasoning()
-    chat_template_kwargs: Json = Field(default_factory=dict)
+    reasoning: Json = Field(default_factory=dict)
+    reasoning_effort: str | None = Field(None, validation_alias=AliasPath("reasoning", "effort"))
     # Apart from log-probabilities, these name parts that no answer of ours has.
     include: list[str] = Field(default_factory=list)
-    top_logprobs: int = 0
+    top_logprobs: Alternatives = 0
     truncation: Literal["auto", "disabled"] = "disabled"  # a long input is refused either way
     prompt: Any = None
 
@@ -61,42 +76,37 @@ class ResponsesBody(Body):
         for item in self.input:  # earlier reasoning is left out, as chat templates leave it out
             if item.type == "message":
                 messages.append({"role": item.role, "content": item.content})
-            elif item.type == "function_call_output":
+            elif item.type.endswith("_output"):
                 result = {"tool_call_id": item.call_id, "content": item.output}
                 messages.append({"role": "tool", **result})
-            elif item.type == "function_call":
+            elif item.type in _CALLS:
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": ""})
                 call = {"id": item.call_id, "name": item.name, "arguments": item.arguments}
                 messages[-1].setdefault("tool_calls", []).append(call)
         return [with_system(self.instructions, messages)]
 
+    def ignored(self) -> list[str]:
+        text = asked_for({"text.verbosity": self.text.verbosity})
+        reasoning = asked_for(self.reasoning | {"effort": None}, "reasoning.")
+        return [*super().ignored(), *text, *reasoning]
+
     def stated(self) -> Stated:
         yield from super().stated()
         yield from self.text.format.stated("text.format")
-        if self.max_output_tokens:
-            yield "max_output_tokens", "max_length", self.max_output_tokens
-        if self.chat_template_kwargs:
-            yield "chat_template_kwargs", "template_arguments", self.chat_template_kwargs
         if self.tools:
             yield "tools", "tools", [*map(_nested, self.tools)]
         if self.tool_choice != "auto":
             yield "tool_choice", "tool_choice", _nested(self.tool_choice)
 
     @property
-    def alternatives(self) -> None:
-        if self.top_logprobs or "message.output_text.logprobs" in self.include:
-            raise BadParameter(
-                "top_logprobs", "and logprobs are not given on this route; use /v1/chat/completions"
-            )
-
-    @property
-    def effort(self) -> str | None:
-        return self.reasoning.effort
+    def alternatives(self) -> int | None:
+        is_asked = self.top_logprobs or "message.output_text.logprobs" in self.include
+        return self.top_logprobs if is_asked else None
 
 
 def _nested(flat: Any) -> Any:
-    """A tool or a choice of tools, in the form that a chat gives it."""
+    """Puts a tool or a choice of tools in the form that a chat gives it."""
     match flat:
         case {"type": "function", **function}:
             return {"type": "function", "function": function}
