@@ -1,7 +1,6 @@
 """What `unmask check` tries beyond its questions."""
 
 import re
-import sys
 from dataclasses import replace
 
 import pytest
@@ -14,7 +13,7 @@ KNOWN = [(PROMPTS[4], "", "owl"), (PROMPTS[1], "", "cat"), (PROMPTS[2], "", "5")
 
 def test_the_report_covers_the_features_and_the_speed(cli, monkeypatch):
     monkeypatch.setattr(self_test, "QUESTIONS", KNOWN)
-    monkeypatch.setattr(sys.modules["unmask.cli.check"], "_modes", lambda _: [{"preset": "fast"}])
+    monkeypatch.setattr("unmask.cli.check_report._modes", lambda _: [{"preset": "fast"}])
     monkeypatch.setattr("unmask.models.loading.hardware.bytes_a_second", lambda _: 1e9)
     report = cli("check", "--model", LLADA, "--scorer", "none", "--device", "cpu").out
     assert all(f"PASS  {name}" in report for name in ("growth", "a hole", "JSON", "a batch"))

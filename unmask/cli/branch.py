@@ -11,36 +11,24 @@ from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.live_run import answer
 from unmask.cli.options import (
     FILE,
-    Loading,
-    loading_options,
+    ModelArguments,
+    model_options,
     plugin_option,
-    setting_options,
-    settings_from,
 )
 from unmask.cli.outputs import check_trace
+from unmask.cli.setting_flags import setting_options
 from unmask.errors import UnmaskError
 
 
 @click.command(cls=SectionedCommand)
 @click.argument("source", metavar="TRACE", type=FILE)
 @click.option("--step", type=int, required=True, help="How many of the run's steps to keep.")
-@click.option(
-    "--reopen",
-    type=int,
-    multiple=True,
-    metavar="POSITION",
-    help="Turn the token at this position back into a mask. Can be repeated.",
-)
-@click.option(
-    "--run",
-    "number",
-    type=click.IntRange(1),
-    help="Which run, counted from 1, if the trace holds several.",
-)
+@click.option("--reopen", type=int, multiple=True, help="A position to mask again. Repeatable.")
+@click.option("--run", "number", type=click.IntRange(1), help="Which of several runs, from 1.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--trace", type=FILE, help="Save the new run, with the steps that it kept.")
 @plugin_option
-@loading_options
+@model_options
 @setting_options
 def branch(
     source: Path,
@@ -49,7 +37,8 @@ def branch(
     number: int | None,
     as_json: bool,
     trace: Path | None,
-    **flags: Any,
+    model: ModelArguments,
+    settings: dict[str, Any],
 ) -> None:
     """Go on from a step of a saved run, with changes.
 
@@ -62,24 +51,21 @@ def branch(
     from unmask.editing.branches import prepare_branch
     from unmask.runs import traces
 
-    loading, settings, runs = Loading.taken_from(flags), settings_from(flags), traces.read(source)
+    runs = traces.read(source)
     if (number or len(runs)) > (len(runs) if number else 1):
         raise UnmaskError(f"{source} holds {len(runs)} run(s); give --run 1 to {len(runs)}.")
     run = runs[(number or 1) - 1]
     check_trace(trace)
-    engine = _as_recorded(loading, run).engine()
+    engine = _as_recorded(model, run).engine()
     request = prepare_branch(engine, run, step, settings.pop("pins", {}), [*reopen], settings)
     terminal.show_notices(request.notices)
     answer(engine, request, run["messages"] or None, run["infill"], as_json, trace)
 
 
-def _as_recorded(loading: Loading, run: dict[str, Any]) -> Loading:
-    """For each flag that was not given. Another model does not get this one's parts."""
+def _as_recorded(model: ModelArguments, run: dict[str, Any]) -> ModelArguments:
+    """Takes from the run what no flag gives. Another model does not get this one's parts."""
     source_of = click.get_current_context().get_parameter_source
-    recorded = {name: run[name] for name in ("model", "tokenizer", "adapter", "quantize")}
-    if source_of("model") is not ParameterSource.DEFAULT:
-        recorded = {}
-    recorded["scorer"] = tuple(run["scorers"]) or ("none",)
-    return loading._replace(
-        **{k: v for k, v in recorded.items() if source_of(k) is ParameterSource.DEFAULT}
-    )
+    left_out = {name for name in model if source_of(name) is ParameterSource.DEFAULT}
+    parts = ("model", "tokenizer", "adapter", "quantize") if "model" in left_out else ()
+    recorded = {name: run[name] for name in parts} | {"scorer": run["scorers"]}
+    return ModelArguments(model | {name: recorded[name] for name in left_out & recorded.keys()})

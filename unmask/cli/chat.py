@@ -9,12 +9,11 @@ import click
 from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.live_run import answer
 from unmask.cli.options import (
-    Loading,
-    loading_options,
+    ModelArguments,
+    model_options,
     plugin_option,
-    setting_options,
-    settings_from,
 )
+from unmask.cli.setting_flags import setting_options
 from unmask.cli.terminal import printable, show_notices
 from unmask.errors import UnmaskError
 from unmask.text.messages import Messages, with_system
@@ -25,15 +24,14 @@ _HELP = "/redo answers again, /new starts a new chat, Ctrl-C stops an answer, an
 @click.command(cls=SectionedCommand)
 @click.option("--system", help="A system prompt.")
 @plugin_option
-@loading_options
+@model_options
 @setting_options
-def chat(system: str | None, **flags: Any) -> None:
+def chat(system: str | None, model: ModelArguments, settings: dict[str, Any]) -> None:
     """Chat with the model, and watch each answer being decoded.
 
     With --tool, the model may answer with tool calls. You then type the result of each.
     """
-    loading, settings = Loading.taken_from(flags), settings_from(flags)
-    engine = loading.engine()
+    engine = model.engine()
     with suppress(ImportError):
         import readline  # noqa: F401 (gives `input` editing and history)
     if not engine.checkpoint.chats:
@@ -73,7 +71,7 @@ def _last_answer(turns: Messages) -> int:
 
 
 def _waiting(turns: Messages) -> dict[str, Any] | None:
-    """The first of the last answer's tool calls that has no result yet."""
+    """Finds the first of the last answer's tool calls that has no result yet."""
     at = _last_answer(turns)
     calls = turns[at]["tool_calls"] if at >= 0 else []
     return next(iter(calls[len(turns) - at - 1 :]), None)

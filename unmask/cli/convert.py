@@ -17,7 +17,6 @@ from unmask.errors import require_extra
     "--quant",
     type=click.Choice(["f32", "f16", "q8_0", "q4_k_m"], case_sensitive=False),
     default="q4_k_m",
-    show_default=True,
     help="The number format of the weights.",
 )
 def convert(model: str, out: Path, quant: str) -> None:

@@ -11,13 +11,12 @@ from unmask.cli import terminal
 from unmask.cli.document import Change, Document
 from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.options import (
-    Loading,
-    loading_options,
+    ModelArguments,
+    model_options,
     plugin_option,
-    setting_options,
-    settings_from,
     text_or_input,
 )
+from unmask.cli.setting_flags import setting_options
 from unmask.errors import UnmaskError
 from unmask.text.holes import find_phrase
 
@@ -33,10 +32,16 @@ if TYPE_CHECKING:
 @click.option("--prompt", "-p", help='An instruction for a chat model, such as "more formal".')
 @click.option("--json", "as_json", is_flag=True, help="Print each version's result as JSON.")
 @plugin_option
-@loading_options
+@model_options
 @setting_options
 def rewrite(
-    text: str, span: tuple[str, ...], n: int, prompt: str | None, as_json: bool, **flags: Any
+    text: str,
+    span: tuple[str, ...],
+    n: int,
+    prompt: str | None,
+    as_json: bool,
+    model: ModelArguments,
+    settings: dict[str, Any],
 ) -> None:
     """Suggest other words for a part of a text.
 
@@ -46,10 +51,9 @@ def rewrite(
     \b
       unmask rewrite "It rained, so we stayed at home." "stayed at home"
     """
-    loading, settings = Loading.taken_from(flags), settings_from(flags)
     text = text_or_input(text)
     start, end = _span_in(text, span)
-    engine = loading.engine()
+    engine = model.engine()
     from unmask.editing.rewrites import Rewritten, prepare_rewrite
 
     (result,) = engine.finish([prepare_rewrite(engine, text, start, end, n, prompt, settings)])
@@ -81,9 +85,14 @@ def _span_in(text: str, span: tuple[str, ...]) -> tuple[int, int]:
 @click.option("--json", "as_json", is_flag=True, help="Print each suggestion as JSON.")
 @click.option("--diff", is_flag=True, help="Print a patch that makes every first replacement.")
 @click.option("--fix", is_flag=True, help="Ask about each suggestion, and then change the file.")
-@loading_options
+@model_options
 def proofread(
-    files: list[str], threshold: float | None, as_json: bool, diff: bool, fix: bool, **flags: Any
+    files: list[str],
+    threshold: float | None,
+    as_json: bool,
+    diff: bool,
+    fix: bool,
+    model: ModelArguments,
 ) -> None:
     """Point out doubtful words in text or Markdown files.
 
@@ -97,7 +106,7 @@ def proofread(
     documents = [Document(name, is_changed=diff or fix) for name in dict.fromkeys(files)]
     if not any(document.text.strip() for document in documents):
         raise UnmaskError(f"{documents[0].label} holds no text.")
-    engine = Loading.taken_from(flags).engine()
+    engine = model.engine()
     for document in documents:
         found = _suggestions(engine, document.text, threshold) if document.text.strip() else []
         if not found:

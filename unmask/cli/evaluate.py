@@ -9,14 +9,13 @@ import click
 
 from unmask.cli.flag_groups import SectionedCommand
 from unmask.cli.options import (
-    Loading,
+    ModelArguments,
     job_options,
-    loading_options,
+    model_options,
     plugin_option,
-    setting_options,
-    settings_from,
 )
 from unmask.cli.outputs import check_output
+from unmask.cli.setting_flags import setting_options
 from unmask.errors import require_extra
 
 _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts").iterdir()]
@@ -39,25 +38,13 @@ _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts"
     metavar="'NAME[@BUDGETS]: SETTING=VALUE ...'",
     help="A name with settings, or a preset. Repeatable. Default: independent, guided and fluent.",
 )
-@click.option("--forwards", default="2,4,8", show_default=True, help="The numbers of steps to try.")
-@click.option(
-    "--seeds",
-    default="0",
-    show_default=True,
-    help="Seeds for each prompt, added to any seed that is set.",
-)
-@click.option(
-    "--against", metavar="NAME[@BUDGET]", help="The baseline. Default: the first --compare."
-)
-@click.option(
-    "--judge",
-    default="openai-community/gpt2",
-    show_default=True,
-    help="The causal model that scores fluency, or none.",
-)
+@click.option("--forwards", default="2,4,8", help="The numbers of steps to try.")
+@click.option("--seeds", default="0", help="Seeds for each prompt, added to any that is set.")
+@click.option("--against", metavar="NAME[@BUDGET]", help="The baseline. Default: the first.")
+@click.option("--judge", default="openai-community/gpt2", help="A causal model, or none.")
 @job_options
 @plugin_option
-@loading_options
+@model_options
 @setting_options
 def evaluate(
     prompts: str,
@@ -67,38 +54,30 @@ def evaluate(
     seeds: str,
     against: str | None,
     judge: str,
-    batch_size: int,
-    overwrite: bool,
-    workers: int | None,
-    **flags: Any,
+    job: dict[str, Any],
+    model: ModelArguments,
+    settings: dict[str, Any],
 ) -> int:
     """Compare settings at several numbers of forwards.
 
     PROMPTS is a file, or the name of a built-in set.
     """
-    from unmask.batch.log import AnswerLog
     from unmask.batch.prompts import located, read_prompts
     from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
-    from unmask.cli.batch import answering, work_through
+    from unmask.cli.batch import work_through
 
-    loading, common, source = Loading.taken_from(flags), settings_from(flags), located(prompts)
-    budgets = whole_numbers(forwards, "--forwards", least=1)
-    contenders = [Contender.parse(text, common, budgets) for text in compare]
-    study = Study(read_prompts(source), contenders, whole_numbers(seeds, "--seeds", 0), against)
-    named_judge = None if judge.lower() == "none" else judge
-    measuring = partial(measuring_answerer, judge=named_judge)
+    budgets, offsets = whole_numbers(forwards, "--forwards", 1), whole_numbers(seeds, "--seeds", 0)
+    contenders = [Contender.parse(text, settings, budgets) for text in compare]
+    study = Study(read_prompts(located(prompts)), contenders, offsets, against)
     require_extra("plots", "A study's folder")
     for name in ("answers.jsonl", "summary.json", "table.md", "plot.png"):
         check_output(out / name)
-    with (
-        AnswerLog(out / "answers.jsonl", overwrite) as log,
-        answering(loading, measuring, workers) as answerer,
-    ):
-        remaining = log.resume(
-            study.samples, answerer, named_judge, as_version_1=loading.version_1_jobs(judge)
-        )
-        status = work_through(study.samples, remaining, log, answerer, batch_size)
-        report = study.report(log.answered, out, model=loading.model, judge=judge)
+    named = None if judge.lower() == "none" else judge
+    measuring = partial(measuring_answerer, judge=named)
+    answered, status = work_through(
+        study.samples, out / "answers.jsonl", model, [named], [[judge]], measuring, **job
+    )
+    report = study.report(answered, out, model=model["model"], judge=judge)
     if report.answers:
         click.echo(report, nl=False)
     return status

@@ -1,6 +1,7 @@
-"""Help pages that list a command's many flags under headings."""
+"""Groups of flags. A group has a heading in --help, and reaches its command as one argument."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any
 
 import click
@@ -23,3 +24,25 @@ class SectionedCommand(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+def flag(section: str, *names: str, **options: Any) -> Decorator:
+    return click.option(*names, cls=SectionedOption, section=section, **options)
+
+
+def flag_group(
+    argument: str, collect: Callable[[dict[str, Any]], Any], flags: Mapping[str, Decorator]
+) -> Decorator:
+    """Adds flags to a command, which gets what `collect` makes of their values as `argument`."""
+
+    def decorate(command: Callable[..., Any]) -> Any:
+        @wraps(command)
+        def collected(**values: Any) -> Any:
+            own = collect({name: values.pop(name) for name in flags})
+            return command(**values, **{argument: own})
+
+        for one in reversed([*flags.values()]):
+            collected = one(collected)
+        return collected
+
+    return decorate

@@ -2,32 +2,27 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from unmask.cli import terminal
 from unmask.cli.flag_groups import SectionedCommand
-from unmask.cli.live_run import answer
-from unmask.cli.llama_flags import LlamaFlags, llama_options
+from unmask.cli.live_run import answer, show_answer
+from unmask.cli.llama_flags import as_llama_cpp, llama_notices, llama_options
 from unmask.cli.options import (
     FILE,
-    Loading,
+    ModelArguments,
     job_options,
-    loading_options,
+    model_options,
     plugin_option,
-    setting_options,
-    settings_from,
     text_or_input,
 )
 from unmask.cli.outputs import check_output, check_trace
+from unmask.cli.setting_flags import setting_options
 from unmask.errors import UnmaskError
 from unmask.settings.presets import for_sampling
 from unmask.text.messages import Messages, as_messages, with_system
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
-    from unmask.engine.requests import Request
 
 
 @click.command(cls=SectionedCommand)
@@ -45,26 +40,13 @@ if TYPE_CHECKING:
 @click.option(
     "--input", "input_file", type=FILE, help="A file of prompts: JSON Lines, CSV, Parquet or text."
 )
-@click.option(
-    "--output",
-    type=FILE,
-    help="Where to write their answers, as JSON Lines. Run a stopped job again to resume it.",
-)
+@click.option("--output", type=FILE, help="Their answers, as JSON Lines. Run again to resume.")
 @job_options
 @plugin_option
-@click.option(
-    "--samples",
-    "-n",
-    type=click.IntRange(1, 1024),
-    help="Generate this many different answers, with consecutive seeds.",
-)
+@click.option("--samples", "-n", type=click.IntRange(1, 1024), help="How many different answers.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option(
-    "--trace",
-    type=FILE,
-    help="Save every step, for the web page, `unmask replay` or `unmask branch`.",
-)
-@loading_options
+@click.option("--trace", type=FILE, help="Save every step, for the page, `replay` or `branch`.")
+@model_options
 @setting_options
 @llama_options
 def generate(
@@ -75,13 +57,13 @@ def generate(
     infill: str | None,
     input_file: Path | None,
     output: Path | None,
-    batch_size: int,
-    overwrite: bool,
-    workers: int | None,
+    job: dict[str, Any],
     samples: int | None,
     as_json: bool,
     trace: Path | None,
-    **flags: Any,
+    model: ModelArguments,
+    settings: dict[str, Any],
+    llama: dict[str, Any],
 ) -> int:
     """Answer a prompt or a file of prompts, or fill holes in a text.
 
@@ -92,68 +74,66 @@ def generate(
       unmask generate --infill "It rained, so [MASK*?] at home."
       unmask generate --input prompts.csv --output answers.jsonl
     """
-    loading, settings = Loading.taken_from(flags), settings_from(flags)
-    llama = LlamaFlags.taken_from(flags)
-    copies = samples or llama.typed.get("copies", 1)
-    if samples and samples > 1 and "temp" not in llama.typed:
-        settings = {**for_sampling(settings)}
-    if prompt is not None and prompt_flag is not None:
-        raise click.UsageError("Give PROMPT or --prompt, not both.")
+    if sum(one is not None for one in (prompt, prompt_flag, messages)) > 1:
+        raise click.UsageError("Give only one of PROMPT, --prompt and --messages.")
     prompt = prompt_flag if prompt is None else prompt
     if input_file or output:
-        if (
-            not (input_file and output)
-            or prompt
-            or messages
-            or infill
-            or trace
-            or samples
-            or llama.typed
-        ):
+        if not (input_file and output) or any([prompt, messages, infill, trace, samples, llama]):
             raise click.UsageError(
                 "--input and --output go together, without PROMPT, --messages, --infill, --trace, "
                 "--samples or llama.cpp's flags."
             )
-        from unmask.cli.batch import answer_file
+        return _answer_file(input_file, output, system, model, settings, job)
 
-        check_output(output)
-        return answer_file(
-            input_file, output, loading, settings, system, batch_size, overwrite, workers
-        )
-
-    chat = _chat(prompt, system, messages)
-    if overwrite or workers:
+    chat, copies = _chat(prompt, system, messages), samples or llama.get("samples", 1)
+    if job["overwrite"] or job["workers"]:
         raise click.UsageError("--overwrite and --workers need --input and --output.")
     if chat is None and infill is None:
         raise click.UsageError("Give a PROMPT, --messages, --infill or --input.")
-    check_trace(trace)
     if trace and copies > 1:
         raise click.UsageError("--trace saves one answer, so it cannot be used with several.")
-    engine = loading.engine()
-    request = engine.prepare(chat, llama.settings(settings, engine, chat), infill)
-    terminal.show_notices([*llama.notices(settings, samples), *request.notices])
-    if copies > 1:
-        _answer_often(engine, request.copies(copies), batch_size, as_json)
-    else:
+    check_trace(trace)
+    if samples and samples > 1 and "temperature" not in llama:
+        settings = {**for_sampling(settings)}
+    engine = model.engine()
+    asked = as_llama_cpp(llama, settings, engine, chat) if llama else settings
+    request = engine.prepare(chat, asked, infill)
+    terminal.show_notices([*llama_notices(llama, settings, samples), *request.notices])
+    if copies == 1:
         answer(engine, request, chat, infill, as_json, trace)
+        return 0
+    for one in engine.run(request.copies(copies), job["batch_size"]):
+        show_answer(one.finished().to_dict(), request, as_json)
     return 0
 
 
 def _chat(prompt: str | None, system: str | None, messages: str | None) -> Messages | None:
-    if prompt is not None and messages is not None:
-        raise click.UsageError("Give PROMPT or --messages, not both.")
-    if messages is not None:
-        try:
-            return with_system(system, as_messages(json.loads(messages)))
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise UnmaskError(f"--messages is not valid JSON: {error}.") from None
-    return None if prompt is None else with_system(system, as_messages(text_or_input(prompt)))
+    if prompt is None and messages is None:
+        if system:
+            raise click.UsageError("--system needs a PROMPT or --messages to go with.")
+        return None
+    try:
+        chat = json.loads(messages or "") if prompt is None else text_or_input(prompt)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UnmaskError(f"--messages is not valid JSON: {error}.") from None
+    return with_system(system, as_messages(chat))
 
 
-def _answer_often(engine: "Engine", requests: list["Request"], size: int, as_json: bool) -> None:
-    for result in (output.finished() for output in engine.run(requests, size)):
-        if as_json:
-            click.echo(json.dumps(result.to_dict()))
-        else:
-            terminal.show_result(result.to_dict(), result.settings["seed"])
-        terminal.show_notices(one for one in result.notices if one not in requests[0].notices)
+def _answer_file(
+    source: Path,
+    output: Path,
+    system: str | None,
+    model: ModelArguments,
+    settings: dict[str, Any],
+    job: dict[str, Any],
+) -> int:
+    from unmask.batch.answerer import Sample
+    from unmask.batch.prompts import read_prompts
+    from unmask.cli.batch import work_through
+
+    check_output(output)
+    samples = [Sample(e, e.key, {**settings, **e.settings}) for e in read_prompts(source, system)]
+    # A job that named no preset may go on under the one that was then the default.
+    unnamed = {name: value for name, value in settings.items() if name != "preset"}
+    shared = [system, settings], [system, unnamed]
+    return work_through(samples, output, model, shared, shared, **job)[1]

@@ -1,7 +1,6 @@
 """Runs one request for a command: shows it live, prints its result and saves its trace."""
 
 import json
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,8 +23,9 @@ def answer(
     as_json: bool = False,
     trace: Path | None = None,
 ) -> dict[str, Any]:
-    """The request's own notices have been shown. It returns the result."""
+    """Runs a request whose own notices have been shown, and returns its result."""
     from unmask.engine.serializing import plain_frames, run_header
+    from unmask.runs import traces
 
     recorder = Recorder(run_header(engine, request, chat, infill, label=""))
     result: dict[str, Any] = {}
@@ -36,15 +36,16 @@ def answer(
             result.update(frame["result"] or {})
             yield recorder.add(frame)
 
-    if as_json:
-        deque(steps(), maxlen=0)
-        click.echo(json.dumps(result))
-    else:
-        terminal.show_live(recorder.run["pieces"], steps())
-        terminal.show_result(result, request.settings.seed)
-    terminal.show_notices(one for one in result["notices"] if one not in request.notices)
+    terminal.show_live(recorder.run["pieces"], steps(), shown=not as_json)
+    show_answer(result, request, as_json)
     if trace:
-        from unmask.runs import traces
-
         traces.write([recorder.run], trace)
     return result
+
+
+def show_answer(result: dict[str, Any], request: "Request", as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result))
+    else:
+        terminal.show_result(result, result["settings"]["seed"])
+    terminal.show_notices(one for one in result["notices"] if one not in request.notices)

@@ -15,13 +15,7 @@ from unmask.cli.outputs import check_output
 
 @click.command()
 @click.argument("trace", type=FILE)
-@click.option(
-    "--delay",
-    type=click.FloatRange(0, 60),
-    default=0.15,
-    show_default=True,
-    help="Seconds per step.",
-)
+@click.option("--delay", type=click.FloatRange(0, 60), default=0.15, help="Seconds per step.")
 @click.option("--out", type=FILE, help="Save it as a .gif, .svg or .html file instead.")
 def replay(trace: Path, delay: float, out: Path | None) -> None:
     """Play a saved run again, without loading a model."""

@@ -8,7 +8,7 @@ import click
 
 from unmask.cli.options import FILE
 from unmask.cli.outputs import check_output
-from unmask.cli.terminal import printable, progress_bar
+from unmask.cli.terminal import printable, progress_bar, show_notices
 from unmask.errors import UnmaskError
 
 if TYPE_CHECKING:
@@ -16,16 +16,13 @@ if TYPE_CHECKING:
 
 
 def _replaceable(context: click.Context, option: click.Parameter, out: Path) -> Path:
-    """Refuses an --out that is a corpus or a model's weights."""
-    from scorers.rows import format_of
+    """Refuses an --out that holds anything but an earlier table."""
     from scorers.table_format import FORMAT
 
     if out.is_file():
         with out.open("rb") as file:
-            head = file.read(256)
-        ours = FORMAT.encode() in head
-        if not ours and (format_of(out.name) or head[8:10] == b'{"'):  # as safetensors begin
-            raise UnmaskError(f"{out} exists and is not a table; name another --out.")
+            if (head := file.read(256)) and FORMAT.encode() not in head:
+                raise UnmaskError(f"{out} exists and is not a table; name another --out.")
     return out
 
 
@@ -91,14 +88,12 @@ def build(
 
 @scorer.command("import")
 @click.argument("source")
-@click.argument("trigram", type=FILE, required=False)
 @_out
-def import_(source: str, trigram: Path | None, out: Path) -> None:
-    """Convert .pt tables to our format: a folder, a pinned name, or bigram.pt [trigram.pt]."""
+def import_(source: str, out: Path) -> None:
+    """Convert .pt tables to our format: a folder, a pinned name, or a bigram*.pt."""
     from scorers import table_format
-    from unmask.table_sources.sources import TableFiles
 
-    files = TableFiles(Path(source), trigram) if trigram else _find(source)
+    files = _find(source)
     check_output(out, filter(None, files))
     table_format.write(files.checked_counts(), out)
     _report(out)
@@ -159,42 +154,25 @@ def info(table: str, as_json: bool) -> None:
         "min_trigram_count": counts.least_triple_count,
         "manifest": counts.manifest,
     }
-    if as_json:
-        click.echo(json.dumps(facts, default=str))
-        return
-    for name, value in facts.items():
-        shown = (
-            f"{value:,}"
-            if type(value) is int
-            else json.dumps(value, indent=2, default=str).strip('"')
-        )
-        click.echo(f"{name}: {shown}")
+    click.echo(json.dumps(facts, indent=None if as_json else 2, default=str))
 
 
 @scorer.command()
-@click.argument("table", required=False)
-@click.argument("text", required=False)
-@click.option("--model", "-m", help="The model whose tokenizer is used. Default: the table's own.")
+@click.argument("table")
+@click.argument("text")
+@click.option("--model", "-m", required=True, help="The model whose tokenizer is used.")
 @_json
-def query(table: str | None, text: str | None, model: str | None, as_json: bool) -> None:
-    """Score each pair and triple of TEXT. TABLE defaults to the model's default tables."""
+def query(table: str, text: str, model: str, as_json: bool) -> None:
+    """Score each pair and triple of TEXT."""
     from unmask.models.checkpoint import Checkpoint
     from unmask.table_sources.queries import scores_along
     from unmask.table_sources.sources import load_tables
 
-    table, text = ("auto", table) if text is None else (table or "auto", text)
-    if not model and table not in ("auto", "starter"):
-        model = _find(table).counts().manifest.get("tokenizer")
-    if not text or not isinstance(model, str):
-        raise click.UsageError(
-            "Give the TEXT to score." if not text else "Give --model, for its tokenizer."
-        )
     checkpoint = Checkpoint(model)
     tables, notices = load_tables(table, checkpoint)
     if not tables:
         raise UnmaskError(notices[-1])
-    for notice in notices:
-        click.echo(printable(notice), err=True)
+    show_notices(notices)
     rows = scores_along(text, next(iter(tables.values())), checkpoint.tokenizer)
     if as_json:
         click.echo(json.dumps(rows))
@@ -212,7 +190,7 @@ def query(table: str | None, text: str | None, model: str | None, as_json: bool)
 @scorer.command()
 @click.argument("table", type=FILE)
 @click.argument("repo")
-@click.option("--private", is_flag=True, help="Make the repository private, if it is new.")
+@click.option("--private/--public", default=True, help="Who may read a new repository.")
 def push(table: Path, repo: str, private: bool) -> None:
     """Upload TABLE to your model repository REPO, and print the repo@revision that pins it."""
     from unmask.table_sources.sources import push_tables

@@ -6,13 +6,18 @@ from typing import Any
 
 import click
 
-from unmask.cli.options import FILE, Loading, loading_options, plugin_option
+from unmask.cli.options import (
+    FILE,
+    ModelArguments,
+    model_options,
+    plugin_option,
+)
 from unmask.errors import UnmaskError
 from unmask.settings.saved import read_settings
 
 
 @click.command()
-@loading_options
+@model_options
 @plugin_option
 @click.option(
     "--host",
@@ -86,7 +91,9 @@ from unmask.settings.saved import read_settings
     show_envvar=True,
     help="A JSON or TOML file of default settings. A request's own settings win over it.",
 )
-def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: Any) -> None:
+def serve(
+    host: str, port: int | None, share: bool, auth: str | None, model: ModelArguments, **flags: Any
+) -> None:
     """Serve the page and the API."""
     user, _, password = (auth or "").partition(":")
     if auth is not None and not (user and password):
@@ -107,7 +114,7 @@ def serve(host: str, port: int | None, share: bool, auth: str | None, **flags: A
 
     check_names(options["allow_hosts"], options["allow_origins"])
     check_changes(options["limits"])
-    engine = Loading.taken_from(flags).engine()
+    engine = model.engine()
     app = launch(
         engine, host, port, share=share, auth=(user, password) if auth else None, **options
     )

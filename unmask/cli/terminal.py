@@ -1,16 +1,17 @@
-"""Drawing a run in a terminal. A model's text never acts as markup or as a control sequence."""
+"""Draws a run in a terminal. A model's text never acts as markup or as a control sequence."""
 
 import json
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from rich.text import Text
+from rich.live import Live
+from rich.text import Text
+from tqdm import tqdm
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FINISHES = {
@@ -25,18 +26,14 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def show_live(pieces: list[str | None], steps: Iterable[Mapping[str, Any]]) -> None:
-    """`steps` are a trace's. In a pipe they are only consumed."""
-    if not sys.stdout.isatty():
-        for _ in steps:
-            pass
+def show_live(pieces: list[str | None], steps: Iterable[Any], shown: bool = True) -> None:
+    """Draws a trace's steps as they come. In a pipe they are only consumed."""
+    if not (shown and sys.stdout.isatty()):
+        deque(steps, maxlen=0)
         return
-    from rich.live import Live
-
     pieces, overruled = [*pieces], set[int]()
-    with Live(
-        _canvas(pieces, len(pieces), set(), overruled, 0), transient=True, auto_refresh=False
-    ) as live:
+    with Live(transient=True, auto_refresh=False) as live:
+        live.update(_canvas(pieces, len(pieces), set(), overruled, 0), refresh=True)
         for number, step in enumerate(steps, 1):
             length = len(pieces) if step.get("length") is None else step["length"]
             pieces = pieces[:length] + [None] * (length - len(pieces))
@@ -52,9 +49,7 @@ def show_live(pieces: list[str | None], steps: Iterable[Mapping[str, Any]]) -> N
 
 def _canvas(
     pieces: list[str | None], end: int, fresh: set[int], overruled: set[int], step: int
-) -> "Text":
-    from rich.text import Text
-
+) -> Text:
     text = Text(f"Step {step}: ░ mask, ", "dim", overflow="fold")
     text = Text.assemble(text, ("new", "reverse"), (", ", "dim"), ("guided", "underline"), "\n")
     for position, piece in enumerate(pieces):
@@ -69,7 +64,7 @@ def _canvas(
 
 
 def show_result(result: Mapping[str, Any], seed: int | None) -> None:
-    """The answer goes to standard output, exactly as it is if that is a pipe."""
+    """Prints the answer to standard output, exactly as it is if that is a pipe."""
     terminal = sys.stdout.isatty()
     if result["reasoning"]:
         click.echo(f"Reasoning: {printable(result['reasoning'])}", err=True)
@@ -103,7 +98,7 @@ def show_notices(notices: Iterable[str]) -> None:
 
 
 def show_marked(text: str, start: int, stop: int) -> None:
-    """A terminal gets text[start:stop] in bold, and a pipe gets the text exactly as it is."""
+    """Prints the text, with text[start:stop] in bold unless that goes to a pipe."""
     if sys.stdout.isatty():
         before, marked, after = map(printable, (text[:start], text[start:stop], text[stop:]))
         text = before + click.style(marked, bold=True, underline=True) + after
@@ -113,8 +108,6 @@ def show_marked(text: str, start: int, stop: int) -> None:
 @contextmanager
 def progress_bar(unit: str, shown: bool = True) -> Iterator[Callable[[float, int], None]]:
     """Gives a function of the share done and the count so far. A log gets a line now and then."""
-    from tqdm import tqdm
-
     shape = "{percentage:3.0f}%|{bar:20}| {desc}, {elapsed} elapsed, {remaining} left"
     pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "miniters": 0}
     with tqdm(None, f"0 {unit}", 1, bar_format=shape, disable=not shown, **pace) as bar:

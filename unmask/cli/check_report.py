@@ -1,35 +1,30 @@
-"""`unmask check`."""
+"""What `unmask check` prints."""
 
 import platform
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
 
 import click
+import psutil
+import torch
 
 from unmask._version import __version__
-from unmask.cli.options import Loading, loading_options
+from unmask.cli.options import ModelArguments
 from unmask.cli.terminal import printable
+from unmask.engine import self_test
+from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError
-
-if TYPE_CHECKING:
-    from unmask.engine.engine import Engine
+from unmask.models.loading import hardware
+from unmask.settings.resolution import usable_presets
 
 _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
 
 
-@click.command()
-@loading_options
-def check(**flags: Any) -> int:
-    """Test a model on this machine, and print a report.
-
-    It asks questions with known answers under each preset and cache. It then tries a growing
-    answer, a hole, JSON and a batch, and compares a step's time with the memory bandwidth.
-    Paste its output into any bug report.
-    """
+def report(model: ModelArguments) -> int:
+    """Loads and tests the model, printing as it goes. Returns the exit status."""
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     click.echo(f"unmask {__version__}, Python {platform.python_version()}, {libraries}")
     click.echo(f"System: {platform.platform()}")
-    engine = Loading.taken_from(flags).engine()
+    engine = model.engine()
     click.echo(f"Hardware: {_hardware(engine)}")
     click.echo(f"Model: {engine.model} (revision {engine.checkpoint.revision or 'unknown'})")
     click.echo(f"Kind: {engine.checkpoint.family.kind}; answers end at {_endings(engine)}")
@@ -42,7 +37,9 @@ def check(**flags: Any) -> int:
     passed = sum(_passes(engine, mode) for mode in modes)
     click.echo(f"{passed} of {len(modes)} modes pass.")
     if passed < len(modes) and engine.abilities.traits.sees_ahead:
-        click.echo(_weak_or_broken(engine))
+        weak = "can copy a masked word, so it seems correctly loaded, but it writes poorly"
+        broken = "cannot copy a masked word, so it may not be loaded correctly"
+        click.echo(f"The model {weak if self_test.copies_a_word(engine) else broken}.")
 
     click.echo("\nFeatures. One passes if it works, however good its text is.")
     features_work = _try_features(engine)
@@ -50,30 +47,25 @@ def check(**flags: Any) -> int:
     return int(passed < len(modes) or not features_work)
 
 
-def _try_features(engine: "Engine") -> bool:
-    from unmask.engine.self_test import FEATURES, Trial
-
+def _try_features(engine: Engine) -> bool:
     outcomes = []
-    for name, attempt in FEATURES.items():
+    for name, attempt in self_test.FEATURES.items():
         try:
             trial = attempt(engine)
         except UnmaskError as error:
-            trial = Trial(False, f"error: {error}")
+            trial = self_test.Trial(False, f"error: {error}")
         outcomes.append({True: "PASS", False: "FAIL", None: "SKIP"}[trial.passed])
         click.echo(f"{outcomes[-1]}  {name:8} {printable(trial.detail)}")
     return "FAIL" not in outcomes
 
 
-def _speed(engine: "Engine") -> str:
-    from unmask.engine.self_test import seconds_a_step
-    from unmask.models.loading.hardware import bytes_a_second
-
+def _speed(engine: Engine) -> str:
     placement = engine.model.placement
     try:
-        step = seconds_a_step(engine)
+        step = self_test.seconds_a_step(engine)
     except UnmaskError as error:
         return f"not measured. {error}"
-    bandwidth = bytes_a_second(placement.device)
+    bandwidth = hardware.bytes_a_second(placement.device)
     floor = placement.weight_bytes / bandwidth
     return (
         f"one step of one request takes {1000 * step:.1f} ms. That is {step / floor:.1f} times the "
@@ -82,16 +74,14 @@ def _speed(engine: "Engine") -> str:
     )
 
 
-def _endings(engine: "Engine") -> str:
+def _endings(engine: Engine) -> str:
     checkpoint = engine.checkpoint
     names = [checkpoint.tokenizer.tokens.get(i, str(i)) for i in checkpoint.vocabulary.ending_ids]
     return printable(" ".join(names)) or "no token"
 
 
-def _modes(engine: "Engine") -> list[dict[str, str]]:
-    """A model with a sampler of its own is not held to those of others."""
-    from unmask.settings.resolution import usable_presets
-
+def _modes(engine: Engine) -> list[dict[str, str]]:
+    """Lists what to try. A model with a sampler of its own is not held to those of others."""
     able = engine.abilities
     modes = [{"preset": name} for name in able.own_presets or usable_presets(able)]
     plain = {"preset": able.default_preset if able.own_presets else "llada"}
@@ -100,21 +90,9 @@ def _modes(engine: "Engine") -> list[dict[str, str]]:
     return modes + [plain | {"order": "autoregressive"}] * able.traits.causal_base
 
 
-def _weak_or_broken(engine: "Engine") -> str:
-    from unmask.engine.self_test import copies_a_word
-
-    if copies_a_word(engine):
-        return (
-            "The model can copy a masked word, so it seems correctly loaded, but it writes poorly."
-        )
-    return "The model cannot copy a masked word, so it may not be loaded correctly."
-
-
-def _passes(engine: "Engine", mode: dict[str, str]) -> bool:
-    from unmask.engine.self_test import attempts
-
+def _passes(engine: Engine, mode: dict[str, str]) -> bool:
     wrong, forwards, seconds = [], 0, 0.0
-    for prompt, outcome, right in attempts(engine, mode):
+    for prompt, outcome, right in self_test.attempts(engine, mode):
         if isinstance(outcome, UnmaskError):
             wrong.append(f"{prompt} -> error: {outcome}")
             continue
@@ -129,10 +107,7 @@ def _passes(engine: "Engine", mode: dict[str, str]) -> bool:
     return passed
 
 
-def _hardware(engine: "Engine") -> str:
-    import psutil
-    import torch
-
+def _hardware(engine: Engine) -> str:
     device = engine.model.placement.device
     used = device.type
     if device.type == "cuda":
