@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
+import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -22,8 +23,6 @@ from scorers.tally import Tally, count_chunk
 
 CHUNK_TOKENS = 4_000_000  # counted in memory at once; a killed build loses at most this much
 _BATCH_SIZE = 1_000_000  # characters or ids that are tokenized together
-
-Progress = Callable[[float, int], None]  # the share done, and the tokens so far
 
 
 @dataclass(frozen=True)
@@ -43,35 +42,36 @@ def build(
     encoding: Encoding,
     out: Path,
     least_triple_count: int = 2,
-    progress: Progress = lambda share, tokens: None,
+    progress: Callable[[float, int], None] = lambda share, tokens: None,
     chunk_tokens: int = CHUNK_TOKENS,
 ) -> None:
     """Counts the sources into `out`, from where an interrupted build of them stopped."""
     described = [{**vars(source), "fetch": None} for source in sources]
     tokenizer = {**vars(encoding), "encode": None}
     del tokenizer["token_bytes"]  # the fingerprint stands for them
-    job = json.dumps([described, tokenizer, "npy"])
+    job = hashlib.sha256(json.dumps([described, tokenizer, "npy"]).encode()).hexdigest()
     with _work_folder(out) as folder:
-        journal = _Journal(folder, hashlib.sha256(job.encode()).hexdigest(), sources)
-        tally = Tally(folder, encoding.vocab_size, journal.parts)
-        for number, source in enumerate(sources):
-            if number < journal.finished_sources:
-                continue
-            record, documents = journal.records[number], Documents(source, encoding.vocab_size)
+        journal = _journal(folder / "journal.json", job, sources)
+        tally, records = Tally(folder, encoding.vocab_size, journal["parts"]), journal["records"]
 
-            def report(number: int = number, documents: Documents = documents) -> None:
-                budget = sources[number].max_tokens or float("inf")
-                share = max(documents.share_read, journal.records[number]["tokens"] / budget)
-                progress((number + share) / len(sources), journal.tokens)
+        def report() -> None:
+            within = max(documents.share_read, record["tokens"] / (source.max_tokens or math.inf))
+            progress((number + within) / len(sources), sum(one["tokens"] for one in records))
 
+        def save(finished_sources: int) -> None:
+            journal.update(parts=tally.parts, finished_sources=finished_sources)
+            with written_whole(folder / "journal.json") as file:
+                file.write(json.dumps(journal).encode())
+
+        for number, source in islice(enumerate(sources), journal["finished_sources"], None):
+            record, documents = records[number], Documents(source, encoding.vocab_size)
             remaining = islice(documents, record["documents"], None)
             for ids, lengths in _chunks(remaining, source, encoding, record, report, chunk_tokens):
                 tally.add(*count_chunk(ids, lengths, encoding.vocab_size))
-                journal.save(tally.parts, finished_sources=number)
-            journal.save(tally.parts, finished_sources=number + 1)
-        if not journal.tokens:
+                save(number)
+            save(number + 1)
+        if not (manifest := _manifest(encoding.name, records))["tokens"]:
             raise TableError(f"{', '.join(source.name for source in sources)} holds no text.")
-        manifest = _manifest(encoding.name, journal.records)
         empty = Counts(encoding.vocab_size, encoding.fingerprint, np.zeros(0), manifest=manifest)
         _write(tally, replace(empty, token_bytes=encoding.token_bytes), least_triple_count, out)
 
@@ -153,15 +153,11 @@ def merge(parts: Sequence[tuple[str, Counts]], out: Path, least_triple_count: in
 
 
 def _manifest(model: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
-    def total(key: str) -> int:
-        return sum(record[key] for record in records if type(record.get(key)) is int)
-
-    return {
-        "tokenizer": model,
-        "sources": records,
-        "tokens": total("tokens"),
-        "documents": total("documents"),
+    totals = {
+        key: sum(record[key] for record in records if type(record.get(key)) is int)
+        for key in ("tokens", "documents")
     }
+    return {"tokenizer": model, "sources": records, **totals}
 
 
 def _write(tally: Tally, about: Counts, least: int, out: Path) -> None:
@@ -191,32 +187,12 @@ def _work_folder(out: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Journal:
-    """How much of each source the saved parts hold."""
-
-    def __init__(self, folder: Path, job: str, sources: Sequence[Corpus]) -> None:
-        self._path, self._job = folder / "journal.json", job
-        try:
-            saved = json.loads(self._path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            saved = {}
-        if saved.get("job") != job:
-            self._path.unlink(missing_ok=True)  # its parts are about to be overwritten
-            saved = {"parts": 0, "finished_sources": 0, "records": [*map(_new_record, sources)]}
-        self.parts: int = saved["parts"]
-        self.finished_sources: int = saved["finished_sources"]
-        self.records: list[dict[str, Any]] = saved["records"]
-
-    @property
-    def tokens(self) -> int:
-        return sum(record["tokens"] for record in self.records)
-
-    def save(self, parts: int, finished_sources: int) -> None:
-        state = {"job": self._job, "parts": parts, "finished_sources": finished_sources}
-        with written_whole(self._path) as file:
-            file.write(json.dumps({**state, "records": self.records}).encode())
-
-
-def _new_record(source: Corpus) -> dict[str, Any]:
-    rules = {key: value for key, value in vars(source).items() if key not in ("fetch", "stamp")}
-    return {**rules, "files": [], "tokens": 0, "documents": 0}
+def _journal(path: Path, job: str, sources: Sequence[Corpus]) -> dict[str, Any]:
+    """Reads how much of each source the saved parts hold, if they are this job's."""
+    with suppress(FileNotFoundError, ValueError):
+        if (saved := json.loads(path.read_bytes()))["job"] == job:
+            return saved
+    path.unlink(missing_ok=True)  # its parts are about to be overwritten
+    rules = [{k: v for k, v in vars(one).items() if k not in ("fetch", "stamp")} for one in sources]
+    records = [{**one, "files": [], "tokens": 0, "documents": 0} for one in rules]
+    return {"job": job, "parts": 0, "finished_sources": 0, "records": records}

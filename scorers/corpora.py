@@ -45,7 +45,6 @@ class Documents:
         self._source, self._vocab_size = source, vocab_size
         self._files_read = 0
         self._file: RowFile | None = None
-        self._unused_rule_named = False
 
     @property
     def share_read(self) -> float:
@@ -55,12 +54,14 @@ class Documents:
     def __iter__(self) -> Iterator[CorpusDocument]:
         source, seen, skipped = self._source, set[bytes](), Counter[str]()
         columns = [source.column] if source.column else ["text", "content", *_LISTS]
+        warning: str | None = None
         for self._files_read, name in enumerate(source.files):
             self._file = file = RowFile(source.fetch(name), columns, others=[_TRUNCATED])
             for line, row in file.rows(source.whole_files):
                 if isinstance(row, TableError):
                     raise row
-                self._name_unused_rule(file)
+                if not warning and (warning := self._unused_rule(file)):
+                    log.warning("\n%s", warning)  # at once, as a build may take hours
                 truncated = str(row.get(_TRUNCATED)).strip().lower() in ("true", "1")
                 for content in self._contents(file, line, row) or [""]:
                     if isinstance(content, list):
@@ -73,18 +74,13 @@ class Documents:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
             log.warning("\nNot counted from %s: %s.", source.name, counts)
 
-    def _name_unused_rule(self, file: RowFile) -> None:
-        """Warns once for a source, and at once, as a build may take hours."""
+    def _unused_rule(self, file: RowFile) -> str | None:
         source = self._source
-        if self._unused_rule_named:
-            return
         if file.format == "text" and source.column and tidy(source.column) not in _LISTS:
-            log.warning("\n--column has no effect on %s, which is plain text.", file.path.name)
-        elif file.format != "text" and source.whole_files:
-            log.warning("\n--whole-files has no effect on %s, which has rows.", file.path.name)
-        else:
-            return
-        self._unused_rule_named = True
+            return f"--column has no effect on {file.path.name}, which is plain text."
+        if file.format != "text" and source.whole_files:
+            return f"--whole-files has no effect on {file.path.name}, which has rows."
+        return None
 
     def _reason_to_skip(self, text: str, seen: set[bytes], file: RowFile, line: int) -> str | None:
         try:

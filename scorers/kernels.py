@@ -57,7 +57,7 @@ def _cached(kernel: Any) -> Any:
 
 @njit(inline="always")
 def _at(index: Any) -> np.uint64:
-    """An unsigned index spares the test for a negative one."""
+    """Makes an index unsigned, which spares the test for a negative one."""
     return np.uint64(index)
 
 
@@ -69,7 +69,7 @@ def _bucket(start: int, end: int, share: int) -> np.int64:
 @_cached
 @njit(nogil=True)
 def fill_directory(index: Index, row_keys: Ints) -> bool:
-    """False if a key belongs to no row."""
+    """Fills the index's directory. Returns False if a key belongs to no row."""
     keys, starts, shares, directory = index
     filled = 0
     for row in range(len(row_keys)):
@@ -110,7 +110,7 @@ def _search(index: Index, wanted: Ints, buckets: Ints, count: int) -> None:
 @_cached
 @njit(nogil=True)
 def find_pairs(index: Index, ids: Ints) -> tuple[Ints, Ints]:
-    """ids [m, k] -> the flat cells of [m-1, k, k] whose pair is in the index, and their places."""
+    """Finds the flat cells of [m-1, k, k] whose pair of ids [m, k] is known, and their places."""
     m, k = ids.shape
     starts, shares = index.starts, index.shares
     cells = np.empty((m - 1) * k * k, np.int64)

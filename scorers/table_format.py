@@ -22,7 +22,7 @@ _CHUNK = 1 << 20
 
 
 def write(counts: Counts, path: Path) -> None:
-    """The safetensors library needs every tensor in memory and shuffles the header, so not it."""
+    """Writes the file in chunks. The library would need all in memory, and shuffle the header."""
     arrays = {"unigram_counts": counts.unigrams}
     for name, column in counts.columns.items():
         arrays |= {f"{name}_keys": column.keys, f"{name}_counts": column.counts}
@@ -60,7 +60,7 @@ def write(counts: Counts, path: Path) -> None:
 
 
 def read(path: Path) -> Counts:
-    """The arrays stay mapped from disk."""
+    """Opens a table file. The arrays stay mapped from disk."""
     with path.open("rb") as file:
         try:
             with safe_open(path, "np") as checked:  # checks the header against the file's size

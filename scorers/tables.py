@@ -33,7 +33,7 @@ def _index(column: Column, row_keys: Ints, vocab_size: int) -> Index:
 
 
 def _read_only(keys: Ints) -> Ints:
-    """One array type for mapped and unmapped keys, so that each kernel compiles once."""
+    """Gives mapped and unmapped keys one array type, so that each kernel compiles once."""
     view = np.require(np.asarray(keys), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
@@ -68,7 +68,7 @@ class Tables:
         return 3 if len(self.counts.triples.keys) else 2
 
     def pair_counts(self, ids: Ints) -> Floats:
-        """ids [m, k], negative for none -> [m-1, k, k]."""
+        """Looks up ids [m, k], negative for none. Returns [m-1, k, k]."""
         m, k = ids.shape
         if ids.max() >= self.counts.vocab_size:
             raise TableError(f"The id {ids.max()} lies outside the tables' vocabulary.")
@@ -93,7 +93,7 @@ class Scorer:
     trigram_clip: float = 2.0
 
     def __call__(self, ids: Ints) -> tuple[Floats, NDArray[np.float32]]:
-        """ids [m, k], negative for none -> [m-1, k, k] and [m-2, k, k, k] (no rows at order 2)."""
+        """Scores ids [m, k], negative for none: [m-1, k, k], and [m-2, k, k, k] at order 3."""
         m, k = ids.shape
         counts = self.tables.pair_counts(ids)
         conditional = counts + self.tables.backoff[ids[1:, None, :]]
@@ -108,7 +108,7 @@ class Scorer:
         return pairs, triples
 
     def _score_triples(self, ids: Ints, conditional: Floats, out: NDArray[np.float32]) -> None:
-        """`conditional` starts at the edge between the second and the third position."""
+        """Fills `out`. `conditional` starts at the edge between the second and third position."""
         k, tables = ids.shape[1], self.tables
         pair_cells, rows = find_pairs(tables.contexts, ids[:-1])
         cells, places = find_triples(tables.triples, ids, pair_cells, rows)
@@ -137,7 +137,7 @@ def _conditional(scorer: Scorer, ids: Ints, counts: Floats, conditional: Floats)
 
 
 def _smoothed(scorer: Scorer, ids: Ints, counts: Floats, conditional: Floats) -> Floats:
-    """Unlike PMI, it objects to a pair that is expected often and never seen."""
+    """Scores pairs. Unlike PMI, it objects to one that is expected often and never seen."""
     tables = scorer.tables
     expected = tables.as_first[ids[:-1, :, None]] * tables.second_share[ids[1:, None, :]]
     scores = np.log((counts + 0.5) / (expected + 0.5))

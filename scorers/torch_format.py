@@ -12,7 +12,7 @@ from scorers.counts import Column, Counts, Smoothing
 
 
 def pair_up(folder: Path) -> list[tuple[Path, Path | None]]:
-    """Each bigram file, with the trigram file that has the same suffix or is the only one."""
+    """Pairs each bigram file with the trigram file that has its suffix, or is the only one."""
     bigrams, trigrams = sorted(folder.glob("bigram*.pt")), sorted(folder.glob("trigram*.pt"))
     if len(bigrams) == len(trigrams) == 1:
         return [(bigrams[0], trigrams[0])]
@@ -54,7 +54,7 @@ class _File:
 
 
 def read(bigram_path: Path, trigram_path: Path | None = None) -> Counts:
-    """The tensors stay mapped from disk."""
+    """Opens the files. The tensors stay mapped from disk."""
     bigram = _File(bigram_path, versions=(1, 2))
     counts = Counts(
         vocab_size=bigram.vocab_size,

@@ -43,7 +43,7 @@ def first_line(error: BaseException) -> str:
 
 
 def failure_in(error: BaseException) -> str:
-    """Of a user's own code: "raised …", with the first line of theirs on the way there."""
+    """Describes a failure of the user's code, with the first line of theirs on the way there."""
     ours = "decoding.", "unmask.", "runpy", "torch.nn.modules.module"
     theirs = (
         f" at {Path(frame.f_code.co_filename).name}, line {line}"

@@ -123,3 +123,19 @@ def test_overwrite_erases_nothing_until_there_is_a_new_answer(job, flags):
     assert job(HI, "--overwrite", *flags, status=1) == before
     lines = job([{"prompt": ""}, *HI], "--overwrite", status=1)
     assert [line["line"] for line in lines] == [1, 2]
+
+
+def test_a_study_that_is_refused_erases_nothing(plain, tmp_path):
+    unmask.evaluate(plain, ["Hi"], length=4, out=tmp_path)
+    before, compare = read_lines(tmp_path / "answers.jsonl"), {"a": {}, "b": {"choice": "viterbi"}}
+    with pytest.raises(unmask.UnmaskError, match=r"b, prompts\[0\]: choice=viterbi needs"):
+        unmask.evaluate(plain, ["Hi"], compare, length=8, out=tmp_path, overwrite=True)
+    assert read_lines(tmp_path / "answers.jsonl") == before
+
+
+def test_a_study_drops_nothing_that_a_row_gives(plain):
+    row = {"prompt": "Hi", "Temperature": 2, "settings": {"seed": 5}}
+    found = [one["settings"] for one in unmask.evaluate(plain, [row], seeds=[0, 1]).answers]
+    assert [(one["seed"], one["temperature"]) for one in found] == [(5, 2), (6, 2)]
+    with pytest.raises(unmask.UnmaskError, match="system needs a prompt"):
+        unmask.evaluate(plain, [{"infill": "A [MASK].", "system": "Be brief."}])

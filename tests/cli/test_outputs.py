@@ -46,6 +46,17 @@ def test_an_output_never_replaces_an_input(cli, folder, command):
     assert contents(folder) == before
 
 
+def test_a_schema_file_that_holds_null_is_refused(cli, folder):
+    (folder / "schema.json").write_text("null")
+    said = cli("generate", "Hi", "-m", "model", "--json-schema", "schema.json", status=1)
+    assert "schema.json holds null" in said.err
+
+
+def test_a_system_prompt_with_nothing_to_go_with_is_refused(cli, folder):
+    said = cli("generate", "-m", "model", "--infill", "A [MASK].", "--system", "Hi", status=2)
+    assert "--system needs a PROMPT" in said.err
+
+
 def test_a_trace_may_replace_an_earlier_one_beside_the_model(cli, folder):
     for prompt in PROMPTS[:2]:
         flags = "-m model --scorer none --settings s.json --trace model/run.json"

@@ -318,6 +318,9 @@ def test_openais_wrapper_is_unwrapped(guided, wrapped):
         ({"properties": {"home": {"city": STRING}}}, "city at #/properties/home is not a keyword"),
         ({"type": "object", "propertes": {}}, "propertes at # .* nearest one is properties"),
         ({"items": STRING | {"max_length": 3}}, "max_length at #/items .* is maxLength"),
+        ({"title": "string", "id": "integer"}, "title at # is not a keyword; declare a property"),
+        ({"type": "integer", "min": 3}, "min at # .* nearest one is minimum"),
+        (STRING | {"regex": "a+"}, "regex at # .* nearest one is pattern"),
         ({"$defs": {"city": CITY}}, r"\$defs at # constrains nothing"),
         ({"$schema": DRAFT_7, "prefixItems": [STRING]}, "prefixItems at # has no meaning"),
     ],
@@ -325,6 +328,27 @@ def test_openais_wrapper_is_unwrapped(guided, wrapped):
 def test_a_schema_that_constrains_nothing_by_mistake_is_refused(schema, cause):
     with pytest.raises(unmask.SettingsError, match=cause):
         pattern_of({"json_schema": schema})
+
+
+@pytest.mark.parametrize("wrapped", [{"name": "city", "schema": None}, {"json_schema": None}])
+def test_a_wrapper_around_nothing_is_refused(guided, wrapped):
+    with pytest.raises(unmask.SettingsError, match=r"wrapper whose .* is null"):
+        guided.generate("Hi", json_schema=wrapped)
+
+
+@pytest.mark.parametrize(
+    ("name", "valid"),
+    [("datetime", "2024-02-29T10:00:00Z"), ("E-Mail", "a@b.org"), ("url", "https://b.org/a")],
+)
+def test_a_format_is_enforced_however_its_name_is_spelled(name, valid):
+    schema = {"items": {"format": name}}
+    assert (allows(schema, [valid]), allows(schema, ["an owl"])) == (True, False)
+
+
+def test_a_keyword_of_another_type_is_named():
+    (notice,) = pattern_of({"json_schema": {"type": "array", "required": ["a"]}})["notices"]
+    assert "required constrains nothing where the type is not object" in notice
+    assert not pattern_of({"json_schema": {"type": ["integer", "null"], "minimum": 1}})["notices"]
 
 
 def test_an_extension_is_named_unless_it_is_marked_as_one():

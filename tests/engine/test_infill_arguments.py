@@ -27,3 +27,8 @@ def test_lists_of_different_lengths_are_refused(plain):
         plain.generate_batch(PROMPTS, infill=TEXTS)
     with pytest.raises(unmask.UnmaskError, match=r"infill\[1\]: .* has no hole"):
         plain.generate_batch(infill=[TEXTS[0], "None here."])
+
+
+@pytest.mark.parametrize("text", [*TEXTS, "The [MASK*1-3] sleeps.", "The old[MASK*3]"])
+def test_a_finished_infill_has_ended_by_itself(plain, text):
+    assert plain.infill(text).finish_reason == "ending"

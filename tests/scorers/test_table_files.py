@@ -172,7 +172,7 @@ def test_unreachable_pins_give_way_to_starter_tables(as_llada):
 def test_another_tokenizer_downloads_nothing_and_caches_its_starter_tables(hub, monkeypatch):
     assert unmask.load(LLADA).table_names == ["starter"]
     assert not hub.downloads
-    monkeypatch.setattr("scorers.builder.build", lambda *_: pytest.fail("counted again"))
+    monkeypatch.setattr(starter, "build", lambda *_: pytest.fail("counted again"))
     assert unmask.load(LLADA).generate("Name a city.", length=8).settings["ngram_order"] == 3
 
 
@@ -194,6 +194,7 @@ def test_the_starter_corpus_is_large_enough_and_small_enough(smollm):
 def test_push_prints_the_pin_that_loads(hub, cli):
     pin = cli("scorer", "push", VERSION_1, "me/tables").out.strip()
     assert pin == f"me/tables@{COMMIT}"
+    assert json.loads(hub.posts["/api/repos/create"])["visibility"] == "private"
     assert_recorded_scores(unmask.load(LLADA, scorer=pin)._engine.tables["tables"])
 
 

@@ -66,7 +66,7 @@ class Answerer:
 
     def _still_true(self, sample: Sample, answer: Answer) -> bool:
         try:
-            request = self._request(sample)
+            request = self.request(sample)
         except UnmaskError:
             return False
         now = request.settings.model_dump()
@@ -101,7 +101,7 @@ class Answerer:
         def requests() -> Iterator[Request]:
             for sample in samples:
                 try:
-                    request = self._request(sample)
+                    request = self.request(sample)
                     waiting.append((sample, {"recipe": self._recipe(request)}))
                 except Exception as error:
                     waiting.append((sample, _failure(sample, error)))
@@ -125,7 +125,7 @@ class Answerer:
             return _failure(sample, error)
         return answer
 
-    def _request(self, sample: Sample) -> Request:
+    def request(self, sample: Sample) -> Request:
         entry = sample.entry
         if entry.error:
             raise UnmaskError(entry.error)

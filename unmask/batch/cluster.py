@@ -33,7 +33,7 @@ def joined_cluster() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[dict[str, str]]:
-    """Ray's own processes get a scratch home folder, and the workers get the user's back.
+    """Starts Ray with a scratch home folder, and gives the workers the user's back.
 
     Even with usage statistics off, one of Ray's processes asks the cloud metadata addresses which
     provider it runs on. It skips that only if ~/ray_bootstrap_config.yaml exists.

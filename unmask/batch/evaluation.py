@@ -55,12 +55,17 @@ def run(
     overwrite: bool,
     batch_size: int,
 ) -> Report:
-    """Stops at the first error. With `out`, what was answered by then is kept."""
+    """Checks every sample, and then answers them. `out` keeps what precedes a failure."""
     if out:
         require_extra("plots", "A study's folder")
     answerer, notices = measuring_answerer(engine, judge, study.contenders), set()
     answered: dict[str, Answer] = {}
     remaining = [*{sample.key: sample for sample in study.samples}.values()]
+    for sample in remaining:
+        try:
+            answerer.request(sample)
+        except UnmaskError as error:
+            raise type(error)(f"{sample.labels['name']}, {sample.entry.where}: {error}") from None
     with ExitStack() as stack:
         log = out and stack.enter_context(AnswerLog(out / "answers.jsonl", overwrite))
         if log:

@@ -70,7 +70,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return texts
 
     def _generate(self, requests: list[Any], prepared: list[Request]) -> list[str]:
-        """One batch. Its time is shared among its requests in proportion to their forwards."""
+        """Runs one batch, whose time is shared among its requests by their forwards."""
         started, texts = time.perf_counter(), []
         results = self._engine.finish(prepared)
         pace = (time.perf_counter() - started) / max(sum(one.forwards for one in results), 1)
@@ -82,7 +82,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return texts
 
     def _request(self, context: str, options: dict[str, Any]) -> Request:
-        """What `--model_args` says comes first, then the task, then the preset."""
+        """Prepares a request. `--model_args` wins over the task, and that over the preset."""
         task = {k: v for k, v in options.items() if k != "until" and _NEUTRAL.get(k, ...) != v}
         sampled = task.pop("do_sample", None)
         lengths = [
@@ -123,7 +123,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return found
 
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
-        """A text beyond the context is cut into parts that do not see each other."""
+        """Scores whole texts, cutting a long one into parts that do not see each other."""
         encoded, totals = opening(self._engine), []
         room = self._engine.checkpoint.context - len(encoded.before) - len(encoded.after)
         for request in self._timed(requests, disable_tqdm):
@@ -146,7 +146,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return self._engine.checkpoint.tokenizer.fingerprint
 
     def apply_chat_template(self, chat_history: Any, add_generation_prompt: bool = True) -> str:
-        """The harness wants a string. The model's own template is applied later, by the engine."""
+        """Packs a chat into a string, as the harness wants. The engine applies the template."""
         return _CHAT_MARK + json.dumps(chat_history)
 
 

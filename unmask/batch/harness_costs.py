@@ -22,7 +22,7 @@ class Costs:
             self.by_task[task][request.doc_id].update(costs)
 
     def write_into(self, results: dict[str, Any], chosen: dict[str, Sequence[int]]) -> None:
-        """`chosen` is `--samples`, which renumbers a task's samples in the output."""
+        """Adds the costs to the results. `chosen` is `--samples`, which renumbers samples."""
         for task, count in results["n-samples"].items():
             costs = self.by_task[task]
             if cached := count["effective"] - len(costs):
@@ -41,7 +41,7 @@ class Costs:
 
 
 def _figures(samples: Sequence[Counter[str]]) -> dict[str, float]:
-    """Means over the samples. A likelihood generates nothing, so it has only seconds."""
+    """Averages over the samples. A likelihood generates nothing, so it has only seconds."""
     if not samples:
         return {}
     seconds, forwards, tokens = (
@@ -53,7 +53,7 @@ def _figures(samples: Sequence[Counter[str]]) -> dict[str, float]:
 
 @contextmanager
 def costs_in_results() -> Iterator[None]:
-    """The harness has no hook for a model's own figures, so its `evaluate` is wrapped."""
+    """Wraps the harness's `evaluate`, since it has no hook for a model's own figures."""
     from lm_eval import evaluator
 
     evaluate = evaluator.evaluate

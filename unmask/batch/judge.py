@@ -29,7 +29,7 @@ class Judge:
 
     @torch.no_grad()
     def loss(self, before: str, text: str) -> float | None:
-        """Nats per token of `text`, following `before`. None if there is nothing to score."""
+        """Returns the nats per token of `text` after `before`, or None if it has no token."""
         start = self._tokenizer.bos_token_id
         scored = self._encode(text)[: self._context - 1]
         lead = [*[start] * (start is not None), *self._encode(before)]

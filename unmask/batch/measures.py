@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)
 def measure(
     entry: Entry, result: Mapping[str, Any], checkpoint: Checkpoint, judge: Judge | None
 ) -> dict[str, float | None]:
-    """None where a measure does not apply."""
+    """Measures an answer, with None where a measure does not apply."""
     ids = result["token_ids"][: checkpoint.vocabulary.first_ending(result["token_ids"])]
     infill = entry.fields.get("infill")
     spans, accuracy = [ids], None
@@ -58,7 +58,7 @@ def measure(
 def _fills(
     ids: list[int], encoded: EncodedPrompt, result: Mapping[str, Any], checkpoint: Checkpoint
 ) -> list[list[int]]:
-    """Each hole's tokens. A hole that chose its own length may have none."""
+    """Returns each hole's tokens. A hole that chose its own length may have none."""
     if not encoded.ranges:
         return [ids[start:stop] for start, stop in encoded.holes]
     lengths = [hole["length"] for hole in result["holes"]]
@@ -67,7 +67,7 @@ def _fills(
 
 
 def accepted(entry: Entry) -> list[str]:
-    """An entry's `answer` is one right answer, or a list of them."""
+    """Lists an entry's right answers. Its `answer` is one, or a list of them."""
     answer = entry.fields.get("answer")
     listed = [*answer] if isinstance(answer, list | tuple) else [answer]
     if isinstance(answer, str) and answer.startswith('["'):  # a list in a spreadsheet's cell
@@ -85,7 +85,7 @@ def text_measures(entry: Entry, text: str) -> dict[str, float | None]:
 
 
 def contains(text: str, expected: str) -> bool:
-    """Anywhere and in any case, but not as part of a longer word or number."""
+    """Looks anywhere and in any case, but not inside a longer word or number."""
     if _NUMBER.fullmatch(expected.strip()):
         return _numbers(expected)[0] in _numbers(text)
     words = r"\s+".join(map(re.escape, expected.casefold().split()))
@@ -97,7 +97,7 @@ def _numbers(text: str) -> list[Decimal]:
 
 
 def matches(text: str, expected: str) -> bool:
-    """A number must be the text's last number. Words must be all of it, in any case."""
+    """Compares a number with the text's last one, and words with all of it, in any case."""
     if _NUMBER.fullmatch(expected.strip()):
         return _numbers(text)[-1:] == _numbers(expected)
     return text.casefold().rstrip(". \n").split() == expected.casefold().rstrip(". \n").split()
@@ -106,7 +106,7 @@ def matches(text: str, expected: str) -> bool:
 def _token_accuracy(
     spans: list[list[int]], encoded: EncodedPrompt, whole: str, checkpoint: Checkpoint
 ) -> float:
-    """`whole` is the true text, with its holes filled."""
+    """Returns the share of right tokens. `whole` is the true text, with its holes filled."""
     first, *between, last = encoded.given
     rest, fills = whole.removeprefix(first).removesuffix(last), []
     for given in between:

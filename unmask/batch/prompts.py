@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scorers import TableError
-from scorers.rows import Fields, RowFile
+from scorers.rows import Fields, RowFile, tidy
 from unmask.errors import UnmaskError
 from unmask.files.stamps import digest
 from unmask.settings.descriptions import descriptions, parse_assignments
@@ -84,6 +84,8 @@ def _messages(fields: Fields, system: str | None) -> Messages | None:
         raise UnmaskError("There is both a prompt and other messages; keep one.")
     prompt = prompt or chat
     if not prompt and fields.get("infill"):
+        if fields.get("system"):
+            raise UnmaskError("system needs a prompt or messages to go with.")
         return None
     if not fields.keys() & {"prompt", "messages"}:
         raise UnmaskError("There is no prompt, messages or infill field.")
@@ -98,7 +100,7 @@ def _settings(fields: Fields) -> Mapping[str, Any]:
         raise UnmaskError("settings must be an object.")
     settings, described = _without_nulls(settings), {one.name: one for one in descriptions()}
     for heading, value in _without_nulls(fields).items():
-        name = heading.replace("-", "_").replace(" ", "_")
+        name = tidy(str(heading)).replace("-", "_").replace(" ", "_")
         if str(value).strip().lower() in ("", "nan"):  # an empty cell, perhaps from pandas
             continue
         if name in described and isinstance(value, str):

@@ -35,7 +35,7 @@ class Report:
         return repr(self)
 
     def to_records(self) -> list[dict[str, Any]]:
-        """One for each name and budget. A measure `m` gives `m`, `m_low` and `m_high` and, against
+        """Gives a dict a name and budget. A measure `m` has `m`, `m_low`, `m_high` and, against
         the baseline, `m_difference`, `m_difference_low` and `m_difference_high`.
         """
         records = []
@@ -50,7 +50,7 @@ class Report:
         return records
 
     def plot(self) -> "Figure":
-        """Each measure against forwards, with its intervals."""
+        """Plots each measure against forwards, with its intervals."""
         return plot(self._summary)
 
 
@@ -76,7 +76,7 @@ def _shown(measure: str, value: float, sign: str = "") -> str:
 
 
 def _qualities(summary: Summary) -> list[str]:
-    """Ours that apply, then the user's."""
+    """Lists our measures that apply, then the user's."""
     found = {m: None for cell in summary for m in cell["measures"] if m not in _COSTS}
     return [m for m in TITLES if m in found] + [m for m in found if m not in TITLES]
 

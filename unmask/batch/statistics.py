@@ -16,7 +16,7 @@ _RESAMPLES = 10_000
 
 
 def estimate(values: Sequence[float]) -> dict[str, Any]:
-    """The mean and its 95% percentile interval, which one prompt does not have."""
+    """Returns the mean and its 95% percentile interval, which one prompt does not have."""
     drawn, rng = np.array(values, np.float64), np.random.default_rng(0)
     means = [
         drawn[rng.integers(len(drawn), size=(100, len(drawn)))].mean(-1)
@@ -29,7 +29,7 @@ def estimate(values: Sequence[float]) -> dict[str, Any]:
 def summarise(
     samples: Iterable[Sample], answered: Mapping[str, Answer], against: str, budget: int | None
 ) -> list[dict[str, Any]]:
-    """Each cell's measures, and their differences from `against` at `budget` or at its own."""
+    """Estimates each cell's measures, and their differences from `against` at `budget`."""
     cells = _by_prompt(samples, answered)
     summary, rivals = [], [cell for cell in cells if cell[0] == against]
     for (name, own_budget), measures in cells.items():
@@ -56,7 +56,7 @@ def _differences(ours: ByPrompt, theirs: ByPrompt) -> list[float]:
 def _by_prompt(
     samples: Iterable[Sample], answered: Mapping[str, Answer]
 ) -> dict[Cell, dict[str, ByPrompt]]:
-    """A prompt's seeds are averaged: they are not independent evidence."""
+    """Groups measures by cell and prompt. Seeds are averaged: they are not independent."""
     seen: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for sample in samples:
         cell = sample.labels["name"], sample.labels["budget"]

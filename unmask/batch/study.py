@@ -57,7 +57,7 @@ class Contender:
 
     @classmethod
     def parse(cls, text: str, common: Mapping[str, Any], budgets: Sequence[int]) -> Self:
-        """`NAME[@BUDGETS]: name=value ...`, or a preset's name."""
+        """Reads `NAME[@BUDGETS]: name=value ...`, or a preset's name."""
         written = _WRITTEN.fullmatch(text)
         if not written:
             raise SettingsError(f"Write --compare as 'NAME: setting=value ...', not {text!r:.60}.")
@@ -104,7 +104,7 @@ class Study:
     def report(
         self, answered: Mapping[str, Answer], out: Path | None, **about: Any
     ) -> report.Report:
-        """The user's metrics are computed anew each time, so an edited one is never stale."""
+        """Summarises the answers. The user's metrics are computed anew, so none is stale."""
         done = [sample for sample in self.samples if sample.key in answered]
         measured = {sample.key: self._measured(sample, answered[sample.key]) for sample in done}
         summary = summarise(done, measured, *self._baseline)
@@ -127,9 +127,10 @@ class Study:
 
 
 def _sample(entry: Entry, contender: Contender, budget: int | None, seed: int) -> Sample:
-    """Its key follows its content, so contenders can be added or renamed without a rerun."""
-    seed += contender.settings.get("seed") or 0
-    settings = {**entry.settings, **contender.settings, "seed": seed}
+    """Makes a sample. Its key follows its content, so a renamed contender needs no rerun."""
+    settings = {**entry.settings, **contender.settings}
+    given = settings.get("seed") or 0
+    settings["seed"] = seed + given if isinstance(given, int | float) else given  # left to refuse
     settings |= {"steps": budget} if budget else {}
     labels = {"name": contender.name, "budget": budget}
     schemas = [settings[name] for name in ("json_schema", "tools") if name in settings]

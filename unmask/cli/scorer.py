@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 
 def _replaceable(context: click.Context, option: click.Parameter, out: Path) -> Path:
-    """Refuses an --out that holds anything but an earlier table."""
+    """Refuses an --out that is a corpus or a model's weights."""
+    from scorers.rows import format_of
     from scorers.table_format import FORMAT
 
     if out.is_file():
         with out.open("rb") as file:
-            if (head := file.read(256)) and FORMAT.encode() not in head:
-                raise UnmaskError(f"{out} exists and is not a table; name another --out.")
+            head = file.read(256)
+        is_data = format_of(out.name) or head[8:10] == b'{"'  # as safetensors begin
+        if is_data and FORMAT.encode() not in head:
+            raise UnmaskError(f"{out} exists and is not a table; name another --out.")
     return out
 
 

@@ -50,7 +50,7 @@ class Dfa:
         budget: Budget,
         most: int = MOST_STATES,
     ) -> Self:
-        """From a function that gives a state's edges, in order."""
+        """Builds one from a function that gives a state's edges, in order."""
         states, numbers, edges = [start], {start: 0}, []
         for state in states:
             own: list[Edge] = []
@@ -125,7 +125,7 @@ class Dfa:
         return Dfa.explore(0, expand, lambda state: state < 0 or not self.accepting[state], budget)
 
     def is_never_longer_than(self, length: int) -> bool:
-        """False also where that cannot be told from the order of the states."""
+        """Tells whether no text is longer. False also where the states' order does not show it."""
         longest = [0] * len(self.edges)
         for state, edges in enumerate(self.edges):
             for _, _, target in edges:
@@ -189,14 +189,14 @@ class Nfa:
         self.jumps[source].append(target)
 
     def after(self, source: int, action: Any = None) -> int:
-        """A new node, one jump after `source`."""
+        """Adds a node, one jump after `source`."""
         self.jump(source, node := self.node())
         if action:
             self.actions[node] = action
         return node
 
     def chain(self, source: int, symbols: Sequence[int]) -> int:
-        """A new node, these symbols after `source`."""
+        """Adds a node, these symbols after `source`."""
         for symbol in symbols:
             self.edges[source].append((symbol, symbol, source := self.node()))
         return source if symbols else self.after(source)
@@ -204,7 +204,7 @@ class Nfa:
     def determinized(
         self, start: int, end: int, most: int = MOST_STATES, absorbing: int | None = None
     ) -> Dfa:
-        """From `absorbing`, every text is accepted, so no other node matters beside it."""
+        """Builds the DFA. From `absorbing` all texts are accepted, so no node matters beside it."""
         closures: dict[int, frozenset[int]] = {}
 
         def closure(node: int) -> frozenset[int]:
@@ -232,7 +232,7 @@ class Nfa:
 
 
 def _disjoint(edges: list[Edge]) -> Iterator[tuple[int, int, set[int]]]:
-    """Sorted ranges that overlap, cut into ranges that do not."""
+    """Cuts sorted ranges that overlap into ranges that do not."""
     cuts = sorted({low for low, _, _ in edges} | {high + 1 for _, high, _ in edges})
     active, taken = list[Edge](), 0
     for low, stop in pairwise(cuts):

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from unmask.constraints.automata import Budget
+from unmask.constraints.keywords import ABOUT
 from unmask.constraints.regexes import holds_a_match
 from unmask.constraints.schemas import Node
 
@@ -17,13 +18,6 @@ _ALL_TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array
 _COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
 _CHOOSING = ["anyOf", "oneOf", "if"]
 _DEPENDING = "dependencies", "dependentRequired", "dependentSchemas"
-# A schema that names no type is taken to mean the one that its keywords are about.
-_ABOUT = {
-    "object": {"properties", "required", "additionalProperties", "patternProperties"},
-    "array": {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"},
-    "string": {"pattern", "minLength", "maxLength"},
-    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-}
 
 
 def _types(named: str | list[str]) -> frozenset[str]:
@@ -44,7 +38,7 @@ class Case:
         return [node.keywords[keyword] for node in self.having(keyword)]
 
     def counts(self, of: str) -> tuple[int, int | None]:
-        """The bounds from `minItems` and `maxItems`, for "Items"."""
+        """Returns the bounds from `minItems` and `maxItems`, for "Items"."""
         most = min(self.values_of(f"max{of}"), default=None)
         return int(max(self.values_of(f"min{of}"), default=0)), most if most is None else int(most)
 
@@ -56,7 +50,8 @@ class Case:
     def types(self) -> frozenset[str]:
         found = self.named_types
         given = {name for node in self.nodes if not node.is_derived for name in node.keywords}
-        meant = [name for name, keywords in _ABOUT.items() if keywords & given]
+        # A schema that names no type is taken to mean the one that its keywords are about.
+        meant = [name for name, keywords in ABOUT.items() if keywords & given]
         if given & {"type", "enum", "const"}:
             return found
         return found & _types(meant or ["string"]) if meant or "format" in given else found
@@ -81,7 +76,7 @@ class Case:
         return not any(one.get("properties") or one.get("patternProperties") for one in own)
 
     def member(self, name: str) -> list[Node]:
-        """The schemas of a property's value."""
+        """Returns the schemas of a property's value."""
         found: list[Node] = []
         for node in self.nodes:
             own = (
@@ -136,7 +131,7 @@ class _Pending:
 
 class Splitter:
     def __init__(self, budget: Budget, frugal: bool) -> None:
-        """If it is `frugal`, it leaves to tests all that it can, which makes fewer cases."""
+        """Creates a splitter. A `frugal` one leaves all that it can to tests, for fewer cases."""
         self._budget, self._frugal, self.has_split = budget, frugal, False
         # Remembered, so that a schema that recurs is made of the very same nodes each time.
         self.cases = cache(self._cases)
@@ -144,7 +139,7 @@ class Splitter:
         self._typed, self._opposites = cache(_typed), cache(_opposites)
 
     def _cases(self, *nodes: Node) -> list[Case]:
-        """A value satisfies all the nodes if it satisfies one of these."""
+        """Splits into cases, so that a value satisfies all the nodes if it satisfies one case."""
         found, pending = dict[Case, None](), [_Pending(Case(), nodes)]
         while pending:
             one = pending.pop()
@@ -231,14 +226,14 @@ class Splitter:
             yield from map(rest.adding, opposites)
 
     def _parts(self, node: Node) -> Iterator[Node]:
-        """Itself, and the schemas that hold whenever it does."""
+        """Yields the schema, and those that hold whenever it does."""
         self._budget.spend(10)
         yield node
         for other in (*node.referred, *node.children("allOf")):
             yield from self._parts(other)
 
     def _excludes(self, case: Case, denied: Node, depth: int = 2) -> bool:
-        """Whether no value of the case can satisfy that schema. False if that is not evident."""
+        """Tells whether it is evident that no value of the case can satisfy that schema."""
         if case.listed is not None:
             return not denied.accepted(case.listed, unsure=True)
         other = Case(tuple(self._parts(denied)))
@@ -257,7 +252,7 @@ class Splitter:
 
 
 def _are_distinct_constants(branches: list[Node]) -> bool:
-    """A common way to give each of many values a title."""
+    """Recognises a common way to give each of many values a title."""
     knows_const = "const" in branches[0].document.validator.VALIDATORS
     lists = [
         one.keywords.get("enum", [one.keywords.get("const") if knows_const else None])
@@ -268,7 +263,7 @@ def _are_distinct_constants(branches: list[Node]) -> bool:
 
 
 def _is_plain(node: Node) -> bool:
-    """Such as the tag that tells the branches of a `oneOf` apart."""
+    """Recognises a schema such as the tag that tells the branches of a `oneOf` apart."""
     return not node.keywords.keys() & {"properties", "items"}
 
 
@@ -285,7 +280,7 @@ def _present(node: Node, *names: str) -> Node:
 
 
 def _opposites(node: Node) -> list[Node] | None:
-    """Schemas of which a value satisfies one if it fails this one; None if we cannot write them."""
+    """Negates a schema, as a choice of schemas. Returns None if we cannot write them."""
     found: list[Any] = []
     for keyword, value in node.keywords.items():
         if keyword == "required":

@@ -33,7 +33,7 @@ def inverted(ranges: Ranges) -> Ranges:
 
 @cache
 def shorthand(letter: str, ascii_only: bool, generous: bool) -> Ranges:
-    r"""`\d`, `\w` or `\s`. Engines disagree beyond ASCII, so this gives what all of them match,
+    r"""Expands `\d`, `\w` or `\s`. Engines disagree beyond ASCII, so this gives what all match,
     or with `generous` what any of them does.
     """
     if generous and not ascii_only:
@@ -46,7 +46,7 @@ def shorthand(letter: str, ascii_only: bool, generous: bool) -> Ranges:
 
 @lru_cache(64)
 def named(written: str) -> Ranges:
-    r"""A class that the `regex` package knows, such as `\p{Greek}`."""
+    r"""Expands a class that the `regex` package knows, such as `\p{Greek}`."""
     return tuple((m.start(), m.end() - 1) for m in regex.finditer(f"{written}+", _everything()))
 
 

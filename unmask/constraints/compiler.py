@@ -36,7 +36,7 @@ class Compiled:
 
 
 def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
-    """`asked` has `regex`, `one_of` or `json_schema`, or `tools`, or one of those and `tools`."""
+    """Compiles `regex`, `one_of` or `json_schema`, or `tools`, or one of those and `tools`."""
     writer = None
     try:
         reading = Budget()
@@ -70,7 +70,7 @@ def compile_answer(name: str, asked: Mapping[str, Any]) -> Compiled:
 
 
 def _closed(parameters: dict[str, Any]) -> dict[str, Any]:
-    """A tool that lists no properties takes no arguments."""
+    """Closes the schema of a tool that lists no properties, and so takes no arguments."""
     lists_none = parameters.get("properties") == {} and not parameters.get("required")
     return {"additionalProperties": False} | parameters if lists_none else parameters
 

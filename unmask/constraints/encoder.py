@@ -35,7 +35,7 @@ class Encoder:
         self._spelled: dict[tuple[Edges, bool], list[Edge]] = {}
 
     def write(self, dfa: Dfa, start: int, in_json: bool = False, action: Any = None) -> int:
-        """The node after the text. `action` comes before each of its characters."""
+        """Writes the text, and returns the node after it. `action` precedes each character."""
         nfa = self._nfa
         nodes, end = [nfa.node() for _ in dfa.edges], nfa.node()
         nfa.jump(start, nodes[0])
@@ -55,7 +55,7 @@ class Encoder:
         return end
 
     def _spelling(self, edges: Edges, in_json: bool) -> list[Edge]:
-        """The first bytes of characters that take several."""
+        """Returns the first bytes of characters that take several."""
         if edges and (edges, in_json) not in self._spelled:
             nfa, targets = self._nfa, [*dict.fromkeys(target for _, _, target in edges)]
             numbers = {target: ~number for number, target in enumerate(targets)}
@@ -74,7 +74,7 @@ class Encoder:
 
 @lru_cache(256)
 def _template(edges: Edges, in_json: bool) -> list[Edges]:
-    """Nodes that spell these characters, of which the last is the first to be read. The given
+    """Builds nodes that spell these characters, the last of which is read first. The given
     targets are negative, so that they differ from these nodes' numbers.
     """
     nodes: dict[Edges, int] = {}
@@ -133,7 +133,7 @@ def _within(edges: Edges, ranges: Ranges) -> Edges:
 
 
 def _split(edges: Edges, size: int) -> Iterator[tuple[int, Edges]]:
-    """By quotient, the edges of the remainders."""
+    """Groups the edges of the remainders by their quotient."""
     parts = defaultdict(list)
     for low, high, target in edges:
         for digit in range(low // size, high // size + 1):

@@ -30,7 +30,7 @@ class _Nesting:
 
 class Grammar:
     def __init__(self, budget: Budget, depth: int, frugal: bool) -> None:
-        """A recursive or free value may hold others of its kind, `depth` levels deep."""
+        """Creates a grammar, whose recursive and free values may nest `depth` levels deep."""
         self.nfa = Nfa(budget)
         self.encoder, self.splitter = Encoder(self.nfa), Splitter(budget, frugal)
         self._budget, self._depth, self._frugal = budget, depth, frugal
@@ -42,7 +42,7 @@ class Grammar:
     def value(
         self, nodes: Sequence[Node], start: int, end: int, nesting: _Nesting | None = None
     ) -> bool:
-        """Of the values that satisfy all these schemas."""
+        """Writes the values that satisfy all these schemas."""
         nesting, cases = nesting or _Nesting(), self.splitter.cases(*nodes)
         self.latest = nodes[-1].place if nodes else self.latest
         if not cases:
@@ -98,7 +98,7 @@ class Grammar:
         return is_possible
 
     def _tested(self, case: Case, start: int, end: int, *keywords: str) -> tuple[int, int]:
-        """Nodes between which the value must pass the case's tests, or else those keywords'."""
+        """Adds nodes between which a value must pass the case's tests, or those keywords'."""
         tests = [(node, True) for keyword in keywords for node in case.having(keyword)]
         own = Case(tests=tuple(dict.fromkeys(tests))) if keywords else case
         if not own.tests:
@@ -110,7 +110,7 @@ class Grammar:
         return nfa.after(start, guard.mark), last
 
     def _spaced(self, node: int, pattern: str) -> int:
-        """The node after this punctuation, in which each space is optional."""
+        """Writes punctuation in which each space is optional, and returns the node after it."""
         for symbol in pattern.encode():
             after = self.nfa.chain(node, [symbol])
             if symbol == ord(" "):
@@ -272,7 +272,7 @@ class Grammar:
         return is_possible
 
     def _other_members(self, case: Case) -> Iterator[tuple[Dfa, list[Node]]]:
-        """The names that are not declared, in groups whose values have the same schemas."""
+        """Yields the undeclared names, in groups whose values have the same schemas."""
         budget = self._budget
         patterns = [(n, p) for n in case.nodes for p in n.keywords.get("patternProperties", ())]
         if not patterns and not case.takes_other_names:
@@ -299,7 +299,7 @@ class Grammar:
 
 
 def _item_schemas(node: Node) -> tuple[list[Node], list[Node]]:
-    """One for each of the first items, and the one for the rest if there is one."""
+    """Returns a schema for each of the first items, and any for the rest."""
     if isinstance(node.keywords.get("items"), list):  # before draft 2020-12
         return [*node.children("items")], [*node.children("additionalItems")]
     return [*node.children("prefixItems")], [*node.children("items")]

@@ -1,6 +1,6 @@
 """Finds the keywords of a schema that constrain nothing, and tells mistakes from extensions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -16,20 +16,31 @@ _ANNOTATIONS = _DEFINING | {
     *("nullable", "optional", "discriminator", "example", "externalDocs", "xml"),  # as in OpenAPI
 }
 _TYPES = "string", "number", "integer", "boolean", "array", "object"
+_OF_OTHER_TOOLS = {"min": "minimum", "max": "maximum", "regex": "pattern", "choices": "enum"}
+# The keywords that concern only one type of value.
+ABOUT = {
+    "object": {"properties", "required", "additionalProperties", "patternProperties"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"},
+    "string": {"pattern", "minLength", "maxLength"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+}
 
 
 def review_keywords(
     schema: Mapping[str, Any], enforced: Mapping[str, Any], is_root: bool
 ) -> tuple[list[str], tuple[str, str] | None]:
     """Gives notices and, if the schema has a mistake, the keyword and what is wrong with it."""
-    notices = []
+    notices = [*_about_other_types(enforced)]
     for name, value in schema.items():
-        if name in enforced or name in _ANNOTATIONS or name.startswith(("x-", "_")):
+        # {"title": "string"} alone is meant as a property, just as {"city": "string"} is.
+        is_annotation = name in _ANNOTATIONS and not (is_root and not enforced and value in _TYPES)
+        if name in enforced or is_annotation or name.startswith(("x-", "_")):
             continue
+        meant = name if _is_a_property(value) else _OF_OTHER_TOOLS.get(name, name)
         if name in _CONSTRAINING:
             cause = "has no meaning " + "beside $ref " * ("$ref" in enforced)
             cause, is_mistake = f"{cause}in the schema's draft", not enforced
-        elif close := get_close_matches(name, sorted(_CONSTRAINING - {*schema}), 1, 0.8):
+        elif close := get_close_matches(meant, sorted(_CONSTRAINING - {*schema}), 1, 0.8):
             cause, is_mistake = f"is not a keyword; the nearest one is {close[0]}", True
         elif _is_a_property(value) and _lists_no_properties(enforced):
             example = f'{{"properties": {{"{name:.60}": {{"type": "string"}}}}}}'
@@ -44,6 +55,14 @@ def review_keywords(
     if is_root and not enforced and (unused := sorted(_DEFINING & schema.keys())):
         return [], (unused[0], "constrains nothing unless a $ref names one of its schemas")
     return notices, None
+
+
+def _about_other_types(enforced: Mapping[str, Any]) -> Iterator[str]:
+    stated = enforced.get("type", _TYPES)
+    allowed = {stated} if isinstance(stated, str) else {*stated}
+    for kind in ABOUT.keys() - allowed - ({"number"} if "integer" in allowed else set()):
+        for name in ABOUT[kind] & enforced.keys():
+            yield f"{name} constrains nothing where the type is not {kind}."
 
 
 def _is_a_property(value: Any) -> bool:

@@ -19,7 +19,7 @@ _ENDLESS = Decimal("Infinity")
 def numbers(
     schemas: Sequence[Mapping[str, Any]], whole: bool, budget: Budget
 ) -> tuple[list[tuple[bytes, Dfa]], bool]:
-    """Each sign with what may follow it, and whether `multipleOf` is still to be tested."""
+    """Returns each sign with what may follow it, and whether `multipleOf` needs a test."""
     least = max((b for s in schemas for b in _bounds(s, "inimum", 1, whole)), default=-_ENDLESS)
     most = min((b for s in schemas for b in _bounds(s, "aximum", -1, whole)), default=_ENDLESS)
     steps = [schema["multipleOf"] for schema in schemas if "multipleOf" in schema]
@@ -54,7 +54,7 @@ def _syntax(written: str) -> Dfa:
 
 
 def _bounds(schema: Mapping[str, Any], name: str, inward: int, whole: bool) -> Iterator[Decimal]:
-    """Inclusive bounds that still hold after the number has been read as a float."""
+    """Yields inclusive bounds that still hold after the number has been read as a float."""
     plain, exclusive = schema.get(f"m{name}"), schema.get(f"exclusiveM{name}")
     if isinstance(exclusive, bool):  # draft 4
         plain, exclusive = (None, plain) if exclusive else (plain, None)
@@ -76,7 +76,7 @@ def _bounds(schema: Mapping[str, Any], name: str, inward: int, whole: bool) -> I
 
 
 def _compared(bound: Decimal, side: int, budget: Budget) -> Dfa:
-    """Unsigned decimals that equal the bound or lie on that side of it: 1 above, -1 below."""
+    """Accepts unsigned decimals at the bound or on that side of it: 1 above, -1 below."""
     before, _, after = f"{bound.copy_abs():f}".partition(".")
     after = after.rstrip("0")
     # A state: whether the point has been read, the digits read since, and the comparison so far.

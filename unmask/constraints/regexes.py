@@ -117,7 +117,7 @@ def _is_about_the_start(kind: Any, value: Any) -> bool:
 
 
 def _parsed(written: str, budget: Budget) -> tuple[Items, int, dict[int, Ranges]]:
-    """The one use of Python's parser, whose interface is private."""
+    """Parses an expression. This is the one use of Python's parser, which is private."""
     budget.spend(3 * len(written))
     names: list[str] = []
     if re.search(r"(&&|\w--)\[[^\[\]]*\]\]", written):  # Python would read it as single characters
@@ -175,7 +175,7 @@ class _Builder:
             nfa.jump(node, end)
 
     def _sequence(self, items: Items, node: int, flags: int) -> int:
-        """The node after these items. No way leads back to `node`."""
+        """Writes the items, and returns the node after them. No way leads back to `node`."""
         for kind, value in items:
             node = self._item(kind.name, value, node, flags)
         return node

@@ -95,7 +95,7 @@ class Node:
             return unsure
 
     def accepted(self, values: list[Any], unsure: bool = False) -> list[Any]:
-        """While a schema is compiled, so the work counts toward its limits."""
+        """Keeps the valid values, and counts the work toward the compilation's limits."""
         self.document.budget.spend(len(values) * (20 + len(json.dumps(self.schema)) // 20))
         return [value for value in values if self.accepts(value, unsure)]
 
@@ -105,7 +105,7 @@ class Node:
 
 class Schema:
     def __init__(self, schema: Any, title: str, budget: Budget) -> None:
-        """It takes `schema` over. `title` names it in errors."""
+        """Checks `schema`, and takes it over. `title` names it in errors."""
         self.title, self.budget, self.notices = title, budget, list[str]()
         self._nodes: dict[int, Node] = {}
         self._patterns: dict[tuple[str, str], Dfa] = {}
@@ -155,10 +155,12 @@ class Schema:
                     raise node.refusal(keyword, f"depends on over {_MOST_VISITS:,} other schemas")
 
     def node(self, schema: Any, place: str, resolver: Any, entered: bool = False) -> Node:
-        """`entered` says that the resolver already knows this schema's `$id`."""
+        """Returns a schema's node. With `entered`, the resolver already knows its `$id`."""
         if isinstance(schema, bool):
             return Node(self, schema, place, resolver)
         if id(schema) not in self._nodes:
+            if isinstance(schema.get("format"), str):
+                schema["format"] = formats.standard_name(schema["format"])
             if not entered:
                 resolver = resolver.in_subresource(self._specification.create_resource(schema))
             self._nodes[id(schema)] = Node(self, schema, place, resolver)
@@ -176,7 +178,7 @@ class Schema:
         return self._patterns[written, engines]
 
     def check_target(self, schema: Any, reference: str) -> None:
-        """A reference may lead to a place that the check of the whole schema passed over."""
+        """Checks what a reference names, which the check of the whole may have passed over."""
         folder = "#/definitions" if self.refs_stand_alone else "#/$defs"
         if id(schema) not in self._nodes and reference.rpartition("/")[0] != folder:
             self.budget.spend(10 * len(json.dumps(schema)))
@@ -184,7 +186,7 @@ class Schema:
                 raise self._invalid(fault, reference)
 
     def _draft_of(self, schema: Any) -> Any:
-        """The one that it names, or else the newest in which it is valid."""
+        """Picks the draft that the schema names, or else the newest in which it is valid."""
         named = schema.get("$schema") if isinstance(schema, dict) else None
         try:
             draft = jsonschema.validators.validator_for({"$schema": str(named)}, None)  # type: ignore[arg-type]

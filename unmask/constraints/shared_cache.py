@@ -32,7 +32,7 @@ class _Computation(Generic[Value]):
 
 
 def _renew_property_locks() -> None:
-    """In Python 3.11, all instances of a class share a lock for each `cached_property`."""
+    """Frees the lock that, in Python 3.11, all instances share for a `cached_property`."""
     for name, module in [*sys.modules.items()]:
         if name.startswith(("decoding.", "unmask.")):
             for kind in (one for one in vars(module).values() if isinstance(one, type)):

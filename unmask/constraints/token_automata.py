@@ -65,7 +65,7 @@ class Fitter:
 
 
 def check(text: str, pattern: Pattern) -> None:
-    """A safety net. It reads the text itself, which a lossy tokenizer may have changed."""
+    """Validates the finished text itself, which a lossy tokenizer may have changed."""
     own, name = compiled(pattern), pattern["name"]
     if not own.accepts(thoughts.as_answer(text, pattern)):
         raise UnmaskError(f"The tokenizer made {text!r:.200} of the answer, which breaks {name}.")
@@ -85,7 +85,7 @@ def check(text: str, pattern: Pattern) -> None:
 
 
 def as_arrays(pattern: Pattern) -> tuple[Small, Bools]:
-    """The state after each byte [states, 256], with -1 for none, and the accepting states."""
+    """Returns the next states [states, 256], with -1 for none, and the accepting states."""
     dfa = compiled(pattern).dfa
     listed = [(state, *edge) for state, edges in enumerate(dfa.edges) for edge in edges]
     states, lows, highs, targets = np.array(listed, np.int32).reshape(-1, 4).T

@@ -42,7 +42,7 @@ def validator_class(draft: Any) -> Any:
 
 @cache
 def format_checker() -> jsonschema.FormatChecker:
-    """A format whose optional package is not installed is checked by our own automaton."""
+    """Checks formats with `jsonschema`, or with our automata where it lacks a package."""
     checker = jsonschema.FormatChecker(())
     for name in formats.FORMATS:
 

@@ -117,6 +117,8 @@ def _unwrapped(schema: Any) -> Any:
         is_wrapper = isinstance(schema, dict) and schema.keys() <= {key, *_WRAPPER}
         if is_wrapper and key in schema and schema.get("type", "json_schema") == "json_schema":
             schema = _plain(schema[key])
+            if schema is None:  # which would leave the setting out
+                raise SettingsError(f"json_schema is a wrapper whose {key} is null.")
     return schema
 
 

@@ -10,7 +10,7 @@ from unmask.models.tokenizers.tokenizer import Tokenizer
 
 
 def scores_along(text: str, tables: Tables, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """A row for each pair, then for each triple, at weight 1 and the default clips."""
+    """Scores each pair, then each triple, at weight 1 and the default clips."""
     ids = tokenizer.encode(text.encode(errors="replace").decode())
     if len(ids) < 2:
         raise UnmaskError("The text needs at least two tokens.")

@@ -62,7 +62,7 @@ class Automaton:
         padded: bool,
         guard: Guard | None = None,
     ) -> Self:
-        """From an automaton over bytes [states, 256]. With `padded`, only endings follow one."""
+        """Lifts an automaton over bytes [states, 256]. With `padded`, only endings follow one."""
         kinds, starts, sources, targets = classify(by_byte, spellings)
         classes = np.full(size, NOT_TEXT, np.uint32)
         classes[spellings.ids], classes[[*ending_ids]] = kinds + 2, ENDING
@@ -130,12 +130,12 @@ class Automaton:
         return int(self.distances[0]) if self.distances[0] < np.inf else None
 
     def leaving(self, state: int) -> tuple[Small, Small]:
-        """The classes that can follow a state, and where each leads."""
+        """Returns the classes that can follow a state, and where each leads."""
         own = slice(self.moves.starts[state], self.moves.starts[state + 1])
         return self.moves.on[own], self.moves.to[own]
 
     def targets(self, state: int, tokens: Ints) -> Ints:
-        """Where each of these tokens leads from the state; -1 for nowhere."""
+        """Returns where each of these tokens leads from the state; -1 for nowhere."""
         row, (on, to) = np.full(self.width, -1), self.leaving(state)
         row[on] = to
         return row[self.classes[tokens]]
@@ -144,17 +144,17 @@ class Automaton:
         return int(kernels.walk(self.moves, self.classes[tokens], state)[-1])
 
     def groups_of(self, allowed: Bools) -> Bools:
-        """[m, classes] -> [m, groups]: those that hold an allowed class."""
+        """Marks the groups [m, groups] that hold an allowed class of [m, classes]."""
         return kernels.spread(allowed, self.edges.classes, self.edges.groups, self.edges.width)
 
     def trim(self, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools, Bools]:
-        """The states [m+1, S] and the classes [m, C] that lie on a path from `entry` to an exit."""
+        """Marks the states [m+1, S] and classes [m, C] on a path from `entry` to an exit."""
         live, groups = kernels.trim(self.edges.moves, self.groups_of(allowed), entry, exits)
         members = kernels.spread(groups, self.edges.groups, self.edges.classes, self.width)
         return live, allowed & members
 
     def values(self, scores: Floats, live: Bools, summed: bool) -> Floats:
-        """[m+1, S]: the best, or the log of the summed, score of the ways on from a live state."""
+        """Scores [m+1, S] the best, or the log-sum, of the ways on from each live state."""
         edges = self.edges
         by_group = kernels.pooled(scores, edges.classes, edges.groups, edges.width, summed)
         return kernels.values_ahead(edges.moves, by_group, live, summed)

@@ -76,7 +76,7 @@ class Block:
         self._constraint.note_forced(self._positions, forced[self._open], barred[self._open])
 
     def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
-        """Columns [open] of the best valid path, or of one drawn from the product of p^(1/T)."""
+        """Picks columns [open] of the best valid path, or draws them by the product of p^(1/T)."""
         is_best = self.ids == self._best[:, None]
         if not temperature:
             return is_best.argmax(1)
@@ -90,7 +90,7 @@ class Block:
         return (scores + rng.gumbel(size=scores.shape)).argmax(1)
 
     def restricted(self, lattice: Lattice, offers: Offers) -> Lattice:
-        """After a repair, only the repaired path is left."""
+        """Keeps the lattice's valid paths. After a repair, only the repaired one is left."""
         automaton = self._automaton
         kinds = np.where(offers.ids == NO_TOKEN, -1, automaton.classes[offers.ids].astype(np.int64))
         if self._only is not None:
@@ -110,7 +110,7 @@ class Block:
         )
 
     def repaired(self, picks: Ints) -> Ints | None:
-        """The columns of another path, if the automaton's guard does not let this one stand."""
+        """Returns the columns of another path, if the guard does not let this one stand."""
         search, found = self._outlook.search, self._found
         if search is None or self._holds_an_avoidable_phrase(picks):
             return None
@@ -143,7 +143,7 @@ class Block:
         return self._include(tokens, np.where(ids == tokens[:, None], log_probs, -np.inf).max(1))
 
     def displaced(self, picks: Ints) -> dict[int, tuple[int, float]]:
-        """By row, the model's favourite and its log-probability, where the path may not take it."""
+        """Finds, by row, the favourites that the path may not take, with log-probabilities."""
         moves, classes = self._automaton.moves, self._automaton.classes
         kinds = classes[self._path_of(picks)]
         others = kinds.copy()
@@ -184,7 +184,7 @@ class Block:
         return False
 
     def _include(self, tokens: Ints, log_probs: Floats) -> Ints:
-        """Each token's column. One that is not yet a candidate replaces the last."""
+        """Returns each token's column. One that is not yet a candidate replaces the last."""
         present = (self.ids == tokens[:, None]) & np.isfinite(self.log_probs)
         absent = ~present.any(1)
         self.ids[absent, -1], self.log_probs[absent, -1] = tokens[absent], log_probs[absent]
@@ -196,7 +196,7 @@ class Block:
         return tokens
 
     def _with_filled(self, open_scores: Floats) -> Floats:
-        """Scores [block, classes], from those of the open positions."""
+        """Extends the open positions' scores to [block, classes]."""
         scores = np.where(self._outlook.allowed, 0.0, -np.inf)
         scores[self._open] += open_scores
         return scores
@@ -208,7 +208,7 @@ class Block:
         return values
 
     def _drawn(self, scores: Floats, rng: np.random.Generator) -> Ints:
-        """Classes [open], along a path that is drawn in proportion to exp(its score)."""
+        """Draws classes [open] along a path, in proportion to exp(its score)."""
         state, path = self._entry, []
         for here, ahead in zip(scores, self._checked_values(scores, True)[1:], strict=True):
             on, to = self._automaton.leaving(state)

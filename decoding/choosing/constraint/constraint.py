@@ -37,7 +37,7 @@ class Constraint:
         borrowed: int | None = None,
         find: Finder | None = None,
     ) -> None:
-        """`borrowed` is an ending that the model does not know to be one. `find` finds bans."""
+        """Binds a canvas. `borrowed` is an ending unknown to the model, and `find` finds bans."""
         self.automaton, self.borrowed, self.find = automaton, borrowed, find
         self._domains = Domains(automaton, canvas.vocabulary)
         self._in_time = Lookahead(automaton, automaton.accepting)
@@ -53,7 +53,7 @@ class Constraint:
                 break
 
     def allows(self, canvas: Canvas) -> bool:
-        """Whether this canvas, which may be a trial copy, can be completed to a valid answer."""
+        """Tells whether this canvas, perhaps a trial copy, can still become a valid answer."""
         domains = self._domains.of(canvas)
         ahead = self._in_time.over(domains)
         if not self._walker or not ahead[0][0]:
@@ -64,7 +64,7 @@ class Constraint:
         return found
 
     def outlook(self, canvas: Canvas, block: slice) -> Outlook | None:
-        """None if the canvas can no longer be completed."""
+        """Returns what the block allows, or None if the canvas can no longer be completed."""
         domains, search = self._domains.of(canvas), None
         ahead = self._in_time.over(domains if self._walker else domains[block.stop :])
         if self._walker:
@@ -82,13 +82,13 @@ class Constraint:
         self._witnesses = [witness]
 
     def note_forced(self, positions: Ints, forced: Bools, barred: Bools) -> None:
-        """Where only the cap keeps the model from its best path. A later step may say otherwise."""
+        """Notes where only the cap keeps the model from its best path, until a later step."""
         for position in positions.tolist():
             self._forced.pop(position, None)
         self._forced |= zip(positions[forced].tolist(), barred[forced].tolist(), strict=True)
 
     def closed_by_length(self, canvas: Canvas, sees_the_cap: bool) -> bool:
-        """Whether the cap, and not the model, closed the finished answer."""
+        """Tells whether the cap, and not the model, closed the finished answer."""
         automaton, size = self.automaton, int(np.append(canvas.open[: canvas.cap], True).argmax())
         endings = np.flatnonzero(automaton.classes[canvas.answer[:size]] == ENDING)
         # An early step's guesses for far masks often run on to the cap. If the answer then leaves

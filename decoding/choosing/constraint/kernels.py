@@ -34,7 +34,7 @@ class Rare(NamedTuple):
 
 @njit(nogil=True, inline="always")
 def _target(moves: Moves, state: int, kind: int) -> int:
-    """-1 for none. A state's moves are in the order of their classes."""
+    """Returns the next state, or -1. A state's moves are in the order of their classes."""
     if state < 0:
         return -1
     low, high = moves.starts[state], moves.starts[state + 1]
@@ -49,7 +49,7 @@ def _target(moves: Moves, state: int, kind: int) -> int:
 @cached
 @njit(nogil=True)
 def walk(moves: Moves, kinds: NDArray[np.uint32], entry: int) -> Ints:
-    """[m+1]: the states along these classes; -1 once they have left the automaton."""
+    """Returns the states [m+1] along these classes; -1 once they have left the automaton."""
     states = np.full(len(kinds) + 1, entry)
     for i in range(len(kinds)):
         states[i + 1] = _target(moves, states[i], kinds[i])
@@ -61,7 +61,7 @@ def walk(moves: Moves, kinds: NDArray[np.uint32], entry: int) -> Ints:
 def can_swap(
     moves: Moves, kinds: NDArray[np.uint32], others: NDArray[np.uint32], states: Ints, exits: Bools
 ) -> Bools:
-    """[m]: whether a valid path stays valid when that position alone takes the other class."""
+    """Tells [m] whether a valid path stays valid when that position takes the other class."""
     valid = np.zeros(len(kinds), np.bool_)
     for at in range(len(kinds)):
         state, i = _target(moves, states[at], others[at]), at + 1
@@ -74,7 +74,7 @@ def can_swap(
 @cached
 @njit(nogil=True)
 def spread(marked: Bools, sources: Small, targets: Small, width: int) -> Bools:
-    """[m, width]: marks the column `targets[i]` wherever the column `sources[i]` is marked."""
+    """Marks the column `targets[i]` of [m, width] wherever the column `sources[i]` is marked."""
     given, found = marked.T.copy(), np.zeros((width, len(marked)), np.bool_)
     for pair in range(len(sources)):
         source, target = given[sources[pair]], found[targets[pair]]
@@ -86,7 +86,7 @@ def spread(marked: Bools, sources: Small, targets: Small, width: int) -> Bools:
 @cached
 @njit(nogil=True)
 def pooled(scores: Floats, classes: Small, groups: Small, width: int, summed: bool) -> Floats:
-    """[m, width]: the best, or the log of the summed, score of each group's classes."""
+    """Pools each group's classes into [m, width], by their best score or their log-sum."""
     given, best = scores.T.copy(), np.full((width, len(scores)), -np.inf)
     for pair in range(len(classes)):
         source, target = given[classes[pair]], best[groups[pair]]
@@ -109,7 +109,7 @@ def pooled(scores: Floats, classes: Small, groups: Small, width: int, summed: bo
 @cached
 @njit(nogil=True)
 def step_back(moves: Moves, allowed: Bools, ahead: Bools) -> Bools:
-    """The states with an allowed move to one of those ahead."""
+    """Marks the states with an allowed move to one of those ahead."""
     (starts, on, to), found = moves, np.zeros(len(ahead), np.bool_)
     for state in range(len(ahead)):
         for move in range(starts[state], starts[state + 1]):
@@ -122,7 +122,7 @@ def step_back(moves: Moves, allowed: Bools, ahead: Bools) -> Bools:
 @cached
 @njit(nogil=True)
 def trim(moves: Moves, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools, Bools]:
-    """The states [m+1, S] and the classes [m, C] that lie on a path from `entry` to an exit."""
+    """Marks the states [m+1, S] and classes [m, C] on a path from `entry` to an exit."""
     m, (starts, on, to) = len(allowed), moves
     live, usable = np.zeros((m + 1, len(exits)), np.bool_), np.zeros_like(allowed)
     live[0, entry] = True
@@ -146,7 +146,7 @@ def trim(moves: Moves, allowed: Bools, entry: int, exits: Bools) -> tuple[Bools,
 @cached
 @njit(nogil=True)
 def values_ahead(moves: Moves, scores: Floats, live: Bools, summed: bool) -> Floats:
-    """[m+1, S]: the best, or the log of the summed, score of the ways on from each live state."""
+    """Scores [m+1, S] the best, or the log-sum, of the ways on from each live state."""
     starts, on, to = moves
     values = np.where(live, 0.0, -np.inf)
     for i in range(len(scores) - 1, -1, -1):
@@ -165,7 +165,7 @@ def values_ahead(moves: Moves, scores: Floats, live: Bools, summed: bool) -> Flo
 @cached
 @njit(nogil=True)
 def best_path(moves: Moves, scores: Floats, values: Floats, state: int) -> Ints:
-    """[m]: the classes along the path that earns `values`."""
+    """Returns the classes [m] along the path that earns `values`."""
     path = np.zeros(len(scores), np.int64)
     for i in range(len(scores)):
         best, after = -np.inf, state
@@ -182,7 +182,7 @@ def best_path(moves: Moves, scores: Floats, values: Floats, state: int) -> Ints:
 def shortlist(
     log_probs: NDArray[np.float32], classes: NDArray[np.uint32], rare: Rare, usable: Bools, k: int
 ) -> tuple[Ints, Floats, Ints, Floats]:
-    """Each row's k best usable ids, and each class's best id, with their log-probabilities."""
+    """Finds each row's k best usable ids and each class's best id, with log-probabilities."""
     ids, tops = np.zeros((len(usable), k), np.int64), np.full((len(usable), k), -np.inf)
     best_ids, bests = np.zeros(usable.shape, np.int64), np.full(usable.shape, -np.inf)
     bars = np.empty(usable.shape[1], np.float32)  # what a token must beat to matter
@@ -215,7 +215,7 @@ def shortlist(
 @cached
 @njit(nogil=True)
 def product(moves: Moves, offered: Ints, live: Bools, entry: int, most: int) -> tuple[Any, Any]:
-    """The lattice times the automaton. `offered` [m+2, k] holds classes, and -1 for none.
+    """Crosses the lattice with the automaton. `offered` [m+2, k] holds classes, or -1.
 
     Nodes [3, nodes] are a row, a column and the state after it; the first and the last row have
     one each. Arcs [2, arcs] join nodes, in the order of their sources. None beyond `most`.

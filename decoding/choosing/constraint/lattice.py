@@ -66,6 +66,6 @@ class ConstrainedLattice(Lattice):
 
 
 def pick(scores: Floats, temperature: float, rng: np.random.Generator) -> int:
-    """The best, or a draw from exp(scores / T)."""
+    """Picks the best, or draws from exp(scores / T)."""
     noise = temperature * rng.gumbel(size=len(scores)) if temperature else 0
     return int((scores + noise).argmax())

@@ -97,7 +97,7 @@ class Lookahead:
         self._states = [finals]
 
     def over(self, domains: list[Domain]) -> list[Bools]:
-        """[domains + 1]. Only what is to the left of a change is computed again."""
+        """Returns the states [domains + 1]. Only what is left of a change is computed again."""
         domains, states = domains[::-1], self._states
         if domains != self._domains[: len(domains)]:
             same = [*map(lambda new, old: new is old, domains, self._domains), False].index(False)

@@ -43,7 +43,7 @@ def shortlist(
 def on_the_device(
     distribution: Distribution, automaton: Automaton, usable: Bools, asked: Ints, k: int
 ) -> Callable[[], Shortlist]:
-    """All rows of a batch share one download. Ids travel as floats, which are exact below 2**24."""
+    """Starts one download for all rows. Ids travel as floats, which are exact below 2**24."""
     log_probs = distribution.log_probs
     device, (rows, size) = log_probs.device, log_probs.shape
     known = _uploaded.setdefault(automaton, {})

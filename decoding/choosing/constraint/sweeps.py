@@ -43,7 +43,7 @@ def sweep(
     temperature: float,
     are_factors: bool,
 ) -> Floats:
-    """For each arc, the best score of the ways to arrive at it, or T·log Σ exp(score/T).
+    """Scores the ways to arrive at each arc: the best, or T·log Σ exp(score/T).
 
     With `are_factors`, the triples are exp(triples/T).
     """

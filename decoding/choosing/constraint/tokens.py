@@ -44,12 +44,12 @@ class Spellings:
 
 
 def salts(count: int) -> Hashes:
-    """Fixed random numbers, for hashing by a weighted sum."""
+    """Returns fixed random numbers, for hashing by a weighted sum."""
     return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
 
 
 def classify(by_byte: Small, spellings: Spellings) -> tuple[Ints, Ints, Small, Small]:
-    """Each spelling's class, and the moves of each class: `starts`, their sources and targets."""
+    """Returns each spelling's class, and each class's moves: `starts`, sources and targets."""
     # Classes are numbered in the order of these hashes, which decides what a seed draws.
     skipped = 256 + int(np.diff(spellings.starts).max())
     weights = salts(skipped + len(by_byte))[skipped:]
@@ -87,7 +87,7 @@ def _effects(
     followed: Small,
     pool: Small,
 ) -> tuple[Ints, Hashes, Ints]:
-    """A text's effect lists where it leads from each state that it can follow.
+    """Finds each text's effect: where it leads from each state that it can follow.
 
     The effect of one more byte depends only on the effect so far, so each is worked out once and
     kept in `followed`. Effect e is pool[:, starts[e] : starts[e+1]], and 0 is the empty text's.
@@ -123,7 +123,7 @@ def _effects(
 @cached
 @njit(nogil=True)
 def by_source(bounds: Ints, sources: Small, targets: Small, states: int) -> Moves:
-    """Moves that are listed class by class, listed state by state instead."""
+    """Lists moves state by state, instead of class by class."""
     starts = np.zeros(states + 2, np.int64)
     for source in sources:
         starts[source + 2] += 1

@@ -101,7 +101,7 @@ class WitnessSearch:
         proposed: list[int],
         ranked: Callable[[int, int], Iterable[int]],
     ) -> list[int]:
-        """The proposal for the block at `start`, or a path near it that begins a witness.
+        """Returns the block's proposal, or a path near it that begins a witness.
 
         `ranked` gives the offers that can follow a state at a position, the best first.
         """
@@ -128,7 +128,7 @@ class WitnessSearch:
     def _greedy(
         self, start: int, proposed: list[int], ranked: Callable[[int, int], Iterable[int]]
     ) -> Iterator[int]:
-        """The proposal as far as the guard lets it through, then the best tokens that it does."""
+        """Yields the proposal as far as the guard lets it, then the best tokens that it passes."""
         place, strayed = self._place_at(start), False
         for position, own in enumerate(proposed, start):
             after = None if strayed else self._step(position, place, own)
@@ -170,7 +170,7 @@ class WitnessSearch:
         return rest is not None
 
     def _completion(self, start: int, first: Place, tries: int, may_rejoin: bool) -> Witness | None:
-        """Depth first up to the horizon, and from there best first toward a short way out."""
+        """Searches depth first up to the horizon, then best first toward a short way out."""
         walker, old = self._walker, self.witness
         nodes = [(start, first, -1, -1)]  # a position, its place, the parent, the token between
         seen, visits = {(start, first)}, Counter[tuple[int, int]]()
@@ -207,7 +207,7 @@ class WitnessSearch:
             heapq.heappush(queue, (early, cost, -node, option))
 
     def _options_at(self, position: int, state: int) -> list[tuple[int, float]]:
-        """Tokens to try and their distances from an end, the nearest first."""
+        """Lists tokens to try and their distances from an end, the nearest first."""
         domain, ahead, old = self._domains[position], self._ahead[position + 1], self.witness.tokens
         is_special = position in self.offers or position < self._horizon
         key = position if is_special else (domain, id(ahead)), state
@@ -230,7 +230,7 @@ class WitnessSearch:
 
 
 def has_a_witness(automaton: Automaton, guard: Guard) -> bool:
-    """Whether the search finds a valid answer when it has plenty of room."""
+    """Tells whether the search finds a valid answer when it has plenty of room."""
     domains = [Domain(automaton, free=np.ones(len(automaton.classes), bool))]
     domains *= 2 * (automaton.least_length or 0) + 256
     ahead = Lookahead(automaton, automaton.accepting).over(domains)
@@ -238,7 +238,7 @@ def has_a_witness(automaton: Automaton, guard: Guard) -> bool:
 
 
 def _traced(nodes: list[tuple[int, Place, int, int]], rest: Witness) -> Witness:
-    """The way from the first node to the last, followed by `rest`."""
+    """Returns the way from the first node to the last, followed by `rest`."""
     tokens, places, (_, _, parent, token) = [], [], nodes[-1]
     while parent >= 0:
         tokens.append(token)

@@ -34,7 +34,7 @@ def is_control(token: str, codec: Codec) -> bool:
 
 
 def _tags_of(codec: Codec, reasoning_tokens: Iterable[str]) -> set[str]:
-    """Tokens such as <think>, which give a chat its structure but are not marked as special."""
+    """Finds tokens such as <think>, which structure a chat but are not marked as special."""
     written = re.findall(r"<[^\s<>]+>|\[[^\s\[\]]+\]", codec.template or "")
     return {*written, *reasoning_tokens, *_USUAL_TAGS} & codec.added
 
