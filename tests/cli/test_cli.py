@@ -103,6 +103,7 @@ def test_a_version_1_trace_opens_whole():
         assert run["result"].pop(name) == []
     assert run["result"].pop("tokens_read") == 0
     for step in run["steps"]:
+        assert (step.pop("number"), step.pop("inserted")) == (None, None)
         assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
         assert [step.pop(name) for name in ("edited", "progress", "length")] == [[], None, None]
     for name in ("adapter", "quantize", "form", "branch", "parent"):
@@ -224,20 +225,22 @@ def test_a_bad_row_is_reported_and_the_rest_go_on(job, guided):
 
 
 def test_a_stopped_job_goes_on(job, monkeypatch, tmp_path):
-    finish, asked = Engine.run, []
+    run, asked = Engine.run, []
 
-    def interrupted(engine, requests):
-        asked.append(len(requests))
-        if len(asked) == 2:
-            raise KeyboardInterrupt
-        return finish(engine, requests)
+    def interrupted(engine, requests, batch_size):
+        asked.append(0)
+        for output in run(engine, requests, batch_size):
+            if asked == [2]:
+                raise KeyboardInterrupt
+            asked[-1] += 1
+            yield output
 
     monkeypatch.setattr(Engine, "run", interrupted)
     _, before = job("".join(LINES), "--batch-size", 2, status=130)
     with (tmp_path / "answers.jsonl").open("a") as log:
         log.write('{"version": 1, "jo')
     _, after = job("".join(LINES))
-    assert (asked, after[:2], len(after)) == ([2, 2, 3], before, 5)
+    assert (asked, after[:2], len(after)) == ([2, 3], before, 5)
     said, kept = job("".join(LINES), "--steps", 2, status=1)
     assert "name another output file" in said
     assert kept == after
