@@ -101,7 +101,7 @@ def test_a_version_1_trace_opens_whole():
     assert run.pop("settings").items() >= stored.pop("settings").items()
     for name in ("notices", "logprobs", "holes", "tool_calls"):
         assert run["result"].pop(name) == []
-    assert run["result"].pop("tokens_read") == 0
+    assert [run["result"].pop(name) for name in ("tokens_read", "tokens_cached")] == [0, 0]
     for step in run["steps"]:
         assert (step.pop("number"), step.pop("inserted")) == (None, None)
         assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
