@@ -12,31 +12,35 @@ def tempered(scores: Tensor, temperatures: Tensor) -> Tensor:
     return ((scores - scores.amax(-1, keepdim=True)) / temperatures[:, None]).softmax(-1)
 
 
-def top_ids(values: Tensor, k: int) -> Tensor:
+def top_ids(log_probs: Tensor, k: int) -> Tensor:
     """Returns topk's indices, with ties going to the lower id. Most of a row is only scanned."""
-    rows, size = values.shape
+    rows, size = log_probs.shape
     if k >= size:
-        return values.argsort(descending=True, stable=True)
-    groups = size // _GROUP
-    ids = torch.arange(size, device=values.device)
+        return log_probs.argsort(descending=True, stable=True)
+    groups, ids = size // _GROUP, torch.arange(size, device=log_probs.device)
+    best = _best_by_sorting if log_probs.is_mps else _best
     if groups <= 2 * k:
-        return _best(values, ids.expand(rows, -1), k)
+        return best(log_probs, ids, k)
     # The k best ids lie in the k groups with the best maxima, or in the ragged tail.
-    maxima = values[:, : groups * _GROUP].unflatten(1, (groups, _GROUP)).amax(-1)
-    best_groups = _best(maxima, ids[:groups].expand(rows, -1), k)
-    members = (best_groups[:, :, None] * _GROUP + ids[:_GROUP]).flatten(1)
-    shortlist = torch.cat([members, ids[groups * _GROUP :].expand(rows, -1)], dim=1)
-    return _best(values.gather(1, shortlist), shortlist, k)
+    maxima = log_probs.unfold(1, _GROUP, _GROUP).amax(-1)
+    shortlist = ids[:_GROUP].add(best(maxima, ids[:groups], k)[..., None], alpha=_GROUP).flatten(1)
+    if size % _GROUP:
+        shortlist = torch.cat([shortlist, ids[groups * _GROUP :].expand(rows, -1)], dim=1)
+    return best(log_probs.gather(1, shortlist), shortlist, k)
 
 
-def _best(values: Tensor, ids: Tensor, k: int) -> Tensor:
-    """Picks k in floats alone, as MPS's topk cuts keys to 32 bits. Ids below 2**24 are exact."""
-    last = values.topk(k).values[:, -1:]
-    claims = torch.where(values == last, -ids.float(), -torch.inf).masked_fill(values > last, 1)
-    columns = claims.topk(k).indices
-    columns = columns.gather(1, ids.gather(1, columns).float().argsort())
-    order = values.gather(1, columns).argsort(descending=True, stable=True)
-    return ids.gather(1, columns.gather(1, order))
+def _best(log_probs: Tensor, ids: Tensor, k: int) -> Tensor:
+    """Picks k ids by one integer key. The bits of a positive float rise with its value."""
+    keys = log_probs.abs().view(torch.int32).long()
+    torch.add(ids, keys, alpha=2**32, out=keys)
+    return keys.topk(k, largest=False).values & (2**32 - 1)
+
+
+def _best_by_sorting(log_probs: Tensor, ids: Tensor, k: int) -> Tensor:
+    """Picks the same in floats alone, since MPS cuts 64-bit keys to 32 bits."""
+    ids, by_id = ids.expand_as(log_probs).float().sort()
+    order = log_probs.gather(1, by_id).argsort(descending=True, stable=True)
+    return ids.gather(1, order[:, :k]).long()
 
 
 def nucleus_width(weights: Tensor, top_p: float) -> int:

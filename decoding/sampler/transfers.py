@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from torch import Tensor
 
 from decoding.types import Floats, Ints
 
 
-def upload(arrays: Mapping[str, ArrayLike], device: torch.device) -> dict[str, Tensor]:
+def upload(arrays: Mapping[str, NDArray[Any]], device: torch.device) -> dict[str, Tensor]:
     """Sends flattened arrays to the device: integers as int64, and the others as float32."""
-    flat = {name: np.ravel(array) for name, array in arrays.items()}
+    flat = {name: array.ravel() for name, array in arrays.items()}
     whole = {name: array for name, array in flat.items() if array.dtype.kind == "i"}
     ordered = whole | flat  # the integers first
     if not ordered:
@@ -22,8 +23,9 @@ def upload(arrays: Mapping[str, ArrayLike], device: torch.device) -> dict[str, T
     # A blocking copy would wait for the forward that is still running.
     packed = packed.to(device, non_blocking=device.type == "cuda")
     sizes = [len(array) for array in ordered.values()]
-    integers = packed.long().split(sizes)[: len(whole)]
-    return dict(zip(ordered, (*integers, *packed.split(sizes)[len(whole) :]), strict=True))
+    integers = packed.long().split_with_sizes(sizes)[: len(whole)]
+    floats = packed.split_with_sizes(sizes)[len(whole) :] if len(whole) < len(flat) else ()
+    return dict(zip(ordered, (*integers, *floats), strict=True))
 
 
 class Downloads:

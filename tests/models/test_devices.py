@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +29,9 @@ def test_top_k_equals_a_plain_sort(seed, size, k, levels):
     values = -rng.integers(levels, size=(3, size)).astype(np.float32) / 7
     values[rng.random(values.shape) < rng.choice([0, 0.5, 0.999])] = -np.inf
     expected = np.argsort(-values, kind="stable")[:, :k]
-    assert top_ids(torch.from_numpy(values), k).tolist() == expected.tolist()
+    for is_mps in (False, True):
+        with mock.patch.object(torch.Tensor, "is_mps", is_mps):
+            assert top_ids(torch.from_numpy(values), k).tolist() == expected.tolist()
 
 
 class WhatMpsLacks(TorchDispatchMode):
@@ -44,7 +47,7 @@ class WhatMpsLacks(TorchDispatchMode):
     [{"preset": "fluent"}, {"preset": "pangu-code"}, {"choice": "independent", "temperature": 1}],
 )
 def test_decoding_uses_nothing_that_mps_lacks(guided, settings):
-    with WhatMpsLacks():
+    with WhatMpsLacks(), mock.patch.object(torch.Tensor, "is_mps", True):
         assert guided.generate(PROMPTS[2], length=8, **settings).text
         with pytest.raises(AssertionError):
             torch.arange(3).topk(1)
@@ -146,7 +149,7 @@ import runpy, sys
 sys.modules |= dict.fromkeys(["gradio", "spaces", "fastapi", "pyarrow", "cloudpickle"])
 sys.modules |= dict.fromkeys(["charset_normalizer", "matplotlib"])
 sys.path.insert(0, "scripts/benchmarks")
-sys.argv = ["bench_gpu.py", "--device", "cpu", "--small", "--no-compile"]
+sys.argv = ["bench_gpu.py", "--device", "cpu", "--small"]
 runpy.run_path("scripts/benchmarks/bench_gpu.py", run_name="__main__")
 """
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
@@ -154,4 +157,4 @@ runpy.run_path("scripts/benchmarks/bench_gpu.py", run_name="__main__")
         [sys.executable, "-c", script], cwd=ROOT, env=offline, text=True
     )
     assert "differ from the CPU: none" in printed
-    assert "dual, 16 at once" in printed
+    assert "Cached step, 16 at once" in printed

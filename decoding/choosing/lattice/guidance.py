@@ -7,7 +7,7 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.choosing.lattice.chain import Lattice
-from decoding.choosing.lattice.kernels import Triples
+from decoding.choosing.lattice.kernels import Triples, level
 from decoding.choosing.lattice.pair_rules import PairRule, as_they_are, coupled
 from decoding.choosing.lattice.phrases import TRIPLE_FACTOR, Cells, PhrasePenalty, repeated_cells
 from decoding.choosing.lattice.repetition import REPETITIONS, Repetition, fade
@@ -59,9 +59,9 @@ class Offers:
         """
         if threshold >= 1:
             return NONE, NONE
-        probs, ends = np.exp(self.log_probs[self.open]), vocabulary.is_ending(self.ids[self.open])
+        log_probs, ends = self.log_probs[self.open], vocabulary.is_ending(self.ids[self.open])
+        probs, favourites = np.exp(log_probs), log_probs.argmax(1)
         probs = np.where(ends, (probs * ends).sum(1, keepdims=True), probs)
-        favourites = self.log_probs[self.open].argmax(1)
         is_sure = probs[np.arange(len(probs)), favourites] >= threshold
         return self.open[is_sure], favourites[is_sure]
 
@@ -88,7 +88,9 @@ class Guidance:
         if self.phrases:
             written = np.where(vocabulary.is_ending(offers.written), NO_TOKEN, offers.written)
             plain = _against_repeats(plain, offers.ids, is_open, written, self.phrases)
-        _level(sure, plain.pairs, plain.triples, plain.penalties)
+        for terms in (plain.pairs, plain.triples, plain.penalties):
+            if terms is not None:
+                level(terms, *sure)
         faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
         strength = self.repetition_strength * faded
         if self.repetition is None or strength == 0:
@@ -102,24 +104,10 @@ class Guidance:
         penalties[1:-1] = strength * inner
         endings = vocabulary.is_ending(offers.ids)
         penalties[endings[:-1, :, None] | endings[1:, None, :]] = 0
-        _level(sure, penalties)
+        level(penalties, *sure)
         if plain.penalties is not None:
             penalties += plain.penalties
         return replace(plain, penalties=penalties)
-
-
-def _level(sure: Cells, *terms: Floats | Triples | None) -> None:
-    """Gives every candidate of a sure row the terms of its favourite, in place.
-
-    The model alone then decides that row, also in a draw or under a constraint, and its neighbours
-    are still fitted to the favourite. Each of the `terms` is [edges, k, k] or [edges, k, k, k].
-    """
-    for scores in (one for one in terms if one is not None):
-        for axis in range(1, scores.ndim):
-            edges = sure[0] - axis + 1  # those that have a sure row on this axis
-            exist = (edges >= 0) & (edges < len(scores))
-            by_candidate = np.moveaxis(scores, axis, 1)
-            by_candidate[edges[exist]] = by_candidate[edges[exist], sure[1][exist]][:, None]
 
 
 def _against_repeats(

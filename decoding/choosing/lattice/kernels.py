@@ -102,6 +102,24 @@ def trace_back(
 
 @cached
 @njit(nogil=True)
+def level(terms: Floats | Triples, rows: Ints, favourites: Ints) -> None:
+    """Gives every candidate of these rows the pair or triple terms of its favourite, in place.
+
+    The model alone then decides such a row, also in a draw or under a constraint, and its
+    neighbours are still fitted to the favourite.
+    """
+    k, axes = terms.shape[1], terms.ndim - 1
+    for axis in range(axes):
+        split = terms.reshape(len(terms), k**axis, k, k ** (axes - axis - 1))
+        for i in range(len(rows)):
+            edge = rows[i] - axis  # the one that has this row on this axis
+            if 0 <= edge < len(terms):
+                for before, column, after in np.ndindex(split.shape[1:]):
+                    split[edge, before, column, after] = split[edge, before, favourites[i], after]
+
+
+@cached
+@njit(nogil=True)
 def sum_over_earlier(ids: Ints, sizes: Ints, values: Floats) -> Floats:
     """For each pair of ids on each edge, the sum of its `values` on the earlier edges."""
     offered = np.zeros(_SLOTS, np.int32)  # ids that share a slot only cost a little time

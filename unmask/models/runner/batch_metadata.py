@@ -32,7 +32,7 @@ class Group(NamedTuple):
     reads_cache: bool  # or each pass sees only itself
     is_causal: bool  # and needs no mask for that
     last_keys: Tensor | None = None  # [passes · (queries or 1)], if a query does not see all keys
-    # These are for several passes.
+    # These are for several passes, and the two in the middle only if their lengths differ.
     cache_index: Tensor | None = None  # [tokens]: where their keys and values are written
     query_index: Tensor | None = None  # [passes · queries], into the group's tokens
     output_index: Tensor | None = None  # [tokens], into the padded queries
@@ -128,8 +128,9 @@ def _describe(passes: Sequence[Pass]) -> tuple[Group, Ints, dict[str, Ints]]:
     if len(passes) > 1:
         if passes[0].cache:
             arrays["cache_index"] = (slots + positions)[real]
-        arrays["query_index"] = lengths.cumsum()[:, None] - lengths + columns
-        arrays["output_index"] = np.flatnonzero(real)
+        if not real.all():
+            arrays["query_index"] = lengths.cumsum()[:, None] - lengths + columns
+            arrays["output_index"] = np.flatnonzero(real)
         if reads_cache:
             keys += -keys % _KEY_ALIGNMENT
             arrays["key_index"] = slots + np.minimum(np.arange(keys), seen - 1)
