@@ -2,8 +2,8 @@
 
 python scripts/benchmarks/bench_host.py [--compile]
 
-A GPU has to launch as many operations, and to wait as often. To measure another checkout, put it
-first on PYTHONPATH. Times are CPU time on one thread, and the batches take turns.
+A GPU has to launch as many operations, and to wait as often. Times are CPU time on one thread,
+and the batches take turns.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -24,11 +23,13 @@ import numpy as np
 import torch
 from measuring import REFERENCE
 from safetensors.torch import load_file, save_file
+from stepping import Batch, Recorder
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unmask
 from unmask.engine.engine import Engine
+from unmask.engine.requests import Request
 from unmask.models.runner.cuda_graphs import SIZES
 
 BLOCK = 32
@@ -74,19 +75,17 @@ def write_narrow(folder: Path, layers: int = 32) -> Path:
     return folder
 
 
-def job(engine: Engine, kind: str, words: int, watched: bool = False) -> Any:
+def request(engine: Engine, kind: str, words: int) -> Request:
     settings = CACHED | KINDS[kind]
     infill = settings.pop("infill", None)
-    request = engine.prepare("the" + " fox" * words, settings, infill)
-    return engine.job(request, watched=watched)
+    return engine.prepare("the" + " fox" * words, settings, infill)
 
 
-def past_the_first_steps(engine: Engine, kinds: Sequence[str], watched: bool = False) -> Any:
-    """A batch whose prompts differ in length, and whose next 28 steps are cached."""
-    batch = engine.batch(*(job(engine, kind, 4 + row, watched) for row, kind in enumerate(kinds)))
+def past_the_first_steps(engine: Engine, kinds: Sequence[str], watched: bool = False) -> Batch:
+    """Starts a batch whose prompts differ in length, and whose next 28 steps are cached."""
+    batch = Batch(engine, [request(engine, one, 4 + i) for i, one in enumerate(kinds)], watched)
     for _ in range(2):
-        for stepped in batch.step():
-            stepped.check()
+        batch.step()
     return batch
 
 
@@ -152,41 +151,18 @@ def counts_of_a_step(engine: Engine, kinds: Sequence[str]) -> Counter[str]:
 
 def tokens_under_load(engine: Engine, steps: int, rows: int = 16) -> list[int]:
     """Counts the tokens of each forward while requests join and leave, block starts included."""
-    model, tokens = engine.model, list[int]()
-
-    def counted(passes: Any) -> Any:
-        tokens.append(sum(len(one.ids) for one in passes))
-        return model.denoiser(passes)
-
-    engine.model = replace(model, denoiser=counted)
-    rng, batch = np.random.default_rng(0), engine.batch()
+    model, rng, batch = Recorder(engine), np.random.default_rng(0), Batch(engine, [])
     for _ in range(steps):
         if len(batch) < rows and (not batch or rng.random() < 0.25):
-            batch.add(job(engine, "min_tokens", int(rng.integers(1, 60))))
+            batch.add([request(engine, "min_tokens", int(rng.integers(1, 60)))])
         batch.step()
-    engine.model = model
-    return tokens
-
-
-class _Timed:
-    """A model that notes how long its last forward took."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self.seconds = model, 0.0
-
-    def __call__(self, passes: Any) -> Any:
-        started = time.process_time()
-        outputs = self._model(passes)
-        self.seconds = time.process_time() - started
-        return outputs
+    return model.tokens
 
 
 def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> dict[str, Any]:
-    """Of a step, and of its forward. Each batch has its own model, and so its own cache."""
+    """Times a step inside and outside its forward. Each batch has its own model and cache."""
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in batches}
-    models = {name: _Timed(engine.model.denoiser) for name, (engine, _) in batches.items()}
-    for name, (engine, _) in batches.items():
-        engine.model = replace(engine.model, denoiser=models[name])
+    models = {name: Recorder(engine) for name, (engine, _) in batches.items()}
     for _ in range(rounds):
         running = {
             name: past_the_first_steps(*asked, "watched" in name) for name, asked in batches.items()
@@ -195,7 +171,8 @@ def milliseconds(batches: dict[str, tuple[Engine, list[str]]], rounds: int) -> d
             for name, batch in running.items():
                 started = time.process_time()
                 batch.step()
-                times[name].append((time.process_time() - started, models[name].seconds))
+                forward = models[name].seconds
+                times[name].append((forward, time.process_time() - started - forward))
         del running, batch
     return {name: 1000 * np.median(found, axis=0) for name, found in times.items()}
 
@@ -226,9 +203,8 @@ def main() -> None:
             f"{title:18} {found['waits']} waits, {found['uploads']} uploads, "
             f"{found['operations']} tensor operations ({ratio:.2f} times one row's)"
         )
-    for title, (taken, forward) in times.items():
-        ratio = taken / times["1 row"][0]
-        print(f"{title:18} {taken:5.1f} ms ({ratio:.2f} times one row's), forward {forward:.1f} ms")
+    for title, (forward, outside) in times.items():
+        print(f"{title:18} {forward:5.1f} ms in the forward, and {outside:.1f} ms outside it")
     served = [(n, min(size for size in SIZES if size >= n)) for n in tokens if n <= SIZES[-1]]
     real, padded = np.sum(served, axis=0)
     print(

@@ -14,6 +14,7 @@ import numpy as np
 import random_llada
 import torch
 from measuring import timed
+from stepping import Batch
 from torch.nn import functional
 
 from unmask.engine.engine import Engine
@@ -31,9 +32,10 @@ def ours(engine: Engine, prompts: list[list[int]]) -> Iterator[Any]:
     settings = Settings(
         length=LENGTH, steps=LENGTH, block_length=BLOCK, cache="dual", early_stop=False
     )
-    batch = engine.batch(*(engine.job(Request(EncodedPrompt(one), settings)) for one in prompts))
+    batch = Batch(engine, [Request(EncodedPrompt(one), settings) for one in prompts], watched=True)
     while True:
-        yield batch.step()
+        batch.step()
+        yield None
 
 
 @torch.inference_mode()
@@ -44,11 +46,11 @@ def projections(model: Transformer, rows: int) -> Iterator[None]:
         for n in (model.dimensions.hidden_size, model.dimensions.intermediate_size)
     )
     for step in range(LENGTH):
-        wanted = rows * (BLOCK - step % BLOCK)
+        open_rows = rows * (BLOCK - step % BLOCK)
         for layer in model.layers:
-            n = wanted if layer is model.layers[-1] else len(x)
+            n = open_rows if layer is model.layers[-1] else len(x)
             _ = layer.qkv(x), layer.out(x[:n]), layer.gate_up(x[:n]), layer.down(wide[:n])
-        model.head(x[:wanted])
+        model.head(x[:open_rows])
         yield None
 
 

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from measuring import REFERENCE
 from safetensors.torch import load_file, save_file
 
 from decoding.types import Vocabulary
+from scorers.counts import Column, Counts, summed
+from scorers.tables import Tables
 from unmask.models.families.catalogue import FAMILIES
 from unmask.models.families.dimensions import Dimensions
 
@@ -74,6 +77,14 @@ def write(folder: Path, width: int, layers: int, vocabulary: int) -> int:
     return total
 
 
+def tables(vocabulary: int, count: int) -> Tables:
+    """Makes tables of about `count` pairs and as many triples, all equally likely."""
+    keys = np.unique(np.random.default_rng(0).integers(vocabulary**3, size=count))
+    triples = Column(keys, np.full(len(keys), 2.0))
+    pairs = summed(triples, vocabulary)
+    return Tables(Counts(vocabulary, "", np.ones(vocabulary), pairs, pairs, triples))
+
+
 def as_llama(folder: Path, device: str, dtype: torch.dtype) -> Any:
     dimensions = _dimensions(folder)
     sizes = dimensions.model_dump(exclude={"rope"}, exclude_none=True)
@@ -103,13 +114,19 @@ class _Overwritten(transformers.DynamicCache):
 
 @torch.inference_mode()
 def official_steps(
-    model: Any, prompts: list[list[int]], length: int, size: int, vocabulary: Vocabulary, dual: bool
+    model: Any,
+    prompts: list[list[int]],
+    length: int,
+    size: int,
+    vocabulary: Vocabulary,
+    dual: bool,
+    a_step: int = 1,
 ) -> Iterator[list[int]]:
-    """One token a step, with no attention mask, and logits for the block alone if it is `dual`."""
+    """Commits `a_step` tokens a step, with no attention mask. If `dual`, it caches the rest."""
     mask_id, model.config.is_causal = vocabulary.mask_id, False
     ids = torch.tensor([[*prompt, *[mask_id] * length] for prompt in prompts], device=model.device)
     positions, start = torch.arange(ids.shape[1], device=model.device), len(prompts[0])
-    for step in range(length):
+    for step in (i for i in range(length) if i % size % a_step == 0):
         block = slice(start + step - step % size, start + step - step % size + size)
         if not dual:
             logits = model(ids, use_cache=False).logits[:, block]
@@ -122,6 +139,7 @@ def official_steps(
         probs = logits.float().softmax(-1)
         probs[:, :, [mask_id, *vocabulary.banned_ids]] = 0
         confidence, tokens = probs.max(-1)
-        best = confidence.masked_fill(ids[:, block] != mask_id, -1).argmax(-1, keepdim=True)
+        confidence = confidence.masked_fill(ids[:, block] != mask_id, -1)
+        best = confidence.topk(min(a_step, size - step % size)).indices
         ids[:, block].scatter_(1, best, tokens.gather(1, best))
         yield ids[0, start:].tolist()

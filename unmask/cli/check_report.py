@@ -13,10 +13,11 @@ from unmask.cli.terminal import printable
 from unmask.engine import self_test
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError
-from unmask.models.loading import hardware
+from unmask.models.runner.roofline import Roofline
 from unmask.settings.resolution import usable_presets
 
 _LIBRARIES = "torch", "transformers", "gradio", "numba", "huggingface_hub"
+_SLOW_STEP = 2  # seconds for one request; sixteen would then take minutes
 
 
 def report(model: ModelArguments) -> int:
@@ -43,7 +44,7 @@ def report(model: ModelArguments) -> int:
 
     click.echo("\nFeatures. One passes if it works, however good its text is.")
     features_work = _try_features(engine)
-    click.echo(f"\nSpeed: {_speed(engine)}")
+    _report_speed(engine)
     return int(passed < len(modes) or not features_work)
 
 
@@ -59,19 +60,32 @@ def _try_features(engine: Engine) -> bool:
     return "FAIL" not in outcomes
 
 
-def _speed(engine: Engine) -> str:
-    placement = engine.model.placement
-    try:
-        step = self_test.seconds_a_step(engine)
-    except UnmaskError as error:
-        return f"not measured. {error}"
-    bandwidth = hardware.bytes_a_second(placement.device)
-    floor = placement.weight_bytes / bandwidth
-    return (
-        f"one step of one request takes {1000 * step:.1f} ms. That is {step / floor:.1f} times the "
-        f"{1000 * floor:.3g} ms in which {placement.device} can read the weights once "
-        f"({placement.weight_bytes / 1e9:.3g} GB at {bandwidth / 1e9:.0f} GB/s)."
+def _report_speed(engine: Engine) -> None:
+    placement, parameters = engine.model.placement, engine.checkpoint.dimensions.parameters
+    roofline, graphs = Roofline.measure(placement), getattr(engine.model.denoiser, "graphs", None)
+    click.echo(
+        f"\nSpeed of the default request, with{'' if graphs else 'out'} CUDA graphs. "
+        f"The floor is what {placement.device} allows at {roofline}."
     )
+    # Quantized weights are not multiplied at the rate that was measured.
+    is_plain = placement.weight_bytes >= parameters * placement.dtype.itemsize
+    for rows in (1, 16):
+        before = engine.scheduler.stats().forwards
+        try:
+            results, seconds = self_test.time_default_requests(engine, rows)
+        except UnmaskError as error:
+            click.echo(f"{rows:2} at once: not measured. {error}")
+            return
+        forwards = engine.scheduler.stats().forwards - before
+        flops = is_plain * 2 * parameters * sum(one.tokens_read for one in results) / forwards
+        step, floor = seconds / forwards, roofline.floor(placement.weight_bytes, flops)
+        click.echo(
+            f"{rows:2} at once: {sum(one.tokens for one in results) / seconds:,.1f} tokens/s and "
+            f"{1000 * step:.1f} ms a step, {step / floor:.1f} times the floor of "
+            f"{1000 * floor:.3g} ms"
+        )
+        if step > _SLOW_STEP:
+            return
 
 
 def _endings(engine: Engine) -> str:

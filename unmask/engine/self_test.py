@@ -3,8 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice, pairwise
-from statistics import median
 from typing import Any, NamedTuple
 
 from unmask.engine.engine import Engine
@@ -18,6 +16,7 @@ QUESTIONS = [
     ("Which day comes after Monday?", "Saturday, Sunday, Monday,", "tuesday"),
     ("Count from 2 to 7.", "Count to ten: 1, 2, 3, 4,", "5"),
 ]
+_TIMED_SECONDS = 20
 _SCHEMA = {
     "type": "object",
     "properties": {"city": {"enum": ["Paris", "Oslo"]}, "capital": {"type": "boolean"}},
@@ -130,13 +129,9 @@ FEATURES: dict[str, Callable[[Engine], Trial]] = {
 }
 
 
-def seconds_a_step(engine: Engine) -> float:
-    """The median, with the best cache that the model has."""
-    length = max(32, engine.abilities.traits.block or 0)
-    cache = {"cache": engine.abilities.caches[-1]} if engine.abilities.caches else {}
-    request = _question(engine, 0, {"length": length, "early_stop": False, **cache})
-    times = [time.perf_counter()]
-    for output in islice(engine.outputs([request]), 16):
-        output.checked()
-        times.append(time.perf_counter())
-    return median(end - start for start, end in pairwise(times))
+def time_default_requests(engine: Engine, rows: int) -> tuple[list[Result], float]:
+    """Runs default requests together, and returns their results and the seconds for all."""
+    requests = [_question(engine, row % len(QUESTIONS), {"seed": row}) for row in range(rows)]
+    started = time.monotonic()
+    outputs = [*engine.outputs(requests, deadline=started + _TIMED_SECONDS)]
+    return [one.finished() for one in outputs if one.is_last], time.monotonic() - started

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -161,13 +160,6 @@ def free_bytes(device: torch.device) -> float:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
-
-
-def bytes_a_second(device: torch.device) -> float:
-    """Measures how fast the device reads its memory, as a step does with the weights."""
-    size = min(2**28 if device.type == "cpu" else 2**31, free_bytes(device) / 4)
-    data = torch.ones(int(size) // 4, device=device)
-    return data.nbytes / min(timeit.repeat(lambda: data.sum().item(), number=1, repeat=5))
 
 
 def weight_bytes(
