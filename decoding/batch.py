@@ -11,6 +11,7 @@ from torch import Tensor
 
 from decoding.choosing.choice import AfterDownload
 from decoding.denoiser import Denoiser, Pass
+from decoding.prefill import Prefill, PromptInProgress
 from decoding.sampler.distribution import Distribution, sample
 from decoding.sampler.query import Query
 
@@ -20,7 +21,10 @@ _MOST_THREADS = 4  # the Python between the kernels runs on one at a time
 
 
 class Member(Protocol):
-    """A `Row` or a `Probe`. A step calls these four in turn."""
+    """A `Row` or a `Probe`. A step calls its four methods in turn."""
+
+    @property
+    def prefill(self) -> Prefill | None: ...
 
     def ask(self, denoiser: Denoiser) -> list[Pass]: ...
 
@@ -37,7 +41,8 @@ class Member(Protocol):
 def step_together(members: Sequence[Member], denoiser: Denoiser) -> dict[Member, Any]:
     """Runs one forward, and returns each member's outcome or its own error.
 
-    A fatal error of the device belongs to no member, so it is raised.
+    A member whose prompt is still being read has neither. A fatal error of the device belongs to
+    no member, so it is raised.
     """
     errors: dict[Member, Exception] = {}
 
@@ -45,8 +50,10 @@ def step_together(members: Sequence[Member], denoiser: Denoiser) -> dict[Member,
         errors.update({row: one for row, one in results.items() if isinstance(one, Exception)})
         return {row: one for row, one in results.items() if not isinstance(one, Exception)}
 
-    passes = sound({row: _tried(row.ask, denoiser) for row in members})
+    prompts: list[PromptInProgress] = []
+    passes = sound({row: _tried(_next_passes, row, denoiser, prompts) for row in members})
     outputs = sound(_together(partial(_forward, denoiser), passes))
+    outputs = {row: one for row, one in outputs.items() if not (row.prefill and row.prefill.held)}
     queries = sound({row: _tried(row.queries, one) for row, one in outputs.items()})
     answers = sound(_together(_sample, queries))
     found = sound({row: _tried(row.propose, one) for row, one in answers.items()})
@@ -67,10 +74,17 @@ def is_fatal(error: BaseException | None) -> bool:
     return False
 
 
+def _next_passes(row: Member, denoiser: Denoiser, prompts: list[PromptInProgress]) -> list[Pass]:
+    if not row.prefill:
+        return row.ask(denoiser)
+    return row.prefill.next_passes(row.prefill.held or row.ask(denoiser), prompts)
+
+
 def _forward(denoiser: Denoiser, asked: Sequence[list[Pass]]) -> Sequence[Tensor]:
     together = [one for passes in asked for one in passes]
     logits = denoiser(together) if together else torch.empty(0)
-    return logits.split([sum(len(one.logit_positions) for one in passes) for passes in asked])
+    sizes = [sum(len(one.logit_positions) for one in passes) for passes in asked]
+    return logits.split_with_sizes(sizes)
 
 
 def _sample(asked: Sequence[list[Query]]) -> list[list[Distribution]]:

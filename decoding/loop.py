@@ -12,6 +12,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.amendments import Amendment
 from decoding.choosing.choice import Asking, Choice, Search
 from decoding.denoiser import Denoiser, Pass
+from decoding.prefill import Prefill
 from decoding.progress import progress_of
 from decoding.reading.readers import Reader
 from decoding.rules.commitment import Commitment, Decision
@@ -46,8 +47,9 @@ class Row:
     watched: bool = True  # whether anybody reads the steps' predictions
     # Whether the length, and not the model, closed a constrained answer.
     was_cut: Callable[[Canvas], bool] | None = None
-    forwards: int = 0  # model calls
-    tokens_read: int = 0
+    prefill: Prefill | None = None  # without it, the first step reads the whole prompt
+    forwards: int = 0  # model calls, with a prompt's chunks as part of the first
+    tokens_read: int = 0  # including those that `prefill` found in the cache
     _steps: int = 0
 
     def ask(self, denoiser: Denoiser) -> list[Pass]:

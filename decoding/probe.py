@@ -31,6 +31,7 @@ class Probe:
     shift: int
     vocabulary: Vocabulary
     bans: Sequence[Ints | None] = ()  # more ids to leave out of each position's top k
+    prefill = None
 
     def ask(self, denoiser: Denoiser) -> list[Pass]:
         return [Pass(self.ids, np.maximum(self.positions - self.shift, 0))]

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from decoding.loop import Row
+from decoding.prefill import Prefill
 from decoding.steps import Step
 from scorers.tables import Tables
 from unmask.engine.costs import Cost, Footprint
@@ -84,8 +85,12 @@ class Engine(RowBuilder):
         return Footprint(request, self._searches.cost_of(request), self.model)
 
     def work(self, request: Request, watched: bool) -> Work:
-        search = self._searches.search_for(self, request, watched)
-        return search or OneRow(request, (self.row(request, watched),), self.checkpoint)
+        if search := self._searches.search_for(self, request, watched):
+            return search
+        row, cache = self.row(request, watched), self.model.kv_cache
+        if cache and not self.abilities.traits.sees_ahead:  # then sharing a prompt is exact
+            row.prefill = Prefill(cache.reuse, request.cache_scope)
+        return OneRow(request, (row,), self.checkpoint)
 
     def add(
         self,

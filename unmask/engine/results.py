@@ -53,6 +53,7 @@ def result_of(
         notices.append(f"Time ran out, so the answer is incomplete{risk}.")
     logs = np.log(row.canvas.own_probs[:kept].clip(1e-300, 1)).tolist()
     unwritten = (row.canvas.given | row.canvas.open)[:kept]
+    cached = row.prefill.cached if row.prefill else {}
     return Result(
         text=text,
         token_ids=ids[:kept],
@@ -65,7 +66,8 @@ def result_of(
         reasoning=reasoning,
         notices=notices,
         logprobs=[None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)],
-        tokens_read=row.tokens_read,
+        tokens_read=row.tokens_read - sum(cached.values()),
+        tokens_cached=min(cached.get(0, 0), row.canvas.start),  # a branch may reuse answer too
         holes=filled_holes(ids, request.encoded, checkpoint),
         tool_calls=calls,
     )

@@ -103,6 +103,7 @@ class Task:
     def advance(self, outcomes: Mapping[Member, Any], seconds: float) -> None:
         """Takes its members' outcomes of a step that lasted so long, and reports to its call."""
         work = self.work
+        self._seconds += seconds
         if not work or not all(member in outcomes for member in work.members):
             return  # it was cancelled, or its prompt is still being read
         own = [outcomes[member] for member in work.members]
@@ -128,7 +129,6 @@ class Task:
             needed, self._block_began = max(needed, _NEXT_BLOCK * (now - self._block_began)), now
         self.tokens = self.footprint.tokens(len(step.token_ids))
         self._steps += 1
-        self._seconds += seconds
         self._guidance_seconds += step.guidance_seconds
         if step.done or now + needed > self.deadline:
             result = work.result(step, self._seconds, self._guidance_seconds)

@@ -58,6 +58,9 @@ class KVCache:
         self._weights_version = 0
         self._lock = threading.Lock()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "KVCache":
+        return self  # a row's fork runs on the same model
+
     @property
     def capacity(self) -> int:
         """In tokens. Until it is allocated, it follows the free memory, of which it takes half."""
@@ -107,8 +110,9 @@ class KVCache:
             matches = {s: shared_length(prompt, s.ids) for s in self._slots if s.key == key}
             source = max(matches, key=matches.__getitem__, default=None)
             length = matches[source] if source else 0
-            if source and length and not source.owner() and len(source.ids) - length <= PAGE:
-                cache.slot, source.owner = source, ref(cache)  # a next turn takes the slot over
+            is_next_turn = source and length and len(source.ids) - length <= PAGE
+            if source and is_next_turn and not source.owner() and not cache.slot:
+                cache.slot, source.owner = source, ref(cache)  # it takes the slot over
                 source.size = min(source.size, slot_size(prompt.kv_length))
             slot = self._copy_of(source, cache, length, prompt.kv_length)
             slot.key, slot.ids = key, prompt.ids[:length].copy()
