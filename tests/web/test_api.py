@@ -252,7 +252,11 @@ def test_the_examples_in_the_docs(served, guided, language, program):
     for code in examples:
         code = code.replace("http://127.0.0.1:7860", served)
         printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
-        assert guided.generate(PROMPTS[0], **SHORT).text in printed
+        if "/infill" in code:
+            fill = guided.infill("The old[MASK*0-8] the moon.").holes[0]["text"]
+            assert json.loads(printed)["content"] == fill
+        else:
+            assert guided.generate(PROMPTS[0], **SHORT).text in printed
 
 
 def test_gradio_still_needs_our_mending_of_its_diffs():

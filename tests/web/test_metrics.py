@@ -89,7 +89,7 @@ def test_a_run_is_seen_while_it_runs_and_counted_when_it_is_cancelled(served, fo
     until(lambda: grown(served, before).get("vllm:request_success_total abort") == 1)
     until(lambda: metrics(served)["vllm:num_requests_running"] == 0)
     (line,) = lines(caplog, reply.headers["x-request-id"])
-    assert line.endswith("finish_reason=cancelled")
+    assert re.search(r"status=200 seconds=[\d.]+ finish_reason=cancelled$", line)
 
 
 def test_a_fatal_device_error_fails_health_and_ends_the_server():

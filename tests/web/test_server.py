@@ -112,7 +112,7 @@ def test_a_client_that_stops_reading_holds_little_memory_and_loses_no_frame(guid
     before = sum(type(one) is Prediction for one in gc.get_objects())
     with closing(worker.frames([request])) as frames:
         first = next(frames)
-        until(lambda: len(forwards.seen) == 96 and not worker.stats().running)
+        until(lambda: len(forwards.seen) == 96 and not worker.engine.scheduler.stats().running)
         held = sum(type(one) is Prediction for one in gc.get_objects()) - before
         arrived = [frame for _, frame in (first, *frames)]
     assert held < 8 * 96  # of the 96 * 97 / 2 that the steps have
@@ -146,7 +146,7 @@ def test_closing_tells_the_running_clients(guided, forwards):
     with ThreadPoolExecutor() as pool:
         try:
             clients = running_clients(app.local_url.rstrip("/"), pool)
-            until(lambda: app.worker.stats().running == 4)
+            until(lambda: app.worker.engine.scheduler.stats().running == 4)
         finally:
             app.close()
         assert_all_were_told(clients)

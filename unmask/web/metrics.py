@@ -19,7 +19,6 @@ from starlette.requests import Request as HttpRequest
 from decoding.steps import Step
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain
 from unmask.errors import UnmaskError
 from unmask.runs.results import Result
 
@@ -33,18 +32,20 @@ _TOKEN_COUNTERS = {  # by the field of a result
     "tokens": ("vllm:generation_tokens", "Tokens written."),
     "tokens_read": ("unmask:tokens_read", "Tokens that the model read, over all forwards."),
 }
+_LOGGED = "prompt_tokens", "tokens", "forwards"
 _VLLM_REASONS = {"ending": "stop", "time": "length", "cancelled": "abort"}
 
 
 @dataclass
 class RequestRecord:
-    """One HTTP request, and the results of its runs."""
+    """One HTTP request, and what its runs did."""
 
     id: str = "-"
     route: str = "-"
     status: int = 500
     started: float = field(default_factory=time.monotonic)
-    results: list[Plain] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # of the runs that finished
+    finish_reasons: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, request: HttpRequest) -> Self:
@@ -56,10 +57,9 @@ class RequestRecord:
         """Writes the line. A successful GET, such as a health check, is only for debugging."""
         line = f'id={self.id} route="{self.route}" status={self.status}'
         line += f" seconds={time.monotonic() - self.started:.3f}"
-        if self.results:
-            for name in ("prompt_tokens", "tokens", "forwards"):
-                line += f" {name}={sum(one.get(name, 0) for one in self.results)}"
-            line += f" finish_reason={','.join(one['finish_reason'] for one in self.results)}"
+        line += "".join(f" {name}={self.counts[name]}" for name in _LOGGED if self.counts)
+        if self.finish_reasons:
+            line += f" finish_reason={','.join(self.finish_reasons)}"
         is_routine = self.route.startswith(("GET", "HEAD")) and self.status < 400
         logging.getLogger("unmask").log(logging.DEBUG if is_routine else logging.INFO, line)
 
@@ -86,19 +86,8 @@ class Metrics:
         )
         about = "vllm:request_success", "Runs that ended, also by abort or error."
         self._ended = Counter(*about, [*labels, "finished_reason"], registry=registry)
-        for reason in (
-            "stop",
-            "length",
-            "abort",
-            "error",
-        ):  # a rate needs each from the start
-            self._ended.labels(self._model, reason)
-
-    def _count(self, result: Plain) -> None:
-        reason = result["finish_reason"]
-        self._ended.labels(self._model, _VLLM_REASONS.get(reason, reason)).inc()
-        for key, counter in self._tokens.items():
-            counter.inc(result.get(key, 0))
+        for reason in ("stop", "length", "abort", "error"):
+            self._ended.labels(self._model, reason)  # a rate needs each series from its start
 
     def collect(self) -> Iterator[Metric]:
         stats, gauge = self._scheduler.stats(), GaugeMetricFamily
@@ -119,26 +108,34 @@ class Metrics:
         record = RECORD.get(RequestRecord())
         if queued:  # ZeroGPU takes the HTTP request out of it, once it has sent it to a worker
             record = queued.request.scope["record"] if queued.request else RequestRecord()
-        record.results = results = [{"finish_reason": "cancelled"} for _ in requests]
-        silent = {*range(len(requests))}
+        silent, unfinished, cause = {*range(len(requests))}, len(requests), "cancelled"
         try:
             with closing(steps):
                 for number, step, result in steps:
-                    seconds = time.monotonic() - record.started
                     if number in silent and (step.settled or result):
                         silent.remove(number)
-                        self._first_text.observe(seconds)
+                        self._first_text.observe(time.monotonic() - record.started)
                     if result:
-                        prompt = {"prompt_tokens": requests[number].prompt_tokens}
-                        results[number] = vars(result) | prompt
-                        self._latency.observe(seconds)
-                        self._count(results[number])
+                        unfinished -= 1
+                        self._count_result(record, requests[number], result)
                     yield number, step, result
         except UnmaskError:
-            results[:] = [one if "tokens" in one else {"finish_reason": "error"} for one in results]
+            cause = "error"
             raise
         finally:
-            for unfinished in (one for one in results if "tokens" not in one):
-                self._count(unfinished)
+            for _ in range(unfinished):
+                self._count_end(record, cause)
             if queued:
                 record.log()
+
+    def _count_result(self, record: RequestRecord, request: Request, result: Result) -> None:
+        self._latency.observe(time.monotonic() - record.started)
+        self._count_end(record, result.finish_reason)
+        values = vars(result) | {"prompt_tokens": request.prompt_tokens}
+        for name, counter in self._tokens.items():
+            counter.inc(values[name])
+        record.counts = {name: record.counts.get(name, 0) + values[name] for name in _LOGGED}
+
+    def _count_end(self, record: RequestRecord, reason: str) -> None:
+        record.finish_reasons.append(reason)
+        self._ended.labels(self._model, _VLLM_REASONS.get(reason, reason)).inc()
