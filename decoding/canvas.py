@@ -36,11 +36,15 @@ class Canvas:
         self.given: Bools = np.zeros(0, bool)  # never changes
         self.confidence = np.ones(0)  # as recorded when each token was committed
         self.own_probs = np.ones(0)  # the same, without the ending delay
+        self.draw_probs = np.ones(0)  # with which it was drawn
+        self.commit_steps: Ints = np.zeros(0, np.int64)  # counted from 1; 0 if there was none
+        self.predicted: Ints = np.zeros(0, np.int64)  # the latest prediction, or the mask
         self.sizes: list[int] = []  # of the answer with its surplus, at first and after each growth
         self._extend(answer, np.ones(len(answer), bool) if holes is None else holes)
         self.prefilled = np.flatnonzero(self.given)  # text that counts as part of the prompt
 
         self.rng = np.random.default_rng(seed % 2**64)
+        self.steps = 0  # that have been taken
         self.tick = BEFORE_THE_FIRST
         self.seen: Seen | None = None
         self.memory: dict[str, list[int]] = {}  # what our own parts keep while a block lasts
@@ -51,6 +55,12 @@ class Canvas:
     def answer(self) -> Ints:
         """A view of `ids`."""
         return self.ids[self.start : self.start + len(self.open)]
+
+    @property
+    def guess(self) -> Ints:
+        """The answer with the latest predictions in place of its masks."""
+        is_masked = self.answer == self.vocabulary.mask_id
+        return np.where(is_masked, self.predicted, self.answer)[: self.length]
 
     @property
     def is_full(self) -> bool:
@@ -92,6 +102,12 @@ class Canvas:
         other.answer[[*tokens]], other.open[[*tokens]] = [*tokens.values()], False
         return other
 
+    def reseeded(self, seed: int) -> "Canvas":
+        """Returns a copy with other draws. One seed gives different draws at different steps."""
+        other = copy.copy(self)
+        other.rng = np.random.default_rng([seed % 2**64, self.steps])
+        return other
+
     def grow(self, length: int) -> None:
         added = min(length, self.cap) - self.length
         self._extend([self.vocabulary.mask_id] * added, np.ones(added, bool))
@@ -113,6 +129,13 @@ class Canvas:
     def reopen(self, positions: Ints) -> None:
         self.answer[positions], self.open[positions] = self.vocabulary.mask_id, True
 
+    def see(self, proposal: Proposal) -> None:
+        """Counts a step, and keeps what it predicted."""
+        self.steps, self.seen = self.steps + 1, proposal.seen(self.tick.block)
+        self.predicted[proposal.positions] = proposal.tokens
+        if ahead := proposal.asides.get("ahead"):
+            self.predicted[self.tick.ahead] = ahead.top(1)[0][:, 0]
+
     def commit(self, proposal: Proposal, chosen: Ints) -> None:
         """`chosen` indexes the proposal. A tentative token that stays keeps its record."""
         if not len(chosen):
@@ -123,6 +146,8 @@ class Canvas:
         self.answer[positions] = proposal.tokens[chosen]
         self.confidence[positions] = proposal.confidence[chosen]
         self.own_probs[positions] = proposal.candidates.own_probs[chosen, proposal.picks[chosen]]
+        self.draw_probs[positions] = proposal.draw_probs()[chosen] if proposal.draw_probs else 1
+        self.commit_steps[positions] = self.steps
 
     def hold_open(self, window: slice, tentative: bool) -> None:
         """Tentative tokens are shown to the model, and yet predicted again."""
@@ -135,6 +160,10 @@ class Canvas:
         holes = np.append(holes, surplus == self.vocabulary.mask_id)
         self.ids = np.insert(self.ids, self.start + len(self.open), [*ids, *surplus])
         self.open, self.given = np.append(self.open, holes), np.append(self.given, ~holes)
-        self.confidence = np.append(self.confidence, np.ones(len(holes)))
-        self.own_probs = np.append(self.own_probs, np.ones(len(holes)))
+        ones = np.ones(len(holes), np.int64)
+        self.confidence = np.append(self.confidence, ones)
+        self.own_probs = np.append(self.own_probs, ones)
+        self.draw_probs = np.append(self.draw_probs, ones)
+        self.commit_steps = np.append(self.commit_steps, 0 * ones)
+        self.predicted = np.append(self.predicted, self.vocabulary.mask_id * ones)
         self.sizes = [*self.sizes, len(self.open)]

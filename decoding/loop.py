@@ -11,6 +11,7 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.choosing.amendments import Amendment
 from decoding.choosing.choice import Asking, Choice, Search
+from decoding.choosing.constraint.constraint import Constraint
 from decoding.denoiser import Denoiser, Pass
 from decoding.prefill import Prefill
 from decoding.progress import progress_of
@@ -45,12 +46,13 @@ class Row:
     commit: Commitment
     stops: Sequence[Stop]
     watched: bool = True  # whether anybody reads the steps' predictions
-    # Whether the length, and not the model, closed a constrained answer.
-    was_cut: Callable[[Canvas], bool] | None = None
+    constraint: Constraint | None = None
+    # Tells at which steps the positions after the block are predicted too, for `Canvas.guess`.
+    reads_ahead: Callable[[Tick], bool] | None = None
     prefill: Prefill | None = None  # without it, the first step reads the whole prompt
     forwards: int = 0  # model calls, with a prompt's chunks as part of the first
     tokens_read: int = 0  # including those that `prefill` found in the cache
-    _steps: int = 0
+    _has_stepped: bool = False
 
     def ask(self, denoiser: Denoiser) -> list[Pass]:
         canvas = self.canvas
@@ -58,6 +60,9 @@ class Row:
             self.growth.grow(canvas)
         self.schedule.advance(canvas, self._has_work)
         canvas.tick = self.growth.watching_the_tail(canvas, canvas.tick)
+        if self.reads_ahead and self.reads_ahead(canvas.tick):
+            ahead = canvas.open_positions(slice(canvas.tick.block.stop, canvas.length))
+            canvas.tick = replace(canvas.tick, ahead=ahead)
         self._reopened = self.reopen(canvas, canvas.tick)
         canvas.reopen(self._reopened)
         if refill := self.reader.refill(canvas, canvas.tick):
@@ -84,7 +89,7 @@ class Row:
         canvas, tick, before = self.canvas, self.canvas.tick, self.canvas.answer.copy()
         for amend in self.amendments:
             proposal = amend(proposal, canvas, partial(self._call, denoiser))
-        canvas.seen = proposal.seen(tick.block)
+        canvas.see(proposal)
         decision, too_short = Decision(NONE), self.growth.is_too_short(proposal, canvas)
         if not too_short or self.growth.commits_meanwhile(canvas, tick):
             decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
@@ -98,8 +103,8 @@ class Row:
 
     def _step(self, changed: list[int], did: dict[str, Any]) -> Step:
         if self.watched:
-            did["progress"] = progress_of(self.canvas, map(int, changed), whole=not self._steps)
-        self._steps += 1
+            did["progress"] = progress_of(self.canvas, map(int, changed), not self._has_stepped)
+        self._has_stepped = True
         return unchanged(self.canvas, self.forwards, self.schedule.settled(self.canvas), **did)
 
     def _apply(self, decision: Decision, proposal: Proposal, tick: Tick) -> None:

@@ -20,10 +20,12 @@ def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str
     everything = canvas.written(slice(0, len(canvas.open))).tolist() + pinned if whole else []
     draws = generator["state"]["state"], generator["has_uint32"], generator["uinteger"]
     positions = sorted({*changed, *everything})
-    columns = canvas.answer, canvas.confidence, canvas.own_probs
+    columns = canvas.answer, canvas.confidence, canvas.own_probs, canvas.commit_steps
+    columns += (np.nan_to_num(canvas.draw_probs),)
     written = zip(positions, *(column[positions].tolist() for column in columns), strict=True)
     return {
-        "written": [*map(list, written)],  # position, id, confidence, own probability
+        # Position, id, confidence, own probability, step, and the draw's probability or else 0.
+        "written": [*map(list, written)],
         "whole": whole,
         "pinned": pinned,
         "tick": [*_window_of(tick), tick.index] if tick.steps else None,
@@ -35,11 +37,13 @@ def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str
 
 
 def write(canvas: Canvas, written: Iterable[Any]) -> None:
-    for position, token, confidence, own in written:
+    for position, token, confidence, own, *origin in written:
         if position < len(canvas.open) and not canvas.given[position]:
             canvas.answer[position] = token
             canvas.open[position] = token == canvas.vocabulary.mask_id
             canvas.confidence[position], canvas.own_probs[position] = confidence, own
+            step, drawn = origin or (0, 0)  # a trace before version 4 has neither
+            canvas.commit_steps[position], canvas.draw_probs[position] = step, drawn or np.nan
 
 
 def resume_draws(canvas: Canvas, progress: Progress) -> None:

@@ -63,6 +63,7 @@ class Tick:
     tail: Ints = field(
         default_factory=lambda: NONE
     )  # the last open positions, if they are read too
+    ahead: Ints = field(default_factory=lambda: NONE)  # all after the block, if they are guessed
 
 
 BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
@@ -138,6 +139,8 @@ class Proposal:
     causal: Callable[[], Floats] = _needs_a_causal_base  # costs a forward
     chances: Floats | None = None  # with which the picks were drawn, if those are the confidence
     drawn_alone: bool = False
+    # The probability with which each pick was drawn: 1 if it was not, and NaN if that is unknown.
+    draw_probs: Callable[[], Floats] | None = None
     # What the reader saw beside the block, by name.
     asides: Mapping[str, Aside] = field(default_factory=dict)
 
@@ -148,7 +151,7 @@ class Proposal:
         """Without the luck of the draw. A path is kept, as its tokens belong together."""
         if not self.drawn_alone:
             return self
-        return replace(self, picks=np.zeros_like(self.picks), chances=None)
+        return replace(self, picks=np.zeros_like(self.picks), chances=None, draw_probs=None)
 
     @cached_property
     def tokens(self) -> Ints:

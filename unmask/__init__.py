@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unmask.pipeline import Pipeline, evaluate, load
     from unmask.runs.results import Frame, Result
     from unmask.runs.run import Run
+    from unmask.states import State
     from unmask.tools.calls import ToolCall
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "Run",
     "SettingsError",
+    "State",
     "Step",
     "StepView",
     "Suggestion",

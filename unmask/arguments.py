@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from unmask.errors import UnmaskError
@@ -29,8 +29,20 @@ def listed(name: str, values: Any, kind: str) -> list[Any]:
     return [*values]
 
 
-def paired(prompts: Any, infill: Any) -> list[tuple[Any, Any]]:
-    """Gives each row of a batch its prompt and its text with holes."""
+def rows_of(
+    prompts: Any, infill: Any, own: Any, common: Mapping[str, Any]
+) -> list[tuple[Any, dict[str, Any], Any]]:
+    """Gives each row of a batch its prompt, its settings and its text with holes."""
+    pairs = _paired(prompts, infill)
+    own = [{}] * len(pairs) if own is None else listed("settings", own, "dicts")
+    if len(own) != len(pairs) or not all(isinstance(one, Mapping) for one in own):
+        raise UnmaskError(f"settings must be a list with a dict for each of the {len(pairs)} rows.")
+    return [
+        (prompt, {**common, **one}, text) for (prompt, text), one in zip(pairs, own, strict=True)
+    ]
+
+
+def _paired(prompts: Any, infill: Any) -> list[tuple[Any, Any]]:
     if prompts is None and infill is not None:
         return [(None, text) for text in listed("infill", infill, "texts, if there are no prompts")]
     prompts = listed("prompts", prompts, "prompts")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from unmask.arguments import check_count, paired, warn
+from unmask.arguments import check_count, rows_of, warn
 from unmask.editing.branches import prepare_branch
 from unmask.editing.doubts import Suggestion
 from unmask.editing.proofreader import Proofread, prepare_proofread
@@ -30,6 +30,7 @@ from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
 from unmask.settings.presets import for_sampling
 from unmask.settings.schema import is_constrained
+from unmask.states import State, advance, start
 from unmask.table_sources.sources import ScorerName
 from unmask.text.messages import Prompt
 
@@ -171,7 +172,7 @@ class Pipeline:
         return result.suggestions
 
     def log_likelihood(
-        self, prompt: Prompt, answer: str, *, samples: int = 128, seed: int = 0
+        self, prompt: Prompt, answer: str | Sequence[int], *, samples: int = 128, seed: int = 0
     ) -> float:
         """log P(answer | prompt), in nats. It is exact for a causal model. For a diffusion model it
         is LLaDA's estimate of a lower bound, from at most `samples` maskings.
@@ -185,25 +186,50 @@ class Pipeline:
         *,
         infill: str | Iterable[str | None] | None = None,
         batch_size: int = 8,
+        settings: Iterable[Mapping[str, Any]] | None = None,
         return_exceptions: bool = False,
-        **settings: Any,
+        **common: Any,
     ) -> list[Any]:
         """Gives each prompt what `generate` or `infill` would, up to rounding.
 
-        `infill` is a list of texts with holes, or one text for all of the prompts. With
-        `return_exceptions`, a row that fails holds its error. Otherwise the error is raised, with
-        its `row` and the finished `results`.
+        `infill` is a list of texts with holes, or one text for all of the prompts. `settings`
+        has each row's own, which override the `common` ones. With `return_exceptions`, a row that
+        fails holds its error. Otherwise that is raised, with its `row` and the finished `results`.
         """
         check_count("batch_size", batch_size)
-        rows: list[Request | Exception] = []
-        for prompt, text in paired(prompts, infill):
-            try:
-                rows.append(self._engine.prepare(prompt, settings, text))
-            except UnmaskError as error:
-                rows.append(error)
-        warn({one for row in rows if isinstance(row, Request) for one in row.notices}, depth=1)
+        rows = self._rows(rows_of(prompts, infill, settings, common))
         name = "infill" if prompts is None else "prompts"
         return run_batch(self._engine, rows, batch_size, return_exceptions, name)
+
+    def sample_batch(
+        self, prompts: Iterable[Prompt], n: int = 1, *, batch_size: int = 32, **settings: Any
+    ) -> list[list[Result]]:
+        """Gives each prompt what `sample` would, from shared forwards."""
+        check_count("n", n)
+        check_count("batch_size", batch_size)
+        rows = self._rows(rows_of(prompts, None, None, for_sampling(settings)))
+        copies = [
+            one
+            for row in rows
+            for one in (row.copies(n) if isinstance(row, Request) else [row] * n)
+        ]
+        results = run_batch(self._engine, copies, batch_size, False, "prompts", n)
+        return [results[first : first + n] for first in range(0, len(results), n)]
+
+    def start(
+        self, prompt: Prompt | None = None, *, infill: str | None = None, **settings: Any
+    ) -> State:
+        """Returns the state of a run before its first forward."""
+        return start(self._engine, self._request(prompt, settings, infill))
+
+    def advance(self, states: Iterable[State], steps: int = 1) -> list[State]:
+        """Returns the states after so many more steps, which they take in shared forwards."""
+        check_count("steps", steps)
+        return advance(self._engine, states, steps)
+
+    def update_weights(self, named_tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
+        """Writes tensors, named as in the checkpoint, into the model. If one is wrong, none is."""
+        self._engine.update_weights(named_tensors)
 
     def serve(
         self,
@@ -244,6 +270,16 @@ class Pipeline:
         request = self._engine.prepare(prompt, settings, infill)
         warn(request.notices, depth=2)
         return request
+
+    def _rows(self, asked: Iterable[tuple[Any, Any, Any]]) -> list[Request | Exception]:
+        rows: list[Request | Exception] = []
+        for prompt, settings, infill in asked:
+            try:
+                rows.append(self._engine.prepare(prompt, settings, infill))
+            except UnmaskError as error:
+                rows.append(error)
+        warn({one for row in rows if isinstance(row, Request) for one in row.notices}, depth=2)
+        return rows
 
     async def _async_request(self, prompt: Any, settings: dict[str, Any], infill: Any) -> Request:
         prepare = partial(self._engine.prepare, prompt, settings, infill)
@@ -310,7 +346,7 @@ def load(
 def evaluate(
     pipe: Pipeline,
     prompts: Iterable[Prompt | Mapping[str, Any]] | str | os.PathLike[str],
-    compare: Mapping[str, Mapping[str, Any]] | None = None,
+    compare: Mapping[str, Mapping[str, Any] | Callable[..., Result]] | None = None,
     metrics: Mapping[str, Callable[..., Any]] | None = None,
     *,
     forwards: Iterable[int] | int | None = None,
@@ -327,7 +363,8 @@ def evaluate(
     `prompts` is a list, a file or a shipped set. A metric takes a `Result`, and perhaps the
     prompt's fields, and gives a number or None. `forwards` are budgets of steps, and `judge` names
     a causal model. An entry of `compare` may give `pipeline`, another loaded pipeline that answers
-    for it. `out` is a folder for the answers, from which a stopped study goes on.
+    for it, or be a function from a prompt to a `Result`.
+    `out` is a folder for the answers, from which a stopped study goes on.
     """
     from unmask.batch import evaluation
     from unmask.batch.study import Study

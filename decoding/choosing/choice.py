@@ -77,7 +77,8 @@ class IndependentChoice:
         )
         picks = (ids == drawn[:, None]).argmax(-1)
         proposal = unguided(positions, ids, log_probs, picks, distribution)
-        return replace(proposal, chances=chances if self.tempered else None, drawn_alone=True)
+        tempered = chances if self.tempered else None
+        return replace(proposal, chances=tempered, drawn_alone=True, draw_probs=lambda: chances)
 
 
 def unguided(
@@ -137,6 +138,7 @@ class LatticeChoice:
             with stopwatch:
                 return measure(path)[offers.open]
 
+        drawn = partial(lattice.probabilities, temperature=self.guidance.temperature)
         own, delays = distribution.without_delay(ids, log_probs)
         terms = ngram_terms[offers.open], penalties[offers.open]
         return Proposal(
@@ -149,4 +151,5 @@ class LatticeChoice:
             partial(along_path, lattice.margins),
             partial(along_path, lattice.probabilities),
             stopwatch,
+            draw_probs=partial(along_path, drawn) if self.guidance.temperature else None,
         )

@@ -1,7 +1,7 @@
 """Reads guesses at the next canvases beside the real one. A right guess saves a model call."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from torch import Tensor
@@ -30,6 +30,9 @@ class DraftingReader:
 
     def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         return self.inner.refill(canvas, tick)
+
+    def copy(self) -> Reader:
+        return replace(self, inner=self.inner.copy(), _known=dict(self._known))
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         self._asked = {}

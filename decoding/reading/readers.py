@@ -3,6 +3,7 @@
 A view decides which tokens of one sequence a forward runs over; it owns the cache and the shift.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
@@ -91,6 +92,9 @@ class Reader(Protocol):
     def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         """Gives passes to run first, for a row that starts in the middle of a block."""
 
+    def copy(self) -> "Reader":
+        """Returns a reader that goes on from here with caches of its own."""
+
 
 class ViewReader:
     def __init__(self, new_view: Callable[[], View], shift: int, cfg_scale: float) -> None:
@@ -111,6 +115,9 @@ class ViewReader:
         earlier.reopen(np.setdiff1d(written, canvas.memory["cached"]).astype(np.int64))
         return self.passes(earlier, tick)
 
+    def copy(self) -> Reader:
+        return copy.deepcopy(self)
+
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         passes = self._through(True, canvas, tick)
         return passes + self._through(False, canvas, tick) if self._cfg_scale else passes
@@ -120,7 +127,8 @@ class ViewReader:
 
     def _through(self, prompted: bool, canvas: Canvas, tick: Tick) -> list[Pass]:
         shift, positions = 1 if tick.lead else self._shift, canvas.open_positions(tick.block)
-        positions = np.union1d(positions, tick.tail) if len(tick.tail) else positions
+        for more in filter(len, (tick.tail, tick.ahead)):
+            positions = np.union1d(positions, more)
         ids = canvas.ids if prompted else _without_prompt(canvas)
         outputs = np.maximum(canvas.start + positions - shift, 0)
         return self._views[prompted](ids, _block_of(canvas, tick), outputs)
@@ -132,12 +140,13 @@ class ViewReader:
         return prompted + self._cfg_scale * (prompted - unprompted)
 
     def _divided(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Reading:
-        """The block's rows come first and the tail's last. They may overlap."""
-        if not len(tick.tail):
-            return Reading(logits, {})
-        bans = [*map(canvas.bans.get, tick.tail.tolist())]
-        tail = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
-        return Reading(logits[: len(canvas.open_positions(tick.block))], {"tail": tail})
+        """Takes the block's rows from the start, and the others from the end. They may overlap."""
+        asides = {}
+        for name, positions in (("tail", tick.tail), ("ahead", tick.ahead)):
+            if bans := [*map(canvas.bans.get, positions.tolist())]:
+                asides[name] = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
+        own = logits[: len(canvas.open_positions(tick.block))] if asides else logits
+        return Reading(own, asides)
 
 
 @dataclass
@@ -151,6 +160,9 @@ class NoisyReader:
 
     def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         return []
+
+    def copy(self) -> Reader:
+        return replace(self, view=copy.deepcopy(self.view))
 
     def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
         ids, block = canvas.ids.copy(), _block_of(canvas, tick)

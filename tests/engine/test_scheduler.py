@@ -42,7 +42,7 @@ def test_threads_share_forwards(guided, forwards):
     scheduler = guided._engine.scheduler
     forwards.seen.clear()
     with ThreadPoolExecutor(4) as pool:
-        with scheduler._model_lock:  # so that all have arrived before the first forward ends
+        with scheduler.model_lock:  # so that all have arrived before the first forward ends
             futures = [pool.submit(guided.generate, one, **FIXED) for one in QUESTIONS[:4]]
             until(lambda: sum(scheduler.stats()[:2]) == 4)
         assert ids(future.result() for future in futures) == ids(alone)

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, Protocol
 
 from unmask.batch.fingerprints import code_stamp, loaded_identity
+from unmask.batch.functions import Function, output_of
 from unmask.batch.prompts import Entry
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
@@ -30,6 +31,7 @@ class Sample:
     settings: Mapping[str, Any]
     labels: Mapping[str, Any] = field(default_factory=dict)  # more fields for its line in the log
     model: str = ""  # in a study of several, the one that answers. Empty for the main one
+    function: Function | None = None  # that answers in the engine's place
 
 
 Answered = tuple[Sample, Answer]
@@ -65,6 +67,8 @@ class Answerer:
         return [self._still_true(sample, answer) for sample, answer in stored]
 
     def _still_true(self, sample: Sample, answer: Answer) -> bool:
+        if sample.function:
+            return True  # its key covers the function's code
         try:
             request = self.request(sample)
         except UnmaskError:
@@ -92,8 +96,14 @@ class Answerer:
 
     def answers(self, samples: Sequence[Sample], batch_size: int) -> Iterator[Answered]:
         """Yields each sample with its answer, in order. A row's failure is its own."""
-        for model, group in groupby(samples, lambda sample: sample.model):
-            yield from self._run(self._engines[model], [*group], batch_size)
+        for (model, function), group in groupby(samples, lambda one: (one.model, one.function)):
+            engine = self._engines[model]
+            if not function:
+                yield from self._run(engine, [*group], batch_size)
+                continue
+            for sample in group:
+                output = output_of(function, sample.entry, sample.settings, engine)
+                yield sample, self._answer(sample, output, {"recipe": ""})
 
     def _run(self, engine: Engine, samples: list[Sample], batch_size: int) -> Iterator[Answered]:
         waiting = deque[Answered]()  # each with its recipe or its error

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unmask.batch.answerer import Answer
+from unmask.batch.functions import takes
 from unmask.batch.log import AnswerLog
 from unmask.batch.prompts import Entry, given_prompts, located, read_prompts
 from unmask.batch.report import Report
@@ -26,14 +27,20 @@ def entries_of(prompts: Any) -> list[Entry]:
 
 def contenders_of(compare: Any, common: Mapping[str, Any], forwards: Any) -> list[Contender]:
     compare = {"default": {}} if compare is None else compare
-    shaped = isinstance(compare, Mapping) and all(isinstance(v, Mapping) for v in compare.values())
-    if not shaped or not compare:
+    entries = compare.values() if isinstance(compare, Mapping) else ()
+    if not entries or not all(isinstance(one, Mapping) or callable(one) for one in entries):
         raise UnmaskError('compare must give names their settings, as in {"a": {"steps": 4}}.')
     budgets: list[int | None] = [None] if forwards is None else [*numbers(forwards, "forwards", 1)]
-    return [_contender(str(name), {**common, **own}, budgets) for name, own in compare.items()]
+    return [_contender(str(name), own, common, budgets) for name, own in compare.items()]
 
 
-def _contender(name: str, settings: dict[str, Any], budgets: list[int | None]) -> Contender:
+def _contender(
+    name: str, own: Any, common: Mapping[str, Any], budgets: list[int | None]
+) -> Contender:
+    if callable(own):
+        contender = Contender.of(name, common, budgets if takes(own, "steps") else [None])
+        return replace(contender, function=own)
+    settings = {**common, **own}
     if "pipeline" not in settings:
         return Contender.of(name, settings, budgets)
     engine = getattr(settings.pop("pipeline"), "_engine", None)  # `Pipeline` is a layer above

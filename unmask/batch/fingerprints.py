@@ -26,6 +26,7 @@ def loaded_identity(engine: Engine) -> list[Any]:
         tables[name] = [one.counts.tokens, [a[:: 1 + len(a) // _SAMPLES].tolist() for a in arrays]]
     whole = [checkpoint.loader.stamp(whole=True), checkpoint.vocabulary.ending_ids]
     whole += [engine.tables[name].counts.checksums() for name in sorted(tables)]
+    whole += filter(None, [engine.update_stamp])
     dtype = f"{placement.dtype}{placement.quantize or ''}"
     fingerprint = checkpoint.tokenizer.fingerprint
     return [checkpoint.loader.stamp(), fingerprint, dtype, tables, digest(whole)]

@@ -23,6 +23,7 @@ TITLES = {
     "token_accuracy": "Token accuracy",
     "length": "Length",
     "forwards": "Forwards",
+    "tokens_read": "Tokens read",
     "seconds": "Seconds a batch",
 }
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from unmask.batch import report
 from unmask.batch.answerer import Answer, Answerer, Sample
-from unmask.batch.fingerprints import loaded_identity
+from unmask.batch.fingerprints import code_stamp, loaded_identity
+from unmask.batch.functions import Function
 from unmask.batch.judge import Judge
 from unmask.batch.measures import TITLES, measure, text_measures
 from unmask.batch.prompts import Entry
@@ -41,6 +42,11 @@ class Contender:
     settings: Mapping[str, Any]
     budgets: Sequence[int | None]  # of steps; None leaves them to the preset
     engine: Engine | None = None  # where it is not the study's main one
+    function: Function | None = None  # that answers in the engine's place
+
+    @cached_property
+    def code(self) -> str:
+        return code_stamp(self.function) if self.function else ""
 
     @cached_property
     def model(self) -> str:
@@ -122,6 +128,7 @@ class Study:
         theirs = {
             name: _score(name, one, result, sample.entry) for name, one in self.metrics.items()
         }
+        theirs["tokens_read"] = answer.get("tokens_read")
         measures = answer["measures"] | text_measures(sample.entry, result.text) | theirs
         return answer | {"measures": measures}
 
@@ -135,8 +142,10 @@ def _sample(entry: Entry, contender: Contender, budget: int | None, seed: int) -
     labels = {"name": contender.name, "budget": budget}
     schemas = [settings[name] for name in ("json_schema", "tools") if name in settings]
     ordered = schemas and digest(str(schemas))  # the order of their keys changes an answer
-    key = "-".join(filter(None, [entry.key, digest(settings), ordered, contender.model]))
-    return Sample(entry, key, settings, labels, contender.model)
+    key = "-".join(
+        filter(None, [entry.key, digest(settings), ordered, contender.model, contender.code])
+    )
+    return Sample(entry, key, settings, labels, contender.model, contender.function)
 
 
 def _score(name: str, metric: Metric, result: Result, entry: Entry) -> float | None:

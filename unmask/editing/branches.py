@@ -43,7 +43,7 @@ def prepare_branch(
     is_unchanged = not pins and not reopen and request.settings.model_dump() == run["settings"]
     if is_unchanged and _fill_shown(kept) != _fill_shown(run["steps"]):
         count, kept = 0, []  # another fill won later, and a trace holds only the one in view
-    history = {name: run[name] for name in ("pieces", "messages", "infill")}
+    history = {name: run[name] for name in ("pieces", "messages", "prompt_ids", "infill")}
     history |= {"steps": kept, "branch": {"step": count, "pins": pins, "reopen": reopen}}
     request = replace(request, history=history)
     if request.encoded.ranges:
@@ -106,6 +106,7 @@ def _as_it_stood(
         raise UnmaskError(f"The run's canvas changed its length over {_MOST_GROWTHS} times.")
     was_cut = request.pattern and result and result["finish_reason"] == "length"
     resumption = Resumption(
+        steps=len(kept),
         lengths=sorted(length for length in lengths if length <= len(pieces)),
         written=_written(kept, mask_id := checkpoint.vocabulary.mask_id),
         progress=last,
@@ -179,7 +180,14 @@ def _with_settings(
         if inherited:
             steps = -(-parent["steps"] * length // parent["length"])
             inherited |= {"steps": min(steps, MOST_STEPS), "max_length": None}
-    return request_for(engine, run["messages"] or None, asked, run["infill"], carried, inherited)
+    return request_for(
+        engine,
+        run["prompt_ids"] or run["messages"] or None,
+        asked,
+        run["infill"],
+        carried,
+        inherited,
+    )
 
 
 def _written(steps: Sequence[Recorded], mask_id: int) -> list[list[Any]]:

@@ -17,8 +17,11 @@ def run_batch(
     batch_size: int,
     return_exceptions: bool,
     name: str,
+    copies: int = 1,
 ) -> list[Any]:
     """Returns each row's result. A row that was refused is given as its error.
+
+    The caller's list, which has this `name`, has one item for so many `copies` in `rows`.
 
     Without `return_exceptions`, no row starts after a failure. The running ones finish, and then
     the first error is raised, with its `row` and with `results`, which has None for the others.
@@ -38,6 +41,6 @@ def run_batch(
         return [results.get(row) or errors[row] for row in range(len(rows))]
     row, cause = min(errors.items())
     kind = type(cause) if isinstance(cause, UnmaskError) else UnmaskError
-    named = kind(f"{name}[{row}]: {cause}")
-    vars(named).update(row=row, results=[results.get(one) for one in range(len(rows))])
+    named = kind(f"{name}[{row // copies}]: {cause}")
+    vars(named).update(row=row // copies, results=[results.get(one) for one in range(len(rows))])
     raise named from cause

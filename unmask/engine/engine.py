@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from unmask.engine.results import result_of
 from unmask.engine.rows import RowBuilder
 from unmask.engine.scheduler import Lane, Scheduler
 from unmask.engine.task import Call, Output, Task, Work
-from unmask.errors import EngineStopped
+from unmask.errors import EngineStopped, UnmaskError
+from unmask.models.backends.weight_updates import update_weights
 from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Frame, Result
 
@@ -65,6 +67,7 @@ class Engine(RowBuilder):
         super().__init__(model.checkpoint, tables)
         self.scorers, self.notices, self._searches = scorers, notices, searches
         self.scheduler = Scheduler(model)
+        self.update_stamp = ""  # changes whenever the weights do
 
     @property
     def model(self) -> Model:
@@ -81,6 +84,15 @@ class Engine(RowBuilder):
             self._searches.check_ranges(self, request)
         return request
 
+    def update_weights(self, named_tensors: Any) -> None:
+        """Changes the weights between two forwards."""
+        pairs = [*(named_tensors.items() if isinstance(named_tensors, Mapping) else named_tensors)]
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise UnmaskError("update_weights takes (name, tensor) pairs.")
+        with self.scheduler.model_lock:
+            update_weights(self.model.denoiser, self.model.placement, pairs)
+        self.update_stamp = secrets.token_hex()
+
     def footprint(self, request: Request) -> Footprint:
         return Footprint(request, self._searches.cost_of(request), self.model)
 
@@ -90,6 +102,8 @@ class Engine(RowBuilder):
         row, cache = self.row(request, watched), self.model.kv_cache
         if cache and not self.abilities.traits.sees_ahead:  # then sharing a prompt is exact
             row.prefill = Prefill(cache.reuse, request.cache_scope)
+            if request.parent and request.parent.prefill:
+                row.prefill.cached = dict(request.parent.prefill.cached)
         return OneRow(request, (row,), self.checkpoint)
 
     def add(
@@ -115,9 +129,10 @@ class Engine(RowBuilder):
         batch_size: int | None = None,
         watched: bool = False,
         deadline: float = math.inf,
+        most_steps: float = math.inf,
     ) -> Generator[Output, None, None]:
         """Runs the requests on this thread, `batch_size` at a time. Closing this ends them."""
-        call, pending = Call(deadline=deadline), enumerate(requests)
+        call, pending = Call(deadline=deadline, most_steps=most_steps), enumerate(requests)
         with closing(call):
             first = [*islice(pending, batch_size)]
             lane, unfinished = self.add(call, first, watched), len(first)

@@ -7,19 +7,24 @@ import numpy as np
 from decoding.likelihood import Likelihood, Masked, causal
 from unmask.engine.engine import Engine
 from unmask.errors import UnmaskError, explained
-from unmask.text.encoded_prompt import EncodedPrompt, check_text, closing_ids, for_answer
-from unmask.text.messages import Raw, as_messages
+from unmask.text.encoded_prompt import EncodedPrompt, check_ids, check_text, closing_ids, for_answer
+from unmask.text.messages import Raw, TokenIds, as_messages, as_prompt
 
 
 def likelihood(
     engine: Engine, prompt: Any, answer: Any, samples: int, seed: int, with_greedy: bool = False
 ) -> Likelihood:
-    if not isinstance(answer, str):
-        raise UnmaskError(f"The answer must be text, not {type(answer).__name__}.")
+    prompt, answer = as_prompt(prompt), as_prompt(answer)
+    if not isinstance(answer, str | TokenIds):
+        raise UnmaskError(f"The answer must be text or token ids, not {type(answer).__name__}.")
     if not isinstance(seed, int | np.integer):
         raise UnmaskError(f"seed must be a whole number, not {seed!r:.60}.")
-    check_text(answer, "answer", engine.checkpoint)
-    encoded, ids = _framed(engine, prompt, answer)
+    if isinstance(answer, TokenIds):
+        check_ids(answer, "answer", engine.checkpoint)
+        encoded, ids = _encoded(engine, prompt, "")[0], [*answer]
+    else:
+        check_text(answer, "answer", engine.checkpoint)
+        encoded, ids = _encoded(engine, prompt, answer)
     size, context = len(encoded.before) + len(ids) + len(encoded.after), engine.checkpoint.context
     if size > context:
         raise UnmaskError(
@@ -64,14 +69,15 @@ def opening(engine: Engine) -> EncodedPrompt:
     return EncodedPrompt(before, closing_ids(checkpoint), continues=True)
 
 
-def _framed(engine: Engine, prompt: Any, answer: str) -> tuple[EncodedPrompt, list[int]]:
+def _encoded(engine: Engine, prompt: Any, answer: str) -> tuple[EncodedPrompt, list[int]]:
     encode = engine.checkpoint.tokenizer.encode
     if isinstance(prompt, str) and not prompt.strip():
         return opening(engine), encode(prompt + answer)
-    encoded, last = for_answer(prompt, engine.checkpoint), as_messages(prompt)[-1]["content"]
-    if not encoded.continues:
+    encoded = for_answer(prompt, engine.checkpoint)
+    if not encoded.continues or isinstance(prompt, TokenIds):
         return encoded, encode(answer)
     if not isinstance(prompt, Raw):
+        last = as_messages(prompt)[-1]["content"]
         return encoded, encode(last[len(last.rstrip(" ")) :] + answer)
     # As the harness has it: trailing white space belongs to the answer, and both are split as one.
     kept = for_answer(Raw(prompt.rstrip()), engine.checkpoint)

@@ -20,7 +20,7 @@ from unmask.settings.resolution import resolve
 from unmask.settings.unused_settings import notices_for
 from unmask.text.answers import thought_state
 from unmask.text.encoded_prompt import EncodedPrompt, for_answer, for_infill
-from unmask.text.messages import Raw, TokenIds, as_messages
+from unmask.text.messages import Raw, TokenIds, as_messages, as_prompt
 
 _ROOM = 8  # tokens that a default length has beyond the last pin, or the shortest valid answer
 
@@ -47,7 +47,7 @@ def request_for(
     """Without a look at the canvas. A branch has settings that are `carried` as if they were
     given, and others that are `inherited` as its defaults.
     """
-    settings = Given.of(settings)
+    prompt, settings = as_prompt(prompt), Given.of(settings)
     asked = Given.of({**carried, **settings}) if carried else settings
     _, given = split_preset(asked)
     encoded = _framed(engine, prompt, infill, given)

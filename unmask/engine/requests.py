@@ -1,5 +1,6 @@
 """A request that has been checked, as plain data, and what it becomes."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from decoding.canvas import Canvas
+from decoding.loop import Row
 from decoding.types import NONE, Ints, Vocabulary
 from unmask.constraints.patterns import Pattern
 from unmask.engine.resuming import Resumption
@@ -30,6 +32,8 @@ class Request:
     resumption: Resumption | None = None  # for a branch
     history: dict[str, Any] = field(default_factory=dict)  # for a branch's trace; a run needs none
     cache_scope: str = ""  # prompts are shared only between requests with the same one
+    parent: Row | None = None  # a paused row, from which this one goes on
+    guesses: bool = False  # its canvas keeps a prediction for every position
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {
@@ -68,6 +72,8 @@ class Request:
         return answer_and_reasoning(ids, self.encoded, checkpoint)[0]
 
     def canvas(self, checkpoint: Checkpoint, abilities: Abilities) -> Canvas:
+        if self.parent:
+            return copy.deepcopy(self.parent.canvas)
         encoded, settings, ids = self.encoded, self.settings, self.encoded.template
         template = None if ids is None else (ids, encoded.open(len(ids)))
         around = encoded.before, encoded.after, template, self._bans(checkpoint)

@@ -1,11 +1,13 @@
 """Turns a finished row into its result."""
 
+import math
 from bisect import bisect_left
 
 import numpy as np
 
 from decoding.loop import Row
 from decoding.steps import Step
+from decoding.types import Floats
 from unmask.constraints.token_automata import check
 from unmask.engine.requests import Request
 from unmask.models.checkpoint import Checkpoint
@@ -39,9 +41,10 @@ def result_of(
     text, calls = text[: first_stop(text, stops)], list[ToolCall]()
     if toolset := toolset_of(vars(request.settings)):
         text, calls = text_and_calls(text)
-    if row.was_cut and step.done:
+    if row.constraint and step.done:
+        was_cut = row.constraint.closed_by_length(row.canvas, checkpoint.family.traits.sees_ahead)
         inherited = _is_the_parents_cut_answer(request, ids[:ending], checkpoint)
-        reason = "length" if inherited or row.was_cut(row.canvas) else "ending"
+        reason = "length" if inherited or was_cut else "ending"
         # A model that has tools may answer in free text, which the length merely cuts off.
         is_free = (
             toolset and not calls and not is_constrained(vars(request.settings) | {"tools": []})
@@ -51,9 +54,15 @@ def result_of(
     if not step.done:
         risk = f" and may break {request.pattern['name']}" if request.pattern else ""
         notices.append(f"Time ran out, so the answer is incomplete{risk}.")
-    logs = np.log(row.canvas.own_probs[:kept].clip(1e-300, 1)).tolist()
-    unwritten = (row.canvas.given | row.canvas.open)[:kept]
-    cached = row.prefill.cached if row.prefill else {}
+    canvas, cached = row.canvas, row.prefill.cached if row.prefill else {}
+    is_written = ~canvas.given & (canvas.answer != canvas.vocabulary.mask_id)
+    steps = [step or None for step in (canvas.commit_steps * is_written).tolist()]
+    reached = max(kept, canvas.tick.block.stop)
+
+    def logs(probs: Floats) -> list[float | None]:
+        values = np.where(is_written & ~canvas.open, np.log(probs.clip(1e-300, 1)), np.nan)
+        return [None if math.isnan(value) else value for value in values[:kept].tolist()]
+
     return Result(
         text=text,
         token_ids=ids[:kept],
@@ -65,11 +74,16 @@ def result_of(
         guidance_seconds=guidance,
         reasoning=reasoning,
         notices=notices,
-        logprobs=[None if fixed else value for fixed, value in zip(unwritten, logs, strict=True)],
+        logprobs=logs(canvas.own_probs),
         tokens_read=row.tokens_read - sum(cached.values()),
-        tokens_cached=min(cached.get(0, 0), row.canvas.start),  # a branch may reuse answer too
+        tokens_cached=min(cached.get(0, 0), canvas.start),  # a branch may reuse answer too
         holes=filled_holes(ids, request.encoded, checkpoint),
         tool_calls=calls,
+        prompt_ids=[*request.encoded.before],
+        commit_steps=steps[:kept],
+        sampling_logprobs=logs(canvas.draw_probs),
+        canvas_ids=canvas.answer[:reached].tolist(),
+        canvas_steps=steps[:reached],
     )
 
 

@@ -10,6 +10,7 @@ from decoding.schedule import Layout, Schedule
 
 @dataclass(frozen=True)
 class Resumption:
+    steps: int  # that are kept
     lengths: list[int]  # that the canvas has grown to
     written: list[list[Any]]  # as in a step's progress
     progress: dict[str, Any] | None  # of the last step that is kept
@@ -21,6 +22,7 @@ class Resumption:
         for length in self.lengths:
             if canvas.length < min(length, canvas.cap):
                 canvas.grow(length + layout.surplus(length))
+        canvas.steps = self.steps
         progress.write(canvas, self.written)
 
     def go_on(self, canvas: Canvas, schedule: Schedule, revises: bool) -> None:

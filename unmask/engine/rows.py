@@ -63,6 +63,8 @@ class RowBuilder:
     def constraint(self, request: Request, canvas: Canvas) -> Constraint | None:
         if not request.pattern:
             return None
+        if request.parent and request.parent.constraint:
+            return request.parent.constraint.copy()
         return Constraint(
             self.fitter.automaton(request.pattern),
             canvas,
@@ -79,4 +81,11 @@ class RowBuilder:
 
         at_text = holds_a_stop if settings.stop else None
         parts = self.constraint(request, canvas), at_text, self.phrase_finder(request)
-        return plan.row(canvas, settings, self.abilities, self.tables, *parts, watched)
+        row = plan.row(canvas, settings, self.abilities, self.tables, *parts, watched)
+        if request.guesses and self.abilities.traits.sees_ahead:
+            # A dual cache reads nothing but the block after the block's first step.
+            row.reads_ahead = lambda tick: tick.opens_block or settings.cache != "dual"
+        if parent := request.parent:
+            row.reader, row.forwards = parent.reader.copy(), parent.forwards
+            row.tokens_read = parent.tokens_read
+        return row

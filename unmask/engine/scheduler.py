@@ -33,6 +33,7 @@ class Stats(NamedTuple):
     waiting: int
     forwards: int  # since the model was loaded
     cache_usage: float  # 1 is all of it
+    tokens_read: int  # in those forwards
 
 
 @dataclass(eq=False)
@@ -61,8 +62,8 @@ class Scheduler:
         self.failure: EngineStopped | None = None
         self._lanes = self._quick, self._long, self._wide = Lane(0.5), Lane(0.25), Lane(0.25)
         self._changed = threading.Condition()  # guards the lanes
-        self._model_lock = threading.Lock()
-        self._forwards, self._is_exiting = 0, False
+        self.model_lock = threading.Lock()
+        self._forwards, self._tokens_read, self._is_exiting = 0, 0, False
 
     def add(self, tasks: Sequence[Task], lane: Lane | None = None) -> Lane:
         """Queues the tasks of one call, by default in the lane that suits them, and returns it."""
@@ -102,8 +103,9 @@ class Scheduler:
 
     def forward(self, passes: Sequence[Pass]) -> Tensor:
         """Calls the model, for one thread at a time."""
-        with self._model_lock, without_cudnn_attention():
+        with self.model_lock, without_cudnn_attention():
             self._forwards += 1
+            self._tokens_read += sum(len(one.ids) for one in passes)
             return self.model.denoiser(passes)
 
     def stats(self) -> Stats:
@@ -111,7 +113,8 @@ class Scheduler:
         with self._changed:
             running = sum(bool(task.work) for lane in self._lanes for task in lane.running)
             waiting = sum(bool(task.work) for lane in self._lanes for task in lane.waiting)
-        return Stats(running, waiting, self._forwards, cache.used / cache.capacity if cache else 0)
+        usage = cache.used / cache.capacity if cache else 0
+        return Stats(running, waiting, self._forwards, usage, self._tokens_read)
 
     def _lane_for(self, tasks: Sequence[Task]) -> Lane:
         if any(lane.stepper == threading.get_ident() for lane in self._lanes):

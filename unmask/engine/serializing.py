@@ -9,7 +9,7 @@ from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.models.tokenizers.tokenizer import Tokenizer
 from unmask.runs.results import Frame
-from unmask.text.messages import as_messages
+from unmask.text.messages import TokenIds, as_messages, as_prompt
 
 Plain = dict[str, Any]
 
@@ -78,6 +78,9 @@ def run_header(
     """The start of a run in a trace. A branch's brings its parent's prompt and steps."""
     checkpoint, canvas = engine.checkpoint, engine.canvas(request)
     ids = canvas.answer[: canvas.length].tolist()
+    prompt, prompt_ids = as_prompt(prompt), []
+    if isinstance(prompt, TokenIds):
+        prompt, prompt_ids = checkpoint.tokenizer.decode([*prompt]).strip() or None, [*prompt]
     return {
         "label": label,
         "model": checkpoint.name,
@@ -88,6 +91,7 @@ def run_header(
         "chats": checkpoint.chats,
         "scorers": engine.scorers,
         "messages": [] if prompt is None else as_messages(prompt),
+        "prompt_ids": prompt_ids,
         "infill": infill,
         "settings": request.settings.model_dump(),
         "pieces": checkpoint.tokenizer.pieces(ids, checkpoint.vocabulary.mask_id),

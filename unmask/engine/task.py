@@ -38,6 +38,7 @@ class Output(NamedTuple):
     result: Result | None = None
     error: Exception | None = None
     is_last: bool = True
+    paused: Work | None = None  # as it stands after its call's `most_steps`
 
     def checked(self) -> tuple[Step, Result | None]:
         """Returns the step and the result, or raises the error."""
@@ -49,7 +50,7 @@ class Output(NamedTuple):
 
     def finished(self) -> Result:
         """Returns the result of a last output, or raises its error."""
-        _, result = self.checked()
+        result = self.result or self.checked()[1]
         assert result
         return result
 
@@ -133,7 +134,9 @@ class Task:
         if step.done or now + needed > self.deadline:
             result = work.result(step, self._seconds, self._guidance_seconds)
             return Output(self.number, step, result)
-        return Output(self.number, step, is_last=self._steps >= self.call.most_steps)
+        if self._steps >= self.call.most_steps:
+            return Output(self.number, step, paused=work)
+        return Output(self.number, step, is_last=False)
 
     def _report(self, output: Output) -> None:
         if output.is_last:

@@ -22,12 +22,20 @@ class Result:
     reasoning: str  # what a reasoning model wrote before its answer
     notices: list[str] = field(default_factory=list)  # such as of settings that had no effect
     tokens_read: int = 0  # by the model, over all of its calls
-    # For each of `token_ids`, the model's own when it was committed. None for given text.
+    # For each of `token_ids`, before temperature and guidance by n-grams. None for given text.
     logprobs: list[float | None] = field(default_factory=list)
     # For each hole of an infill: its "length" and "text", and other fills as "alternatives".
     holes: list[dict[str, Any]] = field(default_factory=list)
     tool_calls: list[ToolCall] = field(default_factory=list)
     tokens_cached: int = 0  # of the prompt, which the model had read for an earlier request
+    prompt_ids: list[int] = field(default_factory=list)  # all that stands before the answer
+    # For each of `token_ids`: the step from 1 that last committed it, and the log-probability with
+    # which it was drawn there. None for given text.
+    commit_steps: list[int | None] = field(default_factory=list)
+    sampling_logprobs: list[float | None] = field(default_factory=list)
+    # `token_ids` and `commit_steps`, on to the end of the last block that was decoded.
+    canvas_ids: list[int] = field(default_factory=list)
+    canvas_steps: list[int | None] = field(default_factory=list)
 
     def __repr__(self) -> str:
         calls = "".join(f" {call!r:.300}\n" for call in self.tool_calls)

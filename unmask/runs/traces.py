@@ -51,7 +51,9 @@ class TracePrediction(_Part):
 class TraceProgress(_Part):
     """What a branch needs; see decoding/progress.py."""
 
-    written: list[tuple[Index, Index, Share, Share]]
+    written: list[
+        tuple[Index, Index, Share, Share, Index, Share] | tuple[Index, Index, Share, Share]
+    ]
     whole: bool
     pinned: list[Index]
     tick: Annotated[list[Index], Field(min_length=5, max_length=5)] | None
@@ -113,6 +115,11 @@ class TraceResult(_Part):
     tokens_cached: Index = 0
     holes: list[TraceHole] = []
     tool_calls: list[TraceCall] = []
+    prompt_ids: list[Index] = []
+    commit_steps: list[Index | None] = []
+    sampling_logprobs: list[float | None] = []
+    canvas_ids: list[Index] = []
+    canvas_steps: list[Index | None] = []
 
 
 class TraceRun(_Part):
@@ -125,6 +132,7 @@ class TraceRun(_Part):
     chats: bool
     scorers: list[str]
     messages: list[dict[str, JsonValue]]
+    prompt_ids: list[Index] = []  # if the prompt was given as ids, which `messages` spell
     infill: str | None
     settings: Settings
     pieces: list[str | None]  # before the first step; None for a mask

@@ -143,7 +143,7 @@ def row(
         commit,
         stops,
         watched,
-        partial(constraint.closed_by_length, sees_the_cap=sees_ahead) if constraint else None,
+        constraint,
     )
 
 

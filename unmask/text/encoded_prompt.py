@@ -75,6 +75,14 @@ def check_text(text: str, what: str, checkpoint: Checkpoint) -> None:
     check_unicode(text, what)
 
 
+def check_ids(ids: Iterable[int], what: str, checkpoint: Checkpoint) -> None:
+    known, mask_id = checkpoint.tokenizer.tokens, checkpoint.vocabulary.mask_id
+    for token in ids:
+        if token not in known or token == mask_id or token >= checkpoint.dimensions.vocab_size:
+            cause = "the mask token" if token == mask_id else "not in this model's vocabulary"
+            raise UnmaskError(f"The {what}'s token id {token!s:.30} is {cause}.")
+
+
 def check_unicode(text: str, what: str) -> None:
     try:
         text.encode()
@@ -107,6 +115,7 @@ def _prompted(
         raise UnmaskError("tools need a chat model and chat messages, not a text to continue.")
     notices = _unread_arguments(own_arguments, is_chat, checkpoint)
     if isinstance(prompt, TokenIds):
+        check_ids(prompt, "prompt", checkpoint)
         return EncodedPrompt([*prompt], closing_ids(checkpoint), continues=True, notices=notices)
     messages, tokenizer = as_messages(prompt), checkpoint.tokenizer
     text = "\n\n".join(message["content"] for message in messages)

@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
+from numbers import Integral
 from typing import Any
 
 from unmask.errors import UnmaskError
 from unmask.tools.calls import ToolCall
 
-Prompt = str | Sequence[Mapping[str, Any]]
+Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 # Each has a role and text as its content, and may have a name, tool_calls or a tool_call_id.
 Messages = list[dict[str, Any]]
 
@@ -24,12 +25,21 @@ class TokenIds(tuple[int, ...]):
     """A prompt that is already tokenized, and that the model continues as it is."""
 
 
+def as_prompt(given: Any) -> Any:
+    """Marks a list, an array or a tensor of whole numbers as token ids."""
+    ids = given.tolist() if hasattr(given, "tolist") else given
+    is_listed = isinstance(ids, list | tuple) and len(ids) > 0
+    if is_listed and all(isinstance(one, Integral) and not isinstance(one, bool) for one in ids):
+        return TokenIds(map(int, ids))
+    return given
+
+
 def as_messages(prompt: Any) -> Messages:
     """Checks a prompt, which is text or messages in OpenAI's form, and returns its messages."""
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(given, list | tuple):
         kind = type(prompt).__name__
-        raise UnmaskError(f"The prompt must be text or a list of chat messages, not {kind}.")
+        raise UnmaskError(f"The prompt must be text, chat messages or token ids, not {kind}.")
     if given and all(isinstance(one, str) for one in given):
         raise UnmaskError("The prompt is a list of texts; use generate_batch for several prompts.")
     messages = [_checked(message, number) for number, message in enumerate(given, 1)]

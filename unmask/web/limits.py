@@ -70,9 +70,7 @@ def admit(
     engine: Engine, prompt: Any, settings: Any, infill: Any = None, limits: Limits = LIMITS
 ) -> Request:
     """Checks everything, the cheapest first, before a GPU is asked for."""
-    if isinstance(prompt, TokenIds):
-        _check_ids(engine, prompt)
-    else:
+    if not isinstance(prompt, TokenIds):
         messages = [] if prompt is None and infill is not None else as_messages(prompt)
         check_prompt(limits, messages, *(infill.given if isinstance(infill, Holes) else [infill]))
     return admit_settings(engine, settings, limits, lambda s: engine.prepare(prompt, s, infill))
@@ -137,18 +135,6 @@ def check_given(engine: Engine, given: Mapping[str, Any], limits: Limits) -> Non
             raise SettingsError(f"{name} must fit in 64 bits, and 100 levels, on this server.")
     rendered = [given.get("tools"), given.get("template_arguments")]  # into the prompt
     _prompt_within(limits, "characters", len(json.dumps(rendered, ensure_ascii=False)))
-
-
-def _check_ids(engine: Engine, ids: TokenIds) -> None:
-    known, mask_id = engine.checkpoint.tokenizer.tokens, engine.checkpoint.vocabulary.mask_id
-    for token in ids:
-        if (
-            token not in known
-            or token == mask_id
-            or token >= engine.checkpoint.dimensions.vocab_size
-        ):
-            what = "the mask token" if token == mask_id else "not in this model's vocabulary"
-            raise UnmaskError(f"The prompt's token id {token!s:.30} is {what}.")
 
 
 def _fits_64_bits(value: Any, depth: int = 0) -> bool:

@@ -75,19 +75,25 @@ class Block:
         forced, barred = self._forced(scores[: self._cap - self._start], path)
         self._constraint.note_forced(self._positions, forced[self._open], barred[self._open])
 
-    def alone(self, temperature: float, top_p: float, rng: np.random.Generator) -> Ints:
-        """Picks columns [open] of the best valid path, or draws them by the product of p^(1/T)."""
+    def alone(
+        self, temperature: float, top_p: float, rng: np.random.Generator
+    ) -> tuple[Ints, Floats]:
+        """Returns columns [open] of the best valid path, or of one drawn from the product of
+        p^(1/T), and the probability of each draw, given those to its left.
+        """
         is_best = self.ids == self._best[:, None]
         if not temperature:
-            return is_best.argmax(1)
+            return is_best.argmax(1), np.ones(len(is_best))
         scores = (self.log_probs - self.log_probs[:, :1]) / usable_temperature(temperature)
         shares = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
         scores[(shares.cumsum(1) - shares >= top_p) & ~is_best & (top_p < 1)] = -np.inf
         kinds = self._automaton.classes[self.ids]
         by_class = np.full((len(kinds), self._automaton.width), -np.inf)
         np.logaddexp.at(by_class, (np.arange(len(kinds))[:, None], kinds), scores)
-        scores[kinds != self._drawn(self._with_filled(by_class), rng)[:, None]] = -np.inf
-        return (scores + rng.gumbel(size=scores.shape)).argmax(1)
+        drawn, log_probs = self._drawn(self._with_filled(by_class), rng)
+        scores[kinds != drawn[:, None]] = -np.inf
+        rows, picks = np.arange(len(kinds)), (scores + rng.gumbel(size=scores.shape)).argmax(1)
+        return picks, np.exp(log_probs + scores[rows, picks] - by_class[rows, drawn])
 
     def restricted(self, lattice: Lattice, offers: Offers) -> Lattice:
         """Keeps the lattice's valid paths. After a repair, only the repaired one is left."""
@@ -207,15 +213,16 @@ class Block:
             raise DecodingError(_IMPROBABLE)
         return values
 
-    def _drawn(self, scores: Floats, rng: np.random.Generator) -> Ints:
-        """Draws classes [open] along a path, in proportion to exp(its score)."""
-        state, path = self._entry, []
+    def _drawn(self, scores: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """Draws classes [open] in proportion to exp(the path's score), with each draw's log."""
+        state, path, log_probs = self._entry, [], []
         for here, ahead in zip(scores, self._checked_values(scores, True)[1:], strict=True):
             on, to = self._automaton.leaving(state)
-            move = pick(here[on] + ahead[to], 1.0, rng)
+            move = pick(totals := here[on] + ahead[to], 1.0, rng)
             path.append(on[move])
+            log_probs.append(totals[move] - np.logaddexp.reduce(totals))
             state = to[move]
-        return np.array(path)[self._open]
+        return np.array(path)[self._open], np.array(log_probs)[self._open]
 
     def _forced(self, scores: Floats, path: Ints) -> tuple[Bools, Bools]:
         """Finds [block] where the best path would differ if there were no cap, and the first such

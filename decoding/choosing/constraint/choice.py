@@ -20,7 +20,7 @@ from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.sampler.distribution import Distribution, sample
-from decoding.types import Proposal, Tick, Vocabulary
+from decoding.types import Floats, Ints, Proposal, Tick, Vocabulary
 
 SAMPLED_AMONG = 100  # tokens a position, where top_k sets no limit
 
@@ -41,10 +41,11 @@ class ValidIndependently:
         block.read_shortlist()
         choice, positions = self.choice, canvas.open_positions(tick.block)
         temperature = choice.temperature_at(tick)
-        picks = block.alone(temperature, choice.top_p, canvas.rng)
+        picks, probs = block.alone(temperature, choice.top_p, canvas.rng)
         if (repaired := block.repaired(picks)) is not None:
-            picks = repaired
+            picks, probs = repaired, _unknown(repaired, temperature)
         proposal = unguided(positions, block.ids, block.log_probs, picks, distribution)
+        proposal = replace(proposal, draw_probs=lambda: probs)
         if choice.tempered and temperature:
             gaps = block.log_probs - block.log_probs.max(1, keepdims=True)
             weights = np.exp(gaps / usable_temperature(temperature))
@@ -70,8 +71,14 @@ class ValidOnALattice:
         among = block.ids, block.log_probs, distribution, canvas, tick, block.restricted
         proposal = self.choice.among(*among)
         if block.repaired(proposal.picks) is not None:
-            proposal = self.choice.among(*among)
+            probs = _unknown(proposal.picks, self.choice.guidance.temperature)
+            proposal = replace(self.choice.among(*among), draw_probs=lambda: probs)
         return _explained(proposal, block, distribution)
+
+
+def _unknown(picks: Ints, temperature: float) -> Floats:
+    """Gives the probabilities of a path that a repair has put in place of the drawn one."""
+    return np.full(len(picks), np.nan if temperature else 1.0)
 
 
 def _explained(proposal: Proposal, block: Block, distribution: Distribution) -> Proposal:

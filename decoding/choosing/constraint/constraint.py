@@ -1,5 +1,6 @@
 """One row's constraint: what its canvas still allows, and whether the length closed its answer."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,11 @@ class Constraint:
             self.possible = self.allows(canvas)
             if self.possible:
                 break
+
+    def copy(self) -> "Constraint":
+        other = copy.copy(self)
+        other._witnesses, other._forced = [*self._witnesses], dict(self._forced)
+        return other
 
     def allows(self, canvas: Canvas) -> bool:
         """Tells whether this canvas, perhaps a trial copy, can still become a valid answer."""

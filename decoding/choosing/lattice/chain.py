@@ -70,9 +70,9 @@ class Lattice:
         weights = np.exp(scores / temperature)
         return weights / weights.sum((1, 2), keepdims=True)
 
-    def probabilities(self, path: Ints) -> Floats:
-        """[m]: how likely a path drawn at T = 1 is to take the path's candidate."""
-        edges = self.pair_marginals(1.0)
+    def probabilities(self, path: Ints, temperature: float = 1.0) -> Floats:
+        """[m]: how likely a path drawn at T > 0 is to take the path's candidate."""
+        edges = self.pair_marginals(temperature)
         return np.vstack([edges[:1].sum(2), edges.sum(1)])[np.arange(len(path)), path]
 
     def margins(self, path: Ints) -> Floats:
