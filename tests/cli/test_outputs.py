@@ -9,6 +9,8 @@ import sys
 import pytest
 from support import LLADA, PROMPTS, ROOT
 
+MODEL = "-m", "model", "--scorer", "none"
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -41,19 +43,19 @@ def contents(folder):
 )
 def test_an_output_never_replaces_an_input(cli, folder, command):
     before = contents(folder)
-    said = cli(*shlex.split(command), "-m", "model", "--scorer", "none", status=1)
+    said = cli(*shlex.split(command), *MODEL, status=1)
     assert "both an input and the output" in said.err
     assert contents(folder) == before
 
 
 def test_a_schema_file_that_holds_null_is_refused(cli, folder):
     (folder / "schema.json").write_text("null")
-    said = cli("generate", "Hi", "-m", "model", "--json-schema", "schema.json", status=1)
+    said = cli("generate", "Hi", *MODEL, "--json-schema", "schema.json", status=1)
     assert "schema.json holds null" in said.err
 
 
 def test_a_system_prompt_with_nothing_to_go_with_is_refused(cli, folder):
-    said = cli("generate", "-m", "model", "--infill", "A [MASK].", "--system", "Hi", status=2)
+    said = cli("generate", *MODEL, "--infill", "A [MASK].", "--system", "Hi", status=2)
     assert "--system needs a PROMPT" in said.err
 
 

@@ -12,11 +12,12 @@ import unmask
 from unmask.constraints import patterns, schemas
 from unmask.constraints.shared_cache import SharedCache
 
-# A backtracking matcher needs hours to find that this pattern does not match the long note.
+# A backtracking matcher needs far too long to find that this pattern does not match the long note.
 NOTE = {"anyOf": [{"pattern": r"^(\w+\s*){1,12}$"}, {"maxLength": 200}], "type": "string"}
 LIST = {"items": {"type": "integer"}, "uniqueItems": True}
 SCHEMA = {"properties": {"note": NOTE, "ids": LIST}, "required": ["note", "ids"]}
-LONG = {"note": "The quick brown fox jumps over the lazy dog and runs away again today!", "ids": []}
+WORDY = "The extraordinarily beautiful mountains surrounding Switzerland attract thousands!"
+LONG = {"note": WORDY, "ids": []}
 SHORT = {"note": "ok", "ids": [1, 2, 3]}
 
 
