@@ -47,10 +47,8 @@ class Prefill:
                 self._read[i] = stop
                 return [_part(one, start, stop)]
         self.held = []
-        return [
-            _part(one, self._read[i], len(one.ids)) if i in prompts else one
-            for i, one in enumerate(passes)
-        ]
+        rest = {i: _part(one, self._read[i], len(one.ids)) for i, one in prompts.items()}
+        return [one for one in (dict(enumerate(passes)) | rest).values() if len(one.ids)]
 
     def _can_copy_soon(self, prompt: Pass, other: PromptInProgress) -> bool:
         is_alike = (other.scope, other.prompt.block_size) == (self.scope, prompt.block_size)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cache
 from itertools import count
 
+import openai
 import pytest
 import twins
 from stepping import Batch, Recorder
-from support import LLADA, PANGU, twin
+from support import LLADA, PANGU, free_port, twin
 
 import unmask
 from decoding import prefill
@@ -85,6 +86,19 @@ def test_a_shared_prompt_read_in_chunks_gives_a_fresh_runs_tokens(engines, monke
     assert results[1].tokens_cached >= 2 * PAGE
     for one, result in zip((first, second), results, strict=True):
         assert_is_fresh(engine, one, result)
+
+
+@pytest.mark.parametrize("family", ["sdar", "gemma", "pangu", "causal"])
+def test_a_prompt_may_end_at_a_page_or_a_chunk_or_beside_one(engines, monkeypatch, family):
+    monkeypatch.setattr(prefill, "CHUNK", 2 * PAGE)
+    engine = engines(family)
+    for size in (1, PAGE, 2 * PAGE - 1, 2 * PAGE, 2 * PAGE + 1, 4 * PAGE):
+        one = request(engine, TEXT, next(SCOPES), length=2)
+        one = replace(one, encoded=replace(one.encoded, before=prompt_ids(one)[:size]))
+        first, second = engine.finish([one, one])
+        assert first.token_ids == second.token_ids
+        assert size - PAGE <= second.tokens_cached <= size
+        assert_is_fresh(engine, one, second)
 
 
 @pytest.mark.parametrize("family", ["llada", "byod"])
@@ -174,13 +188,26 @@ def test_unused_prompts_make_room_and_the_oldest_goes_first(tmp_path, monkeypatc
 
 def test_new_weights_end_the_sharing_of_old_prompts(tmp_path):
     weights = twin(tmp_path, "llama").state_dict()
-    engine, name = (
-        unmask.load(tmp_path, None, "cpu")._engine,
-        "model.layers.0.self_attn.v_proj.weight",
-    )
+    engine = unmask.load(tmp_path, None, "cpu")._engine
+    name = "model.layers.0.self_attn.v_proj.weight"
     before = run(engine, TEXT, "")
     update_weights(engine.model.denoiser, engine.model.placement, [(name, -weights[name])])
     after, again = run(engine, TEXT, ""), run(engine, TEXT, "")
     assert after.tokens_cached == 0 < again.tokens_cached
     assert before.token_ids != after.token_ids == again.token_ids
     assert_is_fresh(engine, request(engine, TEXT, ""), after)
+
+
+def test_openai_clients_are_told_what_was_cached(pangu):
+    app = pangu.serve(port=free_port(), block=False)
+    try:
+        client = openai.OpenAI(base_url=f"{app.local_url}v1", api_key="unused")
+        chat = {"model": "any", "messages": [{"role": "user", "content": f"Only here: {TEXT}"}]}
+        first, second = (
+            client.chat.completions.create(**chat, max_tokens=4, n=2).usage for _ in range(2)
+        )
+    finally:
+        app.close(verbose=False)
+    at_first, cached = (one.prompt_tokens_details.cached_tokens for one in (first, second))
+    assert cached >= second.prompt_tokens - PAGE
+    assert at_first < cached - 2 * PAGE  # other tests may have left the template's start
