@@ -73,6 +73,7 @@ def launched(home, model, tables):
             ROOT / "tests/zerogpu_app.py",
             HOME=home,
             PYTHONPATH=ROOT,  # or tests/decoding, beside the script, would be imported
+            SYSTEM="spaces",
             SPACES_ZERO_GPU="true",
             SPACES_ZERO_DEVICE_API_URL=scheduler.url,
             PAUSE_FILE=home / "pause",
@@ -323,6 +324,8 @@ def test_the_reservation_follows_the_request(guided, monkeypatch):
     checkpoint = guided._engine.checkpoint
     sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32}
     monkeypatch.setattr(checkpoint, "dimensions", checkpoint.dimensions.model_copy(update=sizes))
+
+    monkeypatch.setattr("unmask.web.reservation.booked_seconds", lambda seconds: 1.5 * seconds)
 
     def charged(**settings):  # ZeroGPU multiplies by 1.5
         return 1.5 * reservation(guided._engine, [admit(guided._engine, PROMPTS[0], settings)])

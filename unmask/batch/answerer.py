@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby
 from typing import Any, Protocol
@@ -139,9 +139,10 @@ class Answerer:
         entry = sample.entry
         if entry.error:
             raise UnmaskError(entry.error)
-        return self._engines[sample.model].prepare(
-            entry.messages, sample.settings, entry.fields.get("infill") or None
-        )
+        engine, infill = self._engines[sample.model], entry.fields.get("infill") or None
+        # No entry of a study may seem cheaper because an earlier one has read its prompts.
+        scope = str(sample.labels or "")
+        return replace(engine.prepare(entry.messages, sample.settings, infill), cache_scope=scope)
 
 
 def _failure(sample: Sample, error: Exception) -> Answer:

@@ -62,7 +62,7 @@ class Contender:
         return cls(name, settings, [given["steps"]] if "steps" in given else budgets)
 
     @classmethod
-    def parse(cls, text: str, common: Mapping[str, Any], budgets: Sequence[int]) -> Self:
+    def parse(cls, text: str, common: Mapping[str, Any], budgets: Sequence[int | None]) -> Self:
         """Reads `NAME[@BUDGETS]: name=value ...`, or a preset's name."""
         written = _WRITTEN.fullmatch(text)
         if not written:

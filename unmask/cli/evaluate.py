@@ -38,7 +38,7 @@ _SHIPPED = [path.stem for path in (Path(__file__).parent.parent / "data/prompts"
     metavar="'NAME[@BUDGETS]: SETTING=VALUE ...'",
     help="A name with settings, or a preset. Repeatable. Default: independent, guided and fluent.",
 )
-@click.option("--forwards", default="2,4,8", help="The numbers of steps to try.")
+@click.option("--forwards", default="2,4,8", help="Numbers of steps to try, or own: the presets'.")
 @click.option("--seeds", default="0", help="Seeds for each prompt, added to any that is set.")
 @click.option("--against", metavar="NAME[@BUDGET]", help="The baseline. Default: the first.")
 @click.option("--judge", default="openai-community/gpt2", help="A causal model, or none.")
@@ -66,7 +66,8 @@ def evaluate(
     from unmask.batch.study import Contender, Study, measuring_answerer, whole_numbers
     from unmask.cli.batch import work_through
 
-    budgets, offsets = whole_numbers(forwards, "--forwards", 1), whole_numbers(seeds, "--seeds", 0)
+    budgets = [None] if forwards == "own" else whole_numbers(forwards, "--forwards", 1)
+    offsets = whole_numbers(seeds, "--seeds", 0)
     contenders = [Contender.parse(text, settings, budgets) for text in compare]
     study = Study(read_prompts(located(prompts)), contenders, offsets, against)
     require_extra("plots", "A study's folder")

@@ -12,12 +12,13 @@ from unmask.web.limits import LIMITS
 
 # The original Space took about 32 ms a forward for LLaDA-8B on some 90 tokens. The rest are
 # estimates. A run that they misjudge ends early with its partial answer.
-_SECONDS_A_FORWARD = 0.03
-_SECONDS_A_TOKEN_AND_PARAMETER = 0.00012 / 8e9
-_SECONDS_A_LATTICE_CELL = {2: 2e-7, 3: 3e-8}  # by n-gram order
+SECONDS_A_FORWARD = 0.03
+SECONDS_A_TOKEN_AND_PARAMETER = 0.00012 / 8e9
+SECONDS_A_CELL = {2: 2e-7, 3: 3e-8}  # of a lattice, by n-gram order
+SPARE_SECONDS = 1  # for the last frame to leave the worker
 _SAFETY = 1.5
 _WEIGHT_BYTES_A_SECOND = 4e9  # as a new worker fetches them
-_LEAST_START_SECONDS = 4
+LEAST_START_SECONDS = 4
 _DEFAULT_SECONDS = 20  # of quota. Growth that nobody asked for gets what is left of these
 
 
@@ -30,7 +31,7 @@ def reservation(
     engine: Engine, requests: Sequence[Request], most: int = LIMITS["gpu_seconds"]
 ) -> int:
     weights = engine.checkpoint.dimensions.parameters * engine.model.placement.dtype.itemsize
-    start = max(_LEAST_START_SECONDS, weights / _WEIGHT_BYTES_A_SECOND)
+    start = max(LEAST_START_SECONDS, weights / _WEIGHT_BYTES_A_SECOND)
 
     def seconds_for(lengths: list[int]) -> int:
         work = sum(_estimate(engine, *pair) for pair in zip(requests, lengths, strict=True))
@@ -49,13 +50,13 @@ def _estimate(engine: Engine, request: Request, length: int) -> float:
     blocks = math.ceil(length / settings.block_length)
     forwards = _forwards(engine, request, length, blocks)
     tokens = _tokens(engine, request, length, blocks, forwards) * footprint.copies
-    each = _SECONDS_A_FORWARD
+    each = SECONDS_A_FORWARD
     if settings.uses_lattice:
         order = settings.ngram_order
         cells = settings.block_length * settings.top_k**order * cost.rows
-        each += cells * _SECONDS_A_LATTICE_CELL[order]
-    a_token = engine.checkpoint.dimensions.parameters * _SECONDS_A_TOKEN_AND_PARAMETER
-    probing = cost.probe_calls * _SECONDS_A_FORWARD + cost.probe_tokens * a_token
+        each += cells * SECONDS_A_CELL[order]
+    a_token = engine.checkpoint.dimensions.parameters * SECONDS_A_TOKEN_AND_PARAMETER
+    probing = cost.probe_calls * SECONDS_A_FORWARD + cost.probe_tokens * a_token
     return cost.rounds * (forwards * each + tokens * a_token) + probing
 
 

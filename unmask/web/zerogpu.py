@@ -17,9 +17,8 @@ from unmask.errors import EngineStopped, UnmaskError
 from unmask.web.engine_client import Outputs
 from unmask.web.limits import Limits
 from unmask.web.packing import Packed, Packer
-from unmask.web.reservation import booked_seconds, reservation
+from unmask.web.reservation import SPARE_SECONDS, booked_seconds, reservation
 
-_SPARE_SECONDS = 1  # for the last frame to leave the worker
 _forked_at: list[float] = []  # in a worker, until its first call
 os.register_at_fork(after_in_child=lambda: _forked_at.append(time.monotonic()))
 
@@ -39,7 +38,7 @@ class ZeroGpuClient:
         def work(
             requests: list[Plain], seconds: int, every: bool, watched: bool
         ) -> Generator[Packed | tuple[int, str] | None, None, None]:
-            deadline, number = _reserved_since() + booked_seconds(seconds) - _SPARE_SECONDS, 0
+            deadline, number = _reserved_since() + booked_seconds(seconds) - SPARE_SECONDS, 0
             packer = Packer()  # `spaces` keeps whatever the client has not read yet
             try:
                 asked = map(Request.from_dict, requests)
