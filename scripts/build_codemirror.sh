@@ -17,10 +17,12 @@ $(grep ^Copyright <<<"$licences" | sort -u)
 
 $(sed -n '/^Permission/,$p' node_modules/@codemirror/view/LICENSE)
 */" <<'JS'
-export { EditorState, StateEffect, StateField } from "@codemirror/state";
-export { Decoration, drawSelection, EditorView, keymap, placeholder, WidgetType } from "@codemirror/view";
+export { EditorState, StateEffect, StateField, Transaction } from "@codemirror/state";
 export {
-  history, historyField, historyKeymap, insertNewline, invertedEffects, isolateHistory,
+  Decoration, drawSelection, EditorView, keymap, placeholder, runScopeHandlers, WidgetType,
+} from "@codemirror/view";
+export {
+  history, historyField, insertNewline, invertedEffects, isolateHistory,
   redo, redoDepth, standardKeymap, undo, undoDepth,
 } from "@codemirror/commands";
 JS

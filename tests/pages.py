@@ -26,15 +26,17 @@ everywhere = pytest.mark.parametrize(
     ],
 )
 
-# At every frame, notes each control that is not where it was first seen.
+# At every frame, notes each control that is not where it was first seen. Those after a text that
+# grows are left out.
 _WATCH_CONTROLS = """() => {
     const first = new Map();
-    const controls = "#um-app :is(button, select, input, textarea)";
+    const controls = "#um-app main :is(button, select, input, textarea)";
+    const leftOut = ".um-popover, .um-branching, #um-edit-foot, .um-details";
     window.moved = new Set();
     (function look() {
         for (const node of document.querySelectorAll(controls)) {
             const { x, y, width, height } = node.getBoundingClientRect();
-            if (!width || node.closest(".um-popover, #um-toast")) continue;
+            if (!width || node.closest(leftOut)) continue;
             const place = [x, y, width, height].map(Math.round).join();
             if (!first.has(node)) first.set(node, place);
             if (first.get(node) !== place) moved.add(node.id || node.textContent);
@@ -84,7 +86,7 @@ def visit(context, served):
     for page in pages:
         page.close()
     assert not any(hacked)
-    assert not faults
+    assert not faults, faults
 
 
 def button(page, name):
@@ -142,11 +144,34 @@ def reload(page):
 
 def setting(page, name):
     page.locator("#um-advanced").evaluate("(details) => { details.open = true; }")
-    return page.locator(f"#um-settings :is(#um-setting-{name}, #um-{name})")
+    return page.locator(f"#um-setting-{name}")
+
+
+def change(page, side=None, **values):
+    """Sets controls, for the side of a comparison that is named: Both, Left or Right."""
+    if side:
+        page.get_by_role("radio", name=side).check()
+    for name, value in values.items():
+        box = setting(page, name)
+        if isinstance(value, bool):
+            box.set_checked(value)
+        elif box.evaluate("(node) => node.tagName") == "SELECT":
+            box.select_option(str(value))
+        else:
+            box.fill(str(value))
+
+
+def details(page):
+    page.get_by_text("Details", exact=True).click()
+
+
+def figures(page):
+    names, values = (page.locator(f".um-figures {tag}").all_text_contents() for tag in ("dt", "dd"))
+    return dict(zip(names, values, strict=True))
 
 
 def answers(page, count=1):
-    shown = page.locator(".um-sides .um-text")
+    shown = page.locator(".um-answers .um-text")
     expect(shown).to_have_count(count)
     return [text.strip() for text in shown.all_text_contents()]
 
@@ -160,15 +185,22 @@ def seek(page, step):
     expect(page.locator(".um-counter")).to_contain_text(f"Step {step} of")
 
 
+def share(page, name):
+    """Chooses from the menu, and closes it."""
+    click(page, "Share and save")
+    click(page, name)
+    page.keyboard.press("Escape")
+
+
 def copied(page, name):
     page.evaluate("navigator.clipboard.writeText('')")
-    click(page, name)
+    (click if name.endswith(("answer", "text")) else share)(page, name)
     return until(lambda: page.evaluate("navigator.clipboard.readText()"))
 
 
 def saved(page, name="Save trace"):
     with page.expect_download() as download:
-        click(page, name)
+        share(page, name)
     return download.value.path()
 
 

@@ -262,10 +262,8 @@ def test_guidance_shapes_batches_traces_and_the_page_work(made, family, tmp_path
     (run,) = traces.read(tmp_path / "run.json")
     assert run["result"]["token_ids"] == together[1].token_ids
     page = configuration(pipe._engine)
-    assert (
-        page["frontRow"][0] == run["default_preset"] == {"llada2": "llada2.1"}.get(family, family)
-    )
-    assert {*page["frontRow"]} <= page["presets"].keys()
+    default = {"llada2": "llada2.1"}.get(family, family)
+    assert page["defaultPreset"] == run["default_preset"] == default
     assert re.search("Licen[cs]e", " ".join(pipe.notices), re.IGNORECASE)
     for preset in page["presets"]:
         assert pipe.generate("Hi", preset=preset, length=4).finish_reason in ("ending", "length")

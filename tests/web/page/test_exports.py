@@ -73,8 +73,8 @@ def test_the_feed_only_grows_and_not_with_the_square_of_the_steps(guided):
 
 
 def test_json_with_a_null_schema_is_refused(guided):
-    sent = {"page": "p", "number": 1, "messages": "Hi", "sides": [{"preset": "llada"}]}
-    sent["format"] = {"kind": "json_schema", "text": " null "}
+    side = {"preset": "llada", "edits": {"format": "json_schema", "json_schema": " null "}}
+    sent = {"page": "p", "number": 1, "messages": "Hi", "sides": [side]}
     *_, feed = Player(Worker(guided._engine), Ledger()).play(json.dumps(sent))
     assert "The schema is null" in json.loads(feed.splitlines()[-1])["error"]
 

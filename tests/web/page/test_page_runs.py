@@ -11,9 +11,12 @@ from pages import (
     SHORT,
     answers,
     button,
+    change,
     click,
     copied,
+    details,
     everywhere,
+    figures,
     press,
     ran,
     reaches,
@@ -34,14 +37,15 @@ def test_generate_replay_and_explain_a_token(visit, guided, forwards):
     frames = [*guided.stream(PROMPTS[1], **SHORT)]
     page, result = visit(), frames[-1].result
     expect(page.locator(".um-loaded")).to_contain_text(str(LLADA))
-    expect(page.locator("#um-rate")).to_have_text("4 tokens per step")
     press(page)
-    for part in (".um-canvas", "#um-prompt", "#um-steps-slider"):
+    for part in (".um-canvas", "#um-prompt", "#um-setting-steps"):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
     assert page.evaluate("scrollY") == 0
     assert answers(page) == [result.text] == [copied(page, "Copy answer")]
-    figures = page.locator(".um-figures dd").all_text_contents()
-    assert (figures[0], figures[4]) == (str(result.forwards), "1")
+    for part in (".um-lattice", ".um-figures", ".um-order", ".um-options"):
+        expect(page.locator(part).first).to_be_hidden()
+    details(page)
+    assert (figures(page)["Model calls"], figures(page)["Seed"]) == (str(result.forwards), "1")
 
     paid = len(forwards.seen)
     seek(page, 1)
@@ -72,7 +76,7 @@ def test_generate_replay_and_explain_a_token(visit, guided, forwards):
     page.keyboard.press("Escape")
     expect(tokens(page).nth(overruled.position)).to_be_focused()
 
-    lattice = page.locator(".um-sides .um-lattice")
+    lattice = page.locator(".um-details .um-lattice")
     places = lattice.locator(".um-place").all_text_contents()
     drawn = [frames[0].predictions[int(place) - 1] for place in places]
     assert overruled in drawn
@@ -83,10 +87,13 @@ def test_generate_replay_and_explain_a_token(visit, guided, forwards):
         shown = lattice.locator(f".um-node.{kind} text")
         expect(shown).to_have_text([label(i).replace(" ", "␣") for i in ids])
 
-    by_step = tokens(page, ".fresh").last.get_attribute("style")
+    def shades():
+        return [one.get_attribute("style") for one in tokens(page, ".fresh").all()]
+
+    by_step = shades()
     page.get_by_label("Colour by").select_option("confidence")
     expect(page.locator(".um-scale")).to_contain_text("unsure")
-    assert tokens(page, ".fresh").last.get_attribute("style") != by_step
+    assert shades() != by_step
     click(page, "Play")
     expect(page.get_by_role("button", name="Pause")).to_be_visible()
     expect(page.locator(".um-counter")).to_have_text(f"Step {len(frames)} of {len(frames)}")
@@ -95,23 +102,22 @@ def test_generate_replay_and_explain_a_token(visit, guided, forwards):
 
 @everywhere
 def test_a_tokens_explanation_opens_beside_it_and_the_legend_holds_only_marks_in_use(visit, where):
-    page = visit(**where)
+    page = visit(**where, preset="guided")
     spot(button(page, "Generate"))()
     reaches(page, "done")
-    expect(page.locator(".um-legend .um-mark")).to_have_text(["guidance overruled the model"])
+    expect(page.locator(".um-legend .um-mark")).to_have_text(["chosen over the model's favourite"])
     expect(page.locator(".um-legend")).to_be_in_viewport(ratio=1)
-    count = tokens(page, ".overruled").count()
-    expect(page.locator(".um-tally")).to_have_text(f"{count} overruled")
+    expect(page.locator(".um-legend")).to_contain_text("Blue tokens were written early, amber")
     token = tokens(page, ".overruled").first
     spot(token)()
     inspector = page.get_by_role("dialog")
     expect(inspector).to_be_in_viewport(ratio=1)
-    expect(inspector).to_contain_text("guidance overruled the model")
+    expect(inspector).to_contain_text("chosen over the model's favourite")
     assert 0 < inspector.bounding_box()["y"] - token.bounding_box()["y"] < 40
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_a_token_that_beat_the_favourite_ending_is_marked_explained_and_counted(visit, tmp_path):
+def test_a_token_that_beat_the_favourite_ending_is_marked_and_explained(visit, tmp_path):
     trace = json.loads((ROOT / "tests/formats/v2/comparison.json").read_text())
     trace["runs"] = trace["runs"][:1]
     for step in trace["runs"][0]["steps"]:
@@ -122,7 +128,7 @@ def test_a_token_that_beat_the_favourite_ending_is_marked_explained_and_counted(
     (tmp_path / "trace.json").write_text(json.dumps(trace))
     page = visit()
     upload(page, tmp_path / "trace.json")
-    expect(page.locator(".um-tally")).to_have_text("1 overruled")
+    expect(tokens(page, ".overruled")).to_have_count(1)
     tokens(page, ".overruled").click()
     expect(page.get_by_role("dialog")).to_contain_text(
         "preferred to end here, but the ending delay"
@@ -140,9 +146,7 @@ def test_comparisons_explain_themselves(visit, guided):
             texts.setdefault(position, set()).add(text)
     changed = sum(len(texts[i] - {None}) > 1 for i in reopened)
     assert 0 < changed < len(reopened)
-    expect(page.locator(".um-tally").last).to_contain_text(
-        f"{len(reopened)} reopened, {changed} changed"
-    )
+    expect(tokens(page, ".reopened")).to_have_count(len(reopened) - changed)
     expect(tokens(page, ".changed")).to_have_count(changed)
     expect(tokens(page, ".changed:is(.overruled, .reopened, .forced)")).to_have_count(0)
     tokens(page, ".changed").first.click()
@@ -151,38 +155,63 @@ def test_comparisons_explain_themselves(visit, guided):
     expect(page.locator(".um-sides figcaption").last).to_contain_text("threshold 0.")
     press(page, "Guidance or none")
     expect(page.locator(".um-canvases h3")).to_have_text(["Guidance", "No guidance"])
-    expect(page.locator("#um-hint")).to_contain_text("Look for doubled words")
+    expect(page.locator("#um-hint")).to_contain_text("cannot see each other")
     left, right = (run["settings"] for run in ran(page))
-    assert {name for name in left if left[name] != right[name]} == {"ngram_weight"}
+    assert (left["choice"], right["choice"]) == ("viterbi", "independent")
+    expect(page.locator("#um-differences td")).to_have_text(["Choice", "viterbi", "independent"])
+    lattice, verdict = page.locator(".um-notes .um-lattice"), page.locator(".um-verdict")
+    expect(lattice.locator("figcaption")).to_contain_text("The model preferred")
+    assert 0 < lattice.bounding_box()["y"] - verdict.bounding_box()["y"] < 100
 
-    page.get_by_label("Right preset").select_option("llada")
-    page.get_by_label("Right settings").fill("")
-    for side in ("Left", "Right"):
-        page.get_by_label(f"{side} length").fill("16")
-        page.get_by_label(f"{side} steps").fill("1")
+
+def test_each_side_is_named_by_what_differs_and_one_control_owns_each_value(visit, guided):
+    page = visit()
+    tab(page, "Compare")
+    names = page.locator(".um-canvases h3")
+    change(page, "Both", length=16, steps=2)
     press(page)
+    expect(names).to_have_text(["Guidance", "No guidance"])
+    change(page, "Right", steps=1)
+    press(page)
+    labels = ["Steps 2, Choice viterbi", "Steps 1, Choice independent"]
+    expect(names).to_have_text(labels)
+    assert [run["label"] for run in ran(page)] == labels
+    expect(page.locator(".um-verdict")).to_contain_text(
+        f"“{labels[1]}” took 1 model call against 2"
+    )
+    expect(page.locator("#um-hint")).to_be_hidden()
+    for side, steps in (("Left", "2"), ("Right", "1"), ("Both", "")):
+        change(page, side)
+        expect(setting(page, "steps")).to_have_value(steps)
+
+    change(page, "Both", steps=1)
+    change(page, "Left", preset="guided")
+    change(page, "Right", choice="viterbi", preset="fluent")
+    press(page)
+    expect(names).to_have_text(["Guided", "Fluent"])
     asked = {"length": 16, "steps": 1}
-    expected = [guided.generate(PROMPTS[1], preset=name, **asked) for name in ("guided", "llada")]
+    expected = [guided.generate(PROMPTS[1], preset=name, **asked) for name in ("guided", "fluent")]
     assert answers(page, 2) == [result.text for result in expected]
-    page.get_by_label("Right settings").fill("top_p=7")
+    change(page, cfg_scale=-1)
     press(page, state="error")
-    expect(page.locator(".um-error")).to_contain_text("Careful, changed: top_p must")
+    expect(page.locator(".um-error")).to_contain_text("Fluent, CFG scale -1: cfg_scale must")
 
 
-def test_a_comparison_ends_in_one_sentence_on_what_was_counted(visit, tmp_path):
+def test_a_verdict_says_only_what_was_counted(visit, tmp_path):
     trace, page = json.loads((ROOT / "tests/formats/v2/comparison.json").read_text()), visit()
+    undecided = "The answers differ. Read both: no count here can tell which is better."
     for left, right, verdict in [
         (
             ("So, so it is.\n\n\nYes", 4),
-            ("It is is a a cat", 2),
-            "“Leap” did better on doubled words (0 against 2); "
-            "“Edit” did better on forwards (2 against 4).",
+            ("It is is a A cat", 2),
+            "“Edit” wrote “is is” and “a A”; “Leap” doubled no word. "
+            "“Edit” took 2 model calls against 4.",
         ),
-        (
-            ("a b c d a b c", 3),
-            ("x y z x y z", 3),
-            "It is a tie: each side has 0 doubled words, 1 repeated phrase and 3 forwards.",
-        ),
+        (("in the end, in the end", 3), ("of cat blue by", 3), undecided),
+        (("its canals", 3), ("References.\n\nsterdam.", 3), undecided),
+        (("She had had enough", 3), ("so that that one is in in-laws", 3), undecided),
+        (("She had had enough", 3), ("She enough", 3), undecided),
+        (("Hi", 3), ("Hi", 3), "The answers are the same."),
         (("Hi", 9), (" ", 1), "Edit gave an empty answer, so there is nothing to compare."),
     ]:
         for run, (text, forwards) in zip(trace["runs"], (left, right), strict=True):
@@ -190,6 +219,19 @@ def test_a_comparison_ends_in_one_sentence_on_what_was_counted(visit, tmp_path):
         (tmp_path / "trace.json").write_text(json.dumps(trace))
         upload(page, tmp_path / "trace.json")
         expect(page.locator(".um-verdict")).to_have_text(verdict)
+
+
+def test_little_is_shown_before_a_first_run(visit, served):
+    page = visit(url=served)
+    for name in ("Generate", "Compare", "Edit"):
+        tab(page, name)
+        assert page.locator("#um-app :disabled:visible").count() <= 3
+        expect(button(page, "Share and save")).to_be_hidden()
+    expect(page.locator(".um-stage")).to_be_hidden()
+    presets = setting(page, "preset").locator("option").all_text_contents()
+    assert "Careful" in presets
+    assert not {"Careful blocks", "Original Space", "SDAR"} & {*presets}
+    expect(page.locator("footer button:visible", has_text="Settings")).to_have_count(0)
 
 
 def test_an_answer_is_markdown_and_tags_stay_text(visit, guided, forwards):
@@ -238,13 +280,17 @@ def test_an_edited_token_is_marked_and_names_what_it_replaced(visit, guided):
     expect(page.get_by_role("dialog")).to_contain_text(f"in place of “{was}")
 
 
-def test_a_phone_shows_both_canvases_the_scrubber_and_stop(visit):
+def test_a_phone_shows_both_answers_whole(visit):
     page = visit(screen=PHONE)
     tab(page, "Compare")
+    change(page, "Both", length=96, steps=4, min_tokens=96)
     press(page)
     scrubber = page.get_by_role("slider", name="Step", exact=True)
-    for part in (*page.locator(".um-canvas").all(), scrubber, button(page, "Stop")):
+    for part in (tokens(page).first, scrubber, button(page, "Stop")):
         expect(part).to_be_in_viewport(ratio=0.99)
+    for part in page.locator(".um-canvas, .um-panel:visible, .um-pane").all():
+        assert part.evaluate("(node) => node.scrollHeight <= node.clientHeight")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     upload(page, ROOT / "LICENSE")
     expect(page.locator("#um-toast")).to_be_in_viewport(ratio=1)
 
@@ -255,5 +301,6 @@ def test_a_run_displays_itself_in_a_notebook(context, guided):
     frame = page.frame_locator("iframe")
     expect(frame.locator(".um-counter")).to_have_text("Step 4 of 4")
     expect(frame.locator(".um-canvas")).to_contain_text(run.result.text)
+    frame.get_by_text("Details").click()
     expect(frame.locator(".um-lattice svg")).to_be_visible()
     page.close()

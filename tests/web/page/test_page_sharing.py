@@ -2,19 +2,21 @@
 
 import json
 import shlex
+import warnings
 from urllib.parse import urlencode
+from xml.etree import ElementTree
 
 import pytest
 from pages import (
     HOSTILE,
     SHORT,
     answers,
+    change,
     copied,
     press,
     prompt,
     ran,
     saved,
-    setting,
     tab,
     tokens,
     upload,
@@ -36,7 +38,8 @@ def test_python_a_command_and_a_link_carry_the_whole_run(visit, cli, capfd, side
     )
     if sides == 2:
         tab(page, "Compare")
-        page.get_by_label("Right settings").fill("regex='[a-z ,]{9}' choice=sample temperature=1")
+        change(page, "Both", seed=seed)
+        change(page, "Right", format="regex", regex="[a-z ,]{9}", choice="sample", temperature=1)
     press(page)
     runs = ran(page)
     printed = "".join(run["result"]["text"] + "\n" for run in runs)
@@ -53,9 +56,10 @@ def test_python_a_command_and_a_link_carry_the_whole_run(visit, cli, capfd, side
 
 
 def form(page):
-    boxes = page.locator("#um-cards :is(input, select, textarea), #um-seed, #um-format")
-    texts = page.locator("#um-cards h3, #um-hint").all_text_contents()
-    return texts + [box.input_value() for box in boxes.all()]
+    expect(page.locator("#um-summary b")).to_contain_text(" against ")
+    return page.locator(
+        "#um-summary > :not(:has-text('Seed')), #um-differences td"
+    ).all_text_contents()
 
 
 def test_each_side_comes_back_as_it_was_from_a_link_and_from_a_trace(visit, served):
@@ -64,11 +68,9 @@ def test_each_side_comes_back_as_it_was_from_a_link_and_from_a_trace(visit, serv
     press(page, "Irreversible or remasking")
     assert form(visit(url=copied(page, "Copy link"))) == form(page)
     page.bring_to_front()
-    page.get_by_label("Left preset").select_option("fluent")
-    page.get_by_label("Left settings").fill("seed=1 pair_score=pmi order=confidence repetition=off")
-    page.get_by_label("Right settings").fill("seed=2")
-    setting(page, "seed").fill("")
-    setting(page, "format").select_option("json_schema")
+    change(page, "Left", preset="fluent", seed=1, pair_score="pmi", repetition="off")
+    change(page, "Right", seed=2)
+    change(page, "Both", format="json_schema")
     press(page)
     assert [run["settings"]["seed"] for run in ran(page)] == [1, 2]
     before, trace, other = form(page), saved(page), visit(url=copied(page, "Copy link"))
@@ -138,9 +140,34 @@ def test_links_of_the_earlier_releases_give_the_same_text(visit, served):
         assert [run["result"]["text"] for run in ran(page)] == texts
     follow(second["infill"]["link"])
     press(page, "Fill holes")
-    expect(page.get_by_label("Text to edit")).to_have_value(second["infill"]["text"])
+    assert copied(page, "Copy text") == second["infill"]["text"]
     follow('?prompt=Hi&settings={"ste')
     expect(page.locator("#um-toast")).to_contain_text("The link is cut short")
+
+
+def test_copied_python_gives_no_warning(visit, served, capfd):
+    page = visit(url=served)
+    tab(page, "Compare")
+    press(page, "Guidance or none")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        exec(copied(page, "Copy as Python"), {})
+    assert capfd.readouterr().out == "".join(run["result"]["text"] + "\n" for run in ran(page))
+
+
+def test_a_long_svg_is_whole_and_a_cut_link_or_trace_is_refused(visit, tmp_path):
+    page = visit(length=500, steps=4, block_length=500, min_tokens=500)
+    press(page)
+    texts = ElementTree.parse(saved(page, "Save SVG")).findall("{*}g[@opacity='1']/{*}text")
+    drawn = sorted((int(one.get("y")), int(one.get("x")), one.text) for one in texts)
+    assert "".join(text for *_, text in drawn).endswith(answers(page)[0].replace("\n", "↵"))
+
+    trace, link = json.loads(saved(page).read_text()), copied(page, "Copy link")
+    del trace["runs"][0]["steps"][1]
+    (tmp_path / "trace.json").write_text(json.dumps(trace))
+    upload(page, tmp_path / "trace.json")
+    expect(page.locator("#um-toast")).to_contain_text("a step is missing")
+    for end in (link.index("prompt=") + 10, link.index("&settings")):
+        expect(visit(url=link[:end]).locator("#um-toast")).to_contain_text("The link is cut short")
 
 
 def test_on_a_space_a_link_points_at_its_page_and_a_reload_does_not_follow_it_again(

@@ -10,6 +10,7 @@ from pages import (
     SHORT,
     answers,
     button,
+    change,
     click,
     copied,
     everywhere,
@@ -87,6 +88,7 @@ def test_stop_ends_the_run_on_the_server_however_soon(visit, forwards, delay):
 @everywhere
 def test_typed_text_is_never_lost(visit, hold, where):
     page, held = visit(**where), hold()
+    button(page, "An answer in JSON").scroll_into_view_if_needed()
     go, stop, json_example = (
         spot(button(page, n)) for n in ("Generate", "Stop", "An answer in JSON")
     )
@@ -107,7 +109,7 @@ def test_typed_text_is_never_lost(visit, hold, where):
 
     setting(page, "seed").fill("1 length=8")
     press(page, state="error")
-    expect(page.locator(".um-error")).to_contain_text("The seed must be a whole number")
+    expect(page.locator(".um-error")).to_contain_text("seed must be a valid integer")
     expect(prompt(page)).to_have_value("A draft")
     upload(page, ROOT / "tests/formats/v2/comparison.json")
     click(page, "Undo")
@@ -152,16 +154,16 @@ def test_a_chat_lasts_and_is_all_that_is_sent(visit):
 def test_each_tab_has_its_own_result_and_format(visit, served):
     page = visit(url=served)
     press(page, "An answer in JSON")
-    schema, (answer,) = page.locator("#um-format-text"), answers(page)
+    schema, (answer,) = setting(page, "json_schema"), answers(page)
     jsonschema.validate(json.loads(answer), json.loads(schema.input_value()))
     tokens(page, ".constrained").first.click()
     expect(page.get_by_role("dialog")).to_contain_text("the output format rules that out")
+    change(page, format="json_schema")
     for name in ("Edit", "Compare"):
         tab(page, name)
         reaches(page, "empty")
         expect(setting(page, "format")).to_have_value("")
-    setting(page, "format").select_option("one_of")
-    schema.fill("an owl\na fox")
+    change(page, format="one_of", one_of="an owl\na fox")
     press(page)
     assert {*answers(page, 2)} <= {"an owl", "a fox"}
     tab(page, "Generate")
@@ -174,6 +176,28 @@ def test_each_tab_has_its_own_result_and_format(visit, served):
     schema.fill("")
     press(page, "Redo")
     assert isinstance(json.loads(answers(page)[0]), dict)
+
+
+def test_an_examples_format_ends_with_it(visit, served):
+    page = visit(url=served)
+    for name in ("An answer in JSON", "Redo"):
+        press(page, name)
+        assert ran(page)[0]["settings"]["json_schema"]
+    say(page, PROMPTS[0])
+    assert ran(page)[0]["settings"]["json_schema"] is None
+
+
+@pytest.mark.parametrize("delay", [0, 400])
+def test_refused_examples_are_not_sent_and_a_preset_keeps_a_typed_length(visit, delay):
+    page = visit(delay=delay)
+    change(page, length="many")
+    for name in ("What do you know about Amsterdam?", "An answer in JSON"):
+        click(page, name)
+    reaches(page, "error")
+    change(page, length=12, preset="fast")
+    press(page)
+    assert sent(page) == [PROMPTS[1]]
+    assert ran(page)[0]["settings"]["length"] == 12
 
 
 def test_a_reload_keeps_every_result_and_says_that_it_ended_a_run(visit, hold):
@@ -195,18 +219,18 @@ def test_a_reload_keeps_every_result_and_says_that_it_ended_a_run(visit, hold):
 def test_what_runs_is_what_is_shown(visit):
     page = visit(delay=400)
     page.evaluate("""() => {
-        for (const name of ["fluent", "fast"])
-            document.querySelector(`[data-preset=${name}]`).click();
+        const box = document.querySelector("#um-setting-preset");
+        for (box.value of ["fluent", "fast"]) box.dispatchEvent(new Event("input"));
         document.querySelector("#um-go").click();
     }""")
     reaches(page, "done")
     settings = ran(page)[0]["settings"]
-    expect(page.locator("#um-presets [aria-pressed=true]")).to_have_text("Fast")
+    expect(page.locator("#um-summary b")).to_have_text("Fast")
     assert settings["commit"] == "threshold"
     for name in ("length", "steps", "block_length", "commit", "cache", "top_k", "choice"):
         expect(setting(page, name)).to_have_value(str(settings[name]))
 
-    click(page, "Fluent")
+    change(page, preset="fluent")
     expect(setting(page, "threshold")).to_be_disabled()
     setting(page, "choice").select_option("independent")
     expect(setting(page, "order")).to_have_value("confidence")
@@ -233,10 +257,8 @@ def test_lists_and_objects_can_be_typed_and_come_back_from_a_link(visit):
 def test_a_long_comparison_draws_at_most_once_a_frame(visit):
     page = visit()
     tab(page, "Compare")
-    for side, n in (("Left", "100"), ("Right", "400")):
-        page.get_by_label(f"{side} length").fill(n)
-        page.get_by_label(f"{side} steps").fill(n)
-        page.get_by_label(f"{side} settings").fill("early_stop=false cache=dual")
+    for side, n in (("Left", 100), ("Right", 400)):
+        change(page, side, length=n, steps=n, early_stop=False, cache="dual")
     page.evaluate("""() => {
         window.counts = { draws: 0, frames: 0 };
         new MutationObserver((all) => { counts.draws += all.length; })

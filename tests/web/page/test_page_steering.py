@@ -2,11 +2,13 @@
 
 import re
 
+import pytest
 from pages import (
     SHORT,
     answers,
     button,
     everywhere,
+    figures,
     press,
     ran,
     reaches,
@@ -107,16 +109,45 @@ def test_typing_banning_and_reopening_by_keyboard_and_a_trace_keeps_them(visit, 
 @everywhere
 def test_a_canvas_grows_in_place_and_a_cut_answer_can_be_continued(visit, where):
     page = visit(length=8, steps=4, max_length=16, min_tokens=16, **where)
-    go, more = (spot(button(page, name)) for name in ("Generate", "Continue"))
     moved = watch_controls(page)
-    go()
+    spot(button(page, "Generate"))()
     reaches(page, "done")
     expect(tokens(page)).to_have_count(16)
     (cut,) = answers(page)
-    more()
+    expect(page.locator(".um-cut")).to_have_text("Cut off at the length limit, after 16 tokens.")
+    expect(page.locator(".um-cut")).to_be_in_viewport(ratio=1)
+    spot(button(page, "Continue"))()
     longer = shows_branch(page, 1)
     assert longer.startswith(cut)
     assert len(longer) > len(cut)
     assert not moved()
     seek(page, 0)
     expect(tokens(page)).to_have_count(8)
+    first, second = (run["result"] for run in ran(page))
+    rate = (second["tokens"] - first["tokens"]) / second["forwards"]
+    assert float(figures(page)["Tokens per call"]) == pytest.approx(rate, abs=0.051)
+
+
+def test_a_typed_text_of_several_tokens_keeps_the_rest(visit, guided):
+    page, typed = visit(min_tokens=16), " the old barn"
+    assert len(guided._engine.checkpoint.tokenizer.encode(typed)) > 1
+    press(page)
+    before = tokens(page).all_text_contents()
+    tokens(page).nth(2).click()
+    page.get_by_label("Continue from").select_option("here")
+    page.get_by_label("Your own text").fill(typed)
+    page.keyboard.press("Enter")
+    expected = "".join([*before[:2], typed, *before[3:]])
+    shows_branch(page, 1)
+    assert page.locator(".um-canvas").text_content() == expected
+    assert "".join(tokens(page, ".pinned").all_text_contents()) == typed
+    trace = saved(page)
+    tokens(page).nth(0).click()
+    page.get_by_label("Continue from").select_option("here")
+    page.get_by_label("Your own text").fill(typed)
+    page.keyboard.press("Enter")
+    shows_branch(page, 2)
+    assert page.locator(".um-canvas").text_content() == typed + expected.removeprefix(before[0])
+    upload(page, trace)
+    branches(page).last.click()
+    expect(page.locator(".um-canvas")).to_have_text(expected)

@@ -3,12 +3,6 @@ import { shade } from "./colours.js";
 import { make } from "./dom.js";
 
 const THRESHOLD_WIDTH = 60;
-const FINISHES = {
-  ending: "The model ended",
-  length: "Length limit",
-  stop: "Stop string",
-  time: "Time limit",
-};
 
 // Positions run across and steps run down. A threshold is drawn in a strip on the right.
 export function drawOrder(picture, run, count) {
@@ -58,15 +52,19 @@ function drawThresholds(pen, steps, { left, height, dy }) {
   pen.stroke();
 }
 
-export function figuresOf({ data: { result, settings, steps } }) {
-  const ratio = (top, bottom) => (bottom ? (top / bottom).toFixed(1) : null);
+export function figuresOf({ data: { result, settings, steps, branch } }) {
+  // A branch is credited only with what it wrote itself, as it is charged only for that.
+  const own = steps.slice(branch?.step);
+  const written = new Set(
+    own.flatMap((step) => step.committed).filter((at) => at < result?.tokens),
+  );
+  const per = (cost) => (cost ? ((branch ? written.size : result.tokens) / cost).toFixed(1) : null);
   return {
-    Forwards: String(result?.forwards ?? steps.length),
-    "Tokens per forward": result && ratio(result.tokens, result.forwards),
-    "Tokens per second": result && ratio(result.tokens, result.seconds),
+    "Model calls": String(result?.forwards ?? own.length),
+    "Tokens per call": per(result?.forwards),
+    "Tokens per second": per(result?.seconds),
     "Guidance time": result && `${(1000 * result.guidance_seconds).toFixed(0)} ms`,
     Seed: settings.seed,
-    "Why it stopped": result && FINISHES[result.finish_reason],
   };
 }
 

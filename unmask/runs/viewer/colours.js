@@ -8,18 +8,18 @@ export function shade(share, alpha) {
   return `rgba(${mix(40, 250)}, ${mix(130, 175)}, ${mix(255, 20)}, ${alpha})`;
 }
 
-// Each gives a written token's place on the scale, and names the two ends.
+// Each gives a written token's place on the scale, and says what the two ends mean.
 export const COLOURINGS = {
   step: {
-    ends: ["early", "late"],
+    key: ["tokens were written early", "ones late"],
     share: (cell, run) => cell.step / Math.max(1, run.expectedSteps - 1),
   },
   confidence: {
-    ends: ["sure", "unsure"],
+    key: ["tokens were sure", "ones unsure"],
     share: (cell) => 1 - (cell.prediction?.confidence ?? 1),
   },
   difference: {
-    ends: ["same", "different"],
+    key: ["tokens are the same on both sides", "ones differ"],
     share: (cell, _run, rival) => Number(rival !== undefined && rival.text !== cell.text),
   },
 };

@@ -2,14 +2,15 @@
 // model's own path, and the path that was chosen. The figures are the inspector's.
 import { candidatesOf } from "./candidates.js";
 import { make, svg } from "./dom.js";
-import { percent, visible } from "./words.js";
+import { historyOf, reasonFor } from "./reasons.js";
+import { percent, quoted, visible } from "./words.js";
 
 const BOX = { width: 100, height: 26, gap: 26, pitch: 32, top: 20, characters: 12 };
 const boxLeft = (column) => 1 + column * (BOX.width + BOX.gap);
 const boxTop = (row) => BOX.top + row * BOX.pitch;
 
 // `room` is the width in pixels.
-export function latticeFigure(run, cell, position, room) {
+export function latticeFigure({ run, name }, cell, position, room) {
   const count = Math.max(3, Math.min(7, Math.floor((room + BOX.gap) / (BOX.width + BOX.gap))));
   const columns = latticeColumns(run.pathAt(cell.predictedAt), position, count);
   const width = boxLeft(columns.length) - BOX.gap + 1;
@@ -22,10 +23,12 @@ export function latticeFigure(run, cell, position, room) {
     latticePath(columns, "chosen", -2),
     ...columns.flatMap((column, index) => latticeColumn(column, index, position)),
   );
+  const token = `Token ${position + 1}${cell.text === null ? "" : `, ${quoted(cell.text)}`}`;
+  const reason = `${token}. ${historyOf(cell)} ${reasonFor(run, cell, position)}`;
   const caption = make(
     "figcaption",
     "",
-    make("b", "", title),
+    make("p", "um-reason", make("b", "", name && `${name}: `), reason),
     make("span", "um-key own", "the model's favourites"),
     make("span", "um-key chosen", "the path chosen"),
     make("span", "um-key share", "probability"),

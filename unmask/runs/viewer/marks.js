@@ -10,8 +10,8 @@ export const MARKS = {
     name: "set by the output format",
     applies: (cell) => cell.prediction?.constrained,
   },
-  overruled: { name: "guidance overruled the model", applies: (cell) => cell.overruled },
-  forced: { name: "committed while unsure", applies: (cell) => cell.forced },
+  overruled: { name: "chosen over the model's favourite", applies: (cell) => cell.overruled },
+  forced: { name: "written while unsure", applies: (cell) => cell.forced },
 };
 
 const KINDS = Object.keys(MARKS);

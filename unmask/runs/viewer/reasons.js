@@ -15,7 +15,7 @@ export function historyOf(cell) {
   }
   const replaced = replacedText(cell);
   const parts = [
-    cell.pinned ? "Chosen by you" : `Committed at step ${cell.step + 1}`,
+    cell.pinned ? "Chosen by you" : `Written at step ${cell.step + 1}`,
     cell.reopened && !cell.pinned && "after being reopened",
     replaced !== undefined && `in place of ${quoted(replaced)}`,
     cell.forced && "while still unsure, to stay within the steps",

@@ -1,4 +1,5 @@
 // What a viewer shows: a run or two compared, their branches, and how far they are. No DOM here.
+import { markOf } from "./marks.js";
 import { Run } from "./run.js";
 
 export class Session {
@@ -7,6 +8,7 @@ export class Session {
   withParent = false;
   step = null; // where the scrubber is; null follows the newest step
   selected = null; // a position
+  side = 0; // which of the runs in view it was selected in
   state = "empty"; // or waiting, running, done, stopped, error
   message = "";
   outdated = false; // a newer run was asked for, and has not begun
@@ -87,17 +89,21 @@ export class Session {
   #close(error) {
     if (error) this.setState("error", error);
     else this.setState(this.shown.every((run) => run.data.result) ? "done" : "stopped");
-    this.selected ??= this.#mostTelling();
+    if (this.selected === null) this.#selectMostTelling();
   }
 
   // So that a lattice is in view without a click.
-  #mostTelling() {
-    const { cells = [], end } = this.shown[0]?.stateAt(Infinity) ?? {};
-    const interest = cells.slice(0, end).map(({ prediction, text, overruled }) => {
-      if (!prediction) return 0;
-      return 1 + /\w/.test(text ?? "") + 2 * Boolean(overruled || prediction.constrained);
-    });
-    const most = Math.max(0, ...interest);
-    return most ? interest.indexOf(most) : null;
+  #selectMostTelling() {
+    const states = this.shown.map((run) => run.stateAt(Infinity));
+    let most = 0;
+    for (const [side, { cells, end }] of states.entries()) {
+      for (const [selected, cell] of cells.slice(0, end).entries()) {
+        const differs = cell.text !== states[1 - side]?.cells[selected]?.text;
+        const interest = 1 + /\w/.test(cell.text ?? "") + 2 * Boolean(markOf(cell)) + differs;
+        if (!cell.prediction || interest <= most) continue;
+        most = interest;
+        Object.assign(this, { side, selected });
+      }
+    }
   }
 }

@@ -1,16 +1,15 @@
-// Draws a session at the step that the scrubber shows. The stage has a fixed size, so nothing
-// around it moves while a run starts or grows.
+// Draws a session at the step that the scrubber shows.
 import { drawBranches } from "./branches.js";
-import { COLOURINGS } from "./colours.js";
+import { COLOURINGS, shade } from "./colours.js";
 import { make, refill, setText } from "./dom.js";
 import { Inspector } from "./inspector.js";
+import { latticeFigure } from "./lattice.js";
 import { MARKS, marksIn } from "./marks.js";
 import { Session } from "./session.js";
 import { SideView } from "./side.js";
 import { adviceOn, verdictOn } from "./verdict.js";
 
 const REPLAY_MS = 6000; // a whole replay, where that keeps a step between 20 and 400 ms
-const SIDE_BY_SIDE = 616; // pixels, from which the details of two runs share a row
 const STATUS = {
   empty: "Ready",
   waiting: "Waiting…",
@@ -34,13 +33,14 @@ export class Viewer {
     on("play", "click", () => (this.player ? this.#pause() : this.play()));
     on("colouring", "change", () => this.draw());
     on("guesses", "change", () => this.draw());
+    on("details", "toggle", () => this.draw());
     on("parent", "change", ({ target }) => {
       this.session.withParent = target.checked;
       this.part("colouring").value = target.checked ? "difference" : "step";
       this.#view(this.session.branch);
     });
     for (const type of ["wheel", "pointerdown"]) {
-      on("pane", type, () => this.#sides.length === 1 && this.#sides[0].canvas.stopFollowing());
+      on("pane", type, () => this.#sides[0]?.canvas.stopFollowing());
     }
     root.addEventListener("scroll", () => this.inspector.canvas && this.draw(), true);
     window.addEventListener("resize", () => this.draw());
@@ -94,16 +94,15 @@ export class Viewer {
     this.frame = null;
     const { session } = this;
     const { shown, selected } = session;
-    const width = this.part("stage").offsetWidth;
-    const room = width >= SIDE_BY_SIDE && shown.length > 1 ? width / 2 - 8 : width;
     this.#keepSides(shown);
     const states = shown.map((run) => run.stateAt(session.step ?? Infinity));
     this.#drawControls();
     this.#drawNotes(states);
     const [colouring, guesses] = [this.part("colouring").value, this.part("guesses").checked];
     this.#sides.forEach((side, number) => {
-      side.draw(states[number], { colouring, guesses, selected, room, other: states[1 - number] });
+      side.draw(states[number], { colouring, guesses, selected, other: states[1 - number] });
     });
+    this.#drawLattice(states);
     this.#sides.forEach((side, number) => {
       side.measure(states[number], shown.length === 1 ? this.part("pane") : null);
       if (side.canvas !== this.inspector.canvas) return;
@@ -117,15 +116,19 @@ export class Viewer {
     this.inspector.close();
     const hadFocus = this.part("canvases").contains(document.activeElement);
     this.#sides = shown.map((run) => this.#newSide(run, shown.length > 1));
-    this.part("canvases").replaceChildren(...this.#sides.map((side) => side.panel));
-    this.part("sides").replaceChildren(...this.#sides.map((side) => side.details));
+    const places = { canvases: "panel", answers: "answer", sides: "details" };
+    for (const [place, part] of Object.entries(places)) {
+      this.part(place).replaceChildren(...this.#sides.map((side) => side.parts[part]));
+    }
+    // In a comparison the lattice explains the verdict. Otherwise it is one of the details.
+    if (shown.length > 1) this.part("notes").append(this.part("lattice"));
+    else this.part("sides").before(this.part("lattice"));
     if (hadFocus) this.part("pane").focus({ preventScroll: true });
   }
 
   #newSide(run, named) {
-    const details = this.part("side").firstElementChild.cloneNode(true);
     const onSelect = (position) => {
-      this.session.selected = position;
+      Object.assign(this.session, { selected: position, side: this.#sides.indexOf(side) });
       if (this.inspector.canvas) this.inspector.open(side.canvas);
       this.draw();
     };
@@ -136,8 +139,20 @@ export class Viewer {
       if (byKeyboard) this.inspector.node.focus();
     };
     const name = named ? this.session.nameOf(run) : run.data.label;
-    const side = new SideView(run, name, details, { onSelect, onOpen });
+    const template = document.importNode(this.part("side").content, true);
+    const side = new SideView(run, name, template, { onSelect, onOpen });
     return side;
+  }
+
+  #drawLattice(states) {
+    const { selected } = this.session;
+    const number = Math.min(this.session.side, states.length - 1);
+    const [side, cell] = [this.#sides[number], states[number]?.cells[selected]];
+    const room = this.part("stage").offsetWidth - 30;
+    const key = [side?.name, selected, cell?.prediction, cell?.predictedAt, room];
+    refill(this.part("lattice"), key, () =>
+      cell?.prediction ? latticeFigure(side, cell, selected, room) : [],
+    );
   }
 
   #drawControls() {
@@ -152,11 +167,9 @@ export class Viewer {
     setText(this.part("status"), STATUS[state]);
     setText(this.part("play"), this.player ? "Pause" : "Play");
     setText(this.part("counter"), shown.length ? `Step ${step}${outOf}` : "");
-    Object.assign(this.part("scrubber"), { max: lastStep, value: step, disabled: !lastStep });
-    this.part("play").disabled = !lastStep;
-
-    const isBranch = session.branch !== null;
-    Object.assign(this.part("parent"), { disabled: !isBranch, checked: session.withParent });
+    Object.assign(this.part("scrubber"), { max: lastStep, value: step });
+    this.part("parent").checked = session.withParent;
+    this.part("parent").parentElement.hidden = session.branch === null;
     drawBranches(this.part("branches"), session, (branch) => this.#view(branch));
     const colouring = this.part("colouring");
     colouring.querySelector("[value=difference]").disabled = shown.length < 2;
@@ -179,9 +192,18 @@ export class Viewer {
     setText(this.part("verdict"), finished && shown.length > 1 ? verdictOn(names, shown) : "");
     setText(this.part("advice"), finished ? [...new Set(results.flatMap(adviceOn))].join(" ") : "");
 
-    const [marks, { ends }] = [marksIn(states), COLOURINGS[this.part("colouring").value]];
-    refill(this.part("legend"), [marks, ends], () => [
-      make("span", "um-scale", ends[0], make("i", "um-ramp"), ends[1]),
+    const [marks, { key }] = [marksIn(states), COLOURINGS[this.part("colouring").value]];
+    const tinted = (text, share) =>
+      Object.assign(make("i", "um-tint", text), { style: `background: ${shade(share, 0.22)}` });
+    refill(this.part("legend"), [marks, key], () => [
+      make(
+        "span",
+        "um-scale",
+        tinted("Blue", 0),
+        ` ${key[0]}, `,
+        tinted("amber", 1),
+        ` ${key[1]}.`,
+      ),
       ...marks.map((kind) => make("i", `um-mark ${kind}`, MARKS[kind].name)),
     ]);
   }

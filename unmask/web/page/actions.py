@@ -10,11 +10,13 @@ from typing import Any
 from unmask.errors import UnmaskError
 from unmask.runs import exports, sharing, traces
 from unmask.runs.feed import whole
+from unmask.settings.schema import CONSTRAINTS
 from unmask.web.page import forms, restoring
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import Worker
 
 _LONGEST_CANVAS = 16_384  # tokens
+_ONLY_AS_TYPED = dict.fromkeys(["seed", *CONSTRAINTS])
 
 
 class Actions:
@@ -47,8 +49,8 @@ class Actions:
 
     def _resolve(self, sent: Any) -> dict[str, Any]:
         asked = forms.Asked.of(sent)
-        values = restoring.resolved(self._worker, asked.sides[0].settings(), asked.infill)
-        return {"values": forms.typed(values)}
+        values = [restoring.resolved(self._worker, s.settings(), asked.infill) for s in asked.sides]
+        return {"values": [forms.typed(one | _ONLY_AS_TYPED) for one in values]}
 
     def _link(self, sent: Any) -> dict[str, Any]:
         return {"form": restoring.read_link(self._worker, str(sent["query"]))}

@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 from unmask.engine.engine import Engine
-from unmask.settings.presets import GUIDED
-from unmask.web.page.forms import typed
+from unmask.web.page.forms import Side, typed
+
+Settings = dict[str, Any]
 
 _CHAT_EXAMPLES = [
     "What do you know about Amsterdam?",
@@ -15,11 +16,11 @@ _CHAT_EXAMPLES = [
 ]
 _CONTINUATION_EXAMPLES = [
     "Amsterdam is the capital of the Netherlands. The city is known for",
-    "Honey bees live in large colonies. Each spring, the workers",
     "Scientists have discovered that regular exercise",
-    "Once upon a time, in a small village by the sea,",
+    "Dear Anna, thank you very much for your letter. I",
+    "Photosynthesis is the process by which plants",
 ]
-# `action` names the method of the Edit tab that the example calls, and `words` its selection.
+# `action` names the method of the Edit tab to call, with `start` to `end` selected.
 _EDITS = [
     {
         "title": "Proofread a paragraph",
@@ -32,7 +33,8 @@ _EDITS = [
         "title": "Rewrite a phrase",
         "action": "rewrite",
         "text": "It rained all day, so we stayed at home and played cards.",
-        "words": "stayed at home",
+        "start": 25,
+        "end": 39,
     },
     {
         "title": "Fill holes of any length",
@@ -72,61 +74,51 @@ def examples(engine: Engine) -> dict[str, Any]:
 
 
 def _comparisons(engine: Engine) -> list[dict[str, Any]]:
-    def pair(
-        title: str, about: str, shared: dict[str, Any], *sides: tuple[str, str]
-    ) -> dict[str, Any]:
-        edits = typed({name: shared[name] for name in ("length", "steps") if name in shared})
-        both = {"preset": shared["preset"], "edits": edits}
-        listed = [
-            both | {"label": label, "more": f"{more} {shared.get('more', '')}".strip()}
-            for label, more in sides
-        ]
-        return {"title": title, "about": about, "sides": listed}
-
     abilities = engine.abilities
-    if abilities.traits.block or not abilities.traits.knows_masks:
-        own = {"preset": abilities.default_preset}
+    is_own = abilities.traits.block or not abilities.traits.knows_masks  # it needs its own sampler
+    preset = abilities.default_preset if is_own else "balanced"
+
+    def pair(title: str, hint: str, shared: Settings, *sides: tuple[str, Settings]) -> Settings:
+        listed = [
+            Side(label=label, preset=preset, edits=typed(shared | own), hint=hint)
+            for label, own in sides
+        ]
+        prompt = (_CHAT_EXAMPLES if engine.checkpoint.chats else _CONTINUATION_EXAMPLES)[0]
+        return {"title": title, "prompt": prompt, "sides": [one.model_dump() for one in listed]}
+
+    if is_own:
         about = "The sampled side draws each token at random, so it takes less likely turns."
-        sides = ("Greedy", "temperature=0"), ("Sampled", "temperature=1")
-        sampled = pair("Greedy or sampled", about, own, *sides)
+        sides = ("Greedy", {"temperature": 0}), ("Sampled", {"temperature": 1})
+        sampled = pair("Greedy or sampled", about, {}, *sides)
         if not (abilities.traits.block and abilities.table_orders):
             return [sampled]
         about = "The model's own sampler, and the same with neighbouring tokens chosen jointly."
-        sides = ("Guided", "choice=viterbi"), ("Unguided", "")
-        return [pair("Guided or not", about, own, *sides), sampled]
-    preset = abilities.default_preset if abilities.default_preset in GUIDED else "guided"
-    few, many = {"preset": preset, "steps": 8}, {"preset": preset, "steps": 16}
-    apd = "commit=apd"
-    if abilities.short_canvas:  # an encoder soon wanders, and is seldom sure
-        few, many = few | {"length": 12, "steps": 2}, many | {"length": 16}
-        apd += " apd_aggressiveness=0.5"
-    unguided = "ngram_weight=0"
-    if preset == "fluent":  # its order needs guidance, and would be a second difference
-        few, unguided = (
-            few | {"more": "order=confidence left_bias=0"},
-            f"{unguided} repetition=off phrase_penalty=0",
-        )
+        sides = ("Guided", {"choice": "viterbi"}), ("Unguided", {})
+        return [pair("Guided or not", about, {}, *sides), sampled]
+    # An encoder soon wanders, and is seldom sure.
+    length, eagerness = (16, {"apd_aggressiveness": 0.5}) if abilities.short_canvas else (64, {})
+    fixed = {"commit": "schedule"}
     guidance = pair(
         "Guidance or none",
-        "Look for doubled words and neighbours that do not fit on the side with no guidance.",
-        few,
-        ("Guidance", ""),
-        ("No guidance", unguided),
+        "Tokens that are written at once cannot see each other. Guidance picks ones that fit.",
+        {"length": length, "steps": length // 8},
+        ("Guidance", {}),
+        ("No guidance", {"choice": "independent"}),
     )
     return [
         *([guidance] if engine.tables else []),
         pair(
             "Fixed schedule or APD",
-            "APD commits all that it is sure of at once. See whether it needs fewer forwards.",
-            many,
-            ("Fixed schedule", ""),
-            ("APD", apd),
+            "APD writes all that it is sure enough of at once, so it needs fewer model calls.",
+            {"length": length},
+            ("Fixed schedule", fixed),
+            ("APD", {"commit": "apd"} | eagerness),
         ),
         pair(
             "Irreversible or remasking",
             "Remasking reopens the weakest tokens. Look for those that came back changed.",
-            many | ({"steps": 8} if abilities.short_canvas else {}),
-            ("Irreversible", ""),
-            ("Remasking", "remask=2"),
+            {"length": length, "steps": length // 2} | fixed,
+            ("Irreversible", {}),
+            ("Remasking", {"remask": 2}),
         ),
     ]

@@ -5,14 +5,14 @@ The form holds a preset and the edits to it. What a user did not touch is never 
 
 import json
 import re
-import secrets
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from unmask.errors import SettingsError, UnmaskError
-from unmask.settings.descriptions import Description, descriptions, parse_assignments
+from unmask.settings.descriptions import Description, descriptions
+from unmask.settings.schema import CONSTRAINTS
 
 Typed = dict[str, str | bool]
 
@@ -21,38 +21,29 @@ _JSON_LIST = re.compile(r'\s*\[\s*["{\]]')
 
 
 class Side(BaseModel):
+    """The settings of a tab, or of one side of a comparison."""
+
     label: str = ""
     preset: str
-    edits: Typed = {}
-    more: str = ""  # name=value
+    edits: Typed = {}  # "format" names the one of CONSTRAINTS that applies
+    hint: str = ""  # what to look for in a comparison
 
     def settings(self) -> dict[str, Any]:
         described = {one.name: one for one in descriptions()}
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = {"preset": self.preset}
         for name, value in self.edits.items():
-            if not isinstance(value, str) or name not in described:
+            if name == "format" and value in CONSTRAINTS:
+                values[str(value)] = _format(str(value), str(self.edits.get(str(value), "")))
+            elif not isinstance(value, str) or name not in described:
                 values[name] = value
-            elif value.strip():
+            elif value.strip() and name not in CONSTRAINTS:
                 values[name] = _parsed(described[name], value)
-        return {"preset": self.preset} | values | parse_assignments(self.more)
+        return values
 
-
-class Format(BaseModel):
-    """The output format of a tab."""
-
-    kind: Literal["json_schema", "regex", "one_of"]
-    text: str
-
-    def settings(self) -> dict[str, Any]:
-        if self.kind == "json_schema":
-            schema = _json(self.text, "The schema") if self.text.strip() else {"type": "object"}
-            if schema is None:  # as a setting, this would mean free text
-                raise SettingsError("The schema is null; write a schema, or choose Free text.")
-            return {self.kind: schema}
-        if not self.text.strip():
-            box = "regular expression" if self.kind == "regex" else "list of answers"
-            raise SettingsError(f"The {box} is empty; fill it in, or choose Free text.")
-        return {self.kind: self.text if self.kind == "regex" else _list(self.text, "The list")}
+    def stored(self) -> dict[str, Any]:
+        """Returns what a link or a trace needs, beside the settings, to restore the form."""
+        exclude: Any = {"label": True, "edits": {"seed", "format", *CONSTRAINTS}}
+        return self.model_dump(exclude=exclude, exclude_defaults=True)
 
 
 class Rewrite(BaseModel):
@@ -69,9 +60,6 @@ class Asked(BaseModel):
     do: str = "generate"
     messages: Any = None
     infill: str | None = None
-    seed: str = ""
-    format: Format | None = None
-    hint: str = ""
     sides: list[Side] = []
     # For a rewrite or a proofread. The offsets count characters.
     text: str = ""
@@ -95,17 +83,17 @@ class Asked(BaseModel):
             raise UnmaskError(UNEXPECTED)
         return asked
 
-    def common_settings(self) -> dict[str, Any]:
-        """Returns the seed and the output format, which a side's own changes may override."""
-        return {"seed": _seed(self.seed)} | (self.format.settings() if self.format else {})
 
-
-def _seed(text: str) -> int:
+def _format(kind: str, text: str) -> Any:
+    if kind == "json_schema":
+        schema = _json(text, "The schema") if text.strip() else {"type": "object"}
+        if schema is None:  # as a setting, this would mean free text
+            raise SettingsError("The schema is null; write a schema, or choose Free text.")
+        return schema
     if not text.strip():
-        return secrets.randbelow(2**31)
-    if not re.fullmatch(r"\s*-?[0-9]{1,40}\s*", text):
-        raise SettingsError(f"The seed must be a whole number, not {text!r:.60}.")
-    return int(text)
+        box = "regular expression" if kind == "regex" else "list of answers"
+        raise SettingsError(f"The {box} is empty; fill it in, or choose Free text.")
+    return text if kind == "regex" else _list(text, "The list")
 
 
 def _parsed(setting: Description, text: str) -> Any:

@@ -1,6 +1,7 @@
 """Runs what the page asks for, and reports it as a feed."""
 
 import json
+import secrets
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -13,7 +14,7 @@ from unmask.errors import UnmaskError
 from unmask.runs import sharing, traces
 from unmask.runs.feed import Feed, Recorded
 from unmask.runs.recording import Recorder, pieces_after
-from unmask.web.page.forms import UNEXPECTED, Asked, Rewrite, Side
+from unmask.web.page.forms import UNEXPECTED, Asked, Rewrite
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import RunFailed, Worker
 
@@ -21,7 +22,7 @@ _UPDATE_SECONDS = 0.04  # faster forwards share an update
 _CHARACTERS_A_SECOND = 4e6  # Gradio and the browser go over the whole feed at each update
 _ALTERNATIVES = 4  # of a rewrite
 # The fields of a result that the editor uses.
-_EDITS = "holes", "versions", "suggestions", "notices", "finish_reason"
+_EDITS = "holes", "versions", "suggestions", "notices"
 
 
 class _Admitted(NamedTuple):
@@ -66,12 +67,12 @@ class Player:
         raise UnmaskError(UNEXPECTED)
 
     def _admit_sides(self, asked: Asked, feed: Feed) -> list[_Admitted]:
-        common, admitted, runs = asked.common_settings(), list[_Admitted](), []
+        common, admitted, runs = _random_seed(), list[_Admitted](), []
         for side in asked.sides:
             with _naming(side.label):
                 request = self._worker.admit(asked.messages, common | side.settings(), asked.infill)
             header = run_header(self._engine, request, asked.messages, asked.infill, side.label)
-            recorder = Recorder(header | {"form": _form(side, "" if admitted else asked.hint)})
+            recorder = Recorder(header | {"form": side.stored()})
             admitted.append(_Admitted(request, recorder, side.label))
             runs.append(recorder.run)
         feed.start(runs, shared=sharing.shared(runs, self._engine.abilities))
@@ -111,14 +112,14 @@ class Player:
 
     def _admit_rewrite(self, asked: Asked, feed: Feed) -> _Admitted:
         text, start, end, side = asked.text, asked.start, asked.end, asked.sides[0]
-        settings = asked.common_settings() | side.settings()
+        settings = _random_seed() | side.settings()
         request = self._worker.admit_rewrite(
             text, start, end, _ALTERNATIVES, settings, asked.messages
         )
         with_a_hole = f"{text[:start]}[MASK*?]{text[end:]}"
         header = run_header(self._engine, request, asked.messages, with_a_hole, "")
         rewrite = Rewrite(text=text, start=start, end=end).model_dump()
-        recorder = Recorder(header | {"form": _form(side, "") | {"rewrite": rewrite}})
+        recorder = Recorder(header | {"form": side.stored() | {"rewrite": rewrite}})
         arguments = {"n": _ALTERNATIVES, "prompt": asked.messages} | settings
         python = sharing.rewrite_as_python(recorder.run, text, start, end, arguments)
         feed.start([recorder.run], shared={"python": python})
@@ -153,11 +154,9 @@ def _report(feed: Feed, number: int, recorder: Recorder | None, frame: dict[str,
     feed.add(kind="edits", result={name: result.get(name) for name in _EDITS})
 
 
-def _form(side: Side, hint: str) -> dict[str, Any]:
-    """Returns what a link or a trace needs, beside the settings, to restore the form."""
-    return side.model_dump(exclude={"label"}, exclude_defaults=True) | (
-        {"hint": hint} if hint else {}
-    )
+def _random_seed() -> dict[str, Any]:
+    """Draws the one seed for all the sides that name none."""
+    return {"seed": secrets.randbelow(2**31)}
 
 
 @contextmanager

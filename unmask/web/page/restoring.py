@@ -1,7 +1,6 @@
 """A link or a trace as the page's form."""
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,17 +12,15 @@ from unmask.errors import UnmaskError
 from unmask.runs.sharing import LINK_VERSION
 from unmask.settings.descriptions import with_effect
 from unmask.settings.presets import split_preset
-from unmask.settings.resolution import usable_presets
 from unmask.settings.saved import migrated
 from unmask.settings.schema import CONSTRAINTS
 from unmask.text.messages import Messages, as_messages
-from unmask.web.page.forms import Format, Rewrite, Side, typed
+from unmask.web.page.content import offered_presets
+from unmask.web.page.forms import Rewrite, Side, Typed, typed
 from unmask.web.worker import Worker
 
 # One side of a link or a run of a trace: a label, settings, and perhaps the form that gave them.
 Stored = Mapping[str, Any]
-
-_OWN_BOXES = "length", "steps"  # of a side of a comparison
 
 
 def resolved(worker: Worker, settings: Mapping[str, Any], infill: str | None) -> dict[str, Any]:
@@ -72,25 +69,21 @@ def form_of(
     """Builds the form. Settings that do not suit this server give a `fault`, and no `sides`."""
     if infill is not None:
         sides = sides[:1]
-    seed, output = _common_seed(sides), _common_format(sides)
-    hint = _stored_form(sides[0]).get("hint")
     form: dict[str, Any] = {
         "tab": "compare" if len(sides) > 1 else "generate" if infill is None else "edit",
         "system": "\n\n".join(one["content"] for one in messages if one["role"] == "system"),
         "turns": [one for one in messages if one["role"] != "system"],
         "infill": infill,
-        "seed": "" if seed is None else str(seed),
-        "format": output and output.model_dump(),
-        "hint": hint if isinstance(hint, str) else "",
     }
+    offered = offered_presets(worker.engine, worker.defaults.get("preset"))
     with suppress(ValidationError):  # a rewrite samples, so its settings are not the form's
         stored = _stored_form(sides[0])
         rewrite, side = Rewrite.model_validate(stored.get("rewrite")), Side.model_validate(stored)
-        if infill is not None and side.preset in usable_presets(worker.engine.abilities):
+        if infill is not None and side.preset in offered:
+            side.edits |= _seed_and_format(sides[0]["settings"])
             return form | {"rewrite": rewrite.model_dump(), "sides": [side.model_dump()]}
     try:
-        common = {"seed": seed or 0} | (output.settings() if output else {})
-        found = [_side_of(worker, one, common, infill, len(sides) > 1) for one in sides]
+        found = [_side_of(worker, one, offered, infill) for one in sides]
     except UnmaskError as error:
         return form | {"fault": f"The settings were not restored. {error}"}
     return form | {"sides": [side.model_dump() for side in found]}
@@ -100,50 +93,34 @@ def _stored_form(stored: Stored) -> Mapping[str, Any]:
     return stored["form"] if isinstance(stored.get("form"), dict) else {}
 
 
-def _common_seed(sides: Sequence[Stored]) -> Any:
-    """Finds the seed of a side which did not name its own."""
-    plain = [one for one in sides if "seed" not in str(_stored_form(one).get("more"))]
-    return plain[0]["settings"].get("seed") if plain else None
+def _seed_and_format(settings: Mapping[str, Any]) -> Typed:
+    """Returns the edits that a stored form leaves out, since the settings hold them."""
+    given = {k: settings[k] for k in ("seed", *CONSTRAINTS) if settings.get(k) is not None}
+    if "json_schema" in given:
+        given["json_schema"] = json.dumps(given["json_schema"], indent=1, ensure_ascii=False)
+    kind = next((name for name in CONSTRAINTS if name in given), None)
+    return typed(given | ({"format": kind} if kind else {}))
 
 
-def _common_format(sides: Sequence[Stored]) -> Format | None:
-    for kind in CONSTRAINTS:
-        value, *others = (one["settings"].get(kind) for one in sides)
-        if value is not None and all(other == value for other in others):
-            text = typed({kind: value})[kind]
-            if kind == "json_schema":
-                text = json.dumps(value, indent=1, ensure_ascii=False)
-            return Format.model_validate({"kind": kind, "text": str(text)})
-    return None
-
-
-def _side_of(
-    worker: Worker, stored: Stored, common: dict[str, Any], infill: str | None, compared: bool
-) -> Side:
+def _side_of(worker: Worker, stored: Stored, offered: list[str], infill: str | None) -> Side:
     """Finds the form as it stood, if it still gives these settings, or else the nearest one."""
     _check_tables(worker, stored["settings"])
-    seeded = {k: v for k, v in stored["settings"].items() if k != "seed" or v is not None}
-    wanted = with_effect(resolved(worker, {"seed": common["seed"]} | seeded, infill))
-    offered = usable_presets(worker.engine.abilities)
+    settings = stored["settings"] | {"seed": stored["settings"].get("seed") or 0}
+    wanted = with_effect(resolved(worker, settings, infill))
+    common = {name: settings.get(name) for name in ("seed", *CONSTRAINTS)}
+    own = _seed_and_format(stored["settings"])
     with suppress(UnmaskError, ValidationError):
         side = Side.model_validate({**_stored_form(stored), "label": stored["label"]})
-        has_no_box = side.edits.keys() - _OWN_BOXES if compared else side.more
         is_same = with_effect(resolved(worker, common | side.settings(), infill)) == wanted
-        if is_same and side.preset in offered and not has_no_box:
-            return side
+        if is_same and side.preset in offered:
+            return side.model_copy(update={"edits": side.edits | own})
 
-    named = split_preset(stored["settings"])[0]
+    named = split_preset(settings)[0]
     named = named if named in offered else _stored_form(stored).get("preset")
-    default = worker.engine.abilities.default_preset
-    presets = [named] if named in offered else [*dict.fromkeys([default, *offered])]
+    presets = [named] if named in offered else offered
     options = dict(_edits_to_each(worker, presets, wanted, common, infill))
     preset = min(options, key=lambda name: len(options[name]))
-    edits = options[preset]
-    if not compared:
-        return Side(label=stored["label"], preset=preset, edits=typed(edits))
-    boxed = {name: value for name, value in edits.items() if name in _OWN_BOXES}
-    more = " ".join(_assignment(*edit) for edit in edits.items() if edit[0] not in boxed)
-    return Side(label=stored["label"], preset=preset, edits=typed(boxed), more=more)
+    return Side(label=stored["label"], preset=preset, edits=typed(options[preset]) | own)
 
 
 def _check_tables(worker: Worker, settings: Mapping[str, Any]) -> None:
@@ -174,8 +151,3 @@ def _edits_to_each(
         except UnmaskError:
             edits = {k: v for k, v in wanted.items() if v != common.get(k)}
         yield preset, edits
-
-
-def _assignment(name: str, value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"{name}={shlex.quote(text.removesuffix('.0') if isinstance(value, float) else text)}"

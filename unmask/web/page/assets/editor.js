@@ -1,152 +1,160 @@
-// The text box of the Edit tab. It is a plain textarea, so typing, pasting and selecting work as
-// everywhere. Over it lies a see-through copy of the text, which draws the holes and the marks.
-import { make } from "../../../runs/viewer/dom.js";
-import { counted } from "../../../runs/viewer/words.js";
-import { Draft } from "./draft.js";
-import { find } from "./host.js";
+// The text box of the Edit tab. CodeMirror moves the cursor and the marks through every edit.
+import * as cm from "./codemirror.min.js";
+import { config, find } from "./host.js";
 import { OptionsMenu } from "./options-menu.js";
+import { addMark, dropMark, holesIn, marksAndHoles, marksField, moved } from "./text-marks.js";
 
+const STORED = { history: cm.historyField, marks: marksField };
+const OWN_UNDO_STEP = cm.isolateHistory.of("full");
 const words = new Intl.Segmenter(undefined, { granularity: "word" });
 
 export class Editor {
-  draft = new Draft();
-  box = find("text");
-  working = []; // the stretches of the remembered text that the model is working on
+  menu = new OptionsMenu(this);
+  #since = null; // the edits since `remember`
 
-  constructor(onChange) {
-    this.onChange = onChange;
-    this.menu = new OptionsMenu(this);
-    const on = (type, action) => this.box.addEventListener(type, action);
-    on("input", () => {
-      this.draft.typed(this.box.value);
-      this.changed();
+  // `shortcuts` maps keys to functions. They also work on the buttons around the text.
+  constructor(shortcuts, onChange) {
+    const bindings = Object.entries(shortcuts).map(([key, run]) => {
+      return { key, scope: "shortcuts", run: () => run() ?? true };
     });
-    on("beforeinput", (event) => this.#intercept(event));
-    on("pointerdown", () => this.menu.close());
-    on("click", () => {
-      const { start, end } = this.selection;
-      const mark = this.draft.marks.find((one) => one.start <= start && end <= one.end);
-      if (mark && start === end) this.menu.open(mark, { focus: false });
+    const enter = { key: "Enter", run: cm.insertNewline, shift: cm.insertNewline };
+    this.extensions = [
+      marksAndHoles,
+      cm.history(),
+      cm.drawSelection(), // which stays in view while a button has the focus
+      cm.keymap.of([enter, ...cm.standardKeymap, ...bindings]),
+      cm.placeholder("Type or paste a text"),
+      cm.EditorView.lineWrapping,
+      cm.EditorView.contentAttributes.of({ "aria-label": "Text to edit" }),
+      cm.EditorView.updateListener.of(({ changes, docChanged, transactions }) => {
+        if (docChanged) this.#since = this.#since?.composeDesc(changes);
+        const isKey = (one) => one.isUserEvent("select") && !one.isUserEvent("select.pointer");
+        if (docChanged || transactions.some(isKey)) this.menu.close();
+        if (transactions.length) onChange(docChanged);
+      }),
+    ];
+    const [{ extensions }, doc] = [this, config.edits[0].text];
+    this.view = new cm.EditorView({ doc, extensions, parent: find("sheet") });
+    find("editor").addEventListener("keydown", (event) => {
+      if (cm.runScopeHandlers(this.view, event, "shortcuts")) event.preventDefault();
     });
-    find("editor").addEventListener("keydown", (event) => this.#shortcut(event));
+    // Only once the button is up, for closing a preview moves the words under the pointer.
+    find("sheet").addEventListener("click", () => {
+      const { from, to } = this.selection;
+      const mark = this.marks.find((one) => one.options && one.from <= from && to <= one.to);
+      if (mark && from === to) this.menu.open(mark);
+      else this.menu.close();
+    });
+  }
+
+  get text() {
+    return this.view.state.doc.toString();
+  }
+
+  get holes() {
+    return holesIn(this.view.state.doc);
+  }
+
+  get marks() {
+    return this.view.state.field(marksField);
   }
 
   get selection() {
-    return { start: this.box.selectionStart, end: this.box.selectionEnd };
+    return this.view.state.selection.main;
   }
 
   // The selection without the spaces around it, or else the word at the cursor.
   get selectedWords() {
-    const [{ text }, { start, end }] = [this.draft, this.selection];
-    const selected = text.slice(start, end);
+    const [{ text }, { from, to }] = [this, this.selection];
+    const selected = text.slice(from, to);
     if (selected.trim()) {
-      return { start: end - selected.trimStart().length, end: start + selected.trimEnd().length };
+      return { from: to - selected.trimStart().length, to: from + selected.trimEnd().length };
     }
-    const around = [start, start - 1].map((at) => words.segment(text).containing(at));
+    const around = [from, from - 1].map((at) => words.segment(text).containing(at));
     const word = around.find((one) => one?.isWordLike);
-    return word ? { start: word.index, end: word.index + word.segment.length } : null;
+    return word ? { from: word.index, to: word.index + word.segment.length } : null;
   }
 
-  select({ start, end }) {
-    this.box.setSelectionRange(start, end);
+  // Replaces the whole text, and selects its characters from `start` to `end`.
+  setText({ text, start = 0, end = 0 }) {
+    if (text !== this.text) this.write([{ from: 0, to: this.text.length, insert: text }]);
+    const [anchor, head] = [start, end].map((count) => fromCharacters(this.text, count));
+    this.view.dispatch({ selection: { anchor, head } });
   }
 
-  setText(text) {
-    const normal = text.replace(/\r\n?/g, "\n"); // as a textarea holds it
-    if (this.draft.text && normal !== this.draft.text) this.draft.checkpoint();
-    this.draft.become(normal);
-    this.draft.marks = [];
-    this.changed();
+  // Makes changes that one Undo takes back. New words with `options` stay marked.
+  write(edits, more = {}) {
+    const changes = this.view.state.changes(edits);
+    const effects = edits.flatMap(({ to, insert, options }) => {
+      const end = changes.mapPos(to, -1);
+      const mark = { kind: "written", from: end - insert.length, to: end, options };
+      return insert && options ? addMark.of(mark) : [];
+    });
+    this.view.dispatch({ changes, effects, annotations: OWN_UNDO_STEP, ...more });
   }
 
-  replace(range, text) {
-    this.draft.checkpoint();
-    const placed = this.draft.replace(range, text);
-    this.changed(placed.end);
-    return placed;
+  // Puts text in the place of a range, and the cursor after it.
+  replace({ from, to }, insert, options) {
+    this.write([{ from, to, insert, options }], { selection: { anchor: from + insert.length } });
   }
 
   // A hole takes the place of the selection, and is kept apart from the words beside it.
   insertHole() {
-    const { text } = this.draft;
-    const { start, end } = this.selection;
-    const range = (start < end && this.selectedWords) || { start, end };
-    const before = /[\p{L}\p{N}.,;:!?]$/u.test(text.slice(0, range.start)) ? " " : "";
-    const after = /^[\p{L}\p{N}]/u.test(text.slice(range.end)) ? " " : "";
-    this.replace(range, start < end ? "[MASK*?]" : `${before}[MASK*?]${after}`);
+    const { text, selection } = this;
+    if (!selection.empty) return this.replace(this.selectedWords ?? selection, "[MASK*?]");
+    const before = /[\p{L}\p{N}.,;:!?]$/u.test(text.slice(0, selection.from)) ? " " : "";
+    const after = /^[\p{L}\p{N}]/u.test(text.slice(selection.to)) ? " " : "";
+    this.replace(selection, `${before}[MASK*?]${after}`);
   }
 
-  travel(direction) {
-    const place = this.draft[direction]();
-    if (place) this.changed(place.end);
+  // Adds marks in the place of those that `isOld` picks. Undo passes over this.
+  setMarks(marks, isOld = () => false) {
+    const effects = this.marks.filter(isOld).map((mark) => dropMark.of(mark));
+    effects.push(...marks.map((mark) => addMark.of(mark)));
+    this.view.dispatch({ effects, annotations: cm.Transaction.addToHistory.of(false) });
   }
 
-  // The next mark after the cursor, or else the first.
+  dismiss(mark) {
+    this.write([], { effects: dropMark.of(mark), selection: { anchor: mark.to } });
+  }
+
+  // `command` is undo or redo. While the menu is open, that is all that is taken back.
+  travel(command) {
+    if (this.menu.mark) this.menu.close();
+    else command(this.view);
+  }
+
+  // Opens the mark at the cursor or after it, or else the first.
   openNext() {
-    const marks = this.draft.marks.toSorted((a, b) => a.start - b.start);
-    const from = this.menu.mark?.end ?? this.selection.end;
-    const mark = marks.find((one) => one.start >= from) ?? marks[0];
-    if (mark) this.menu.open(mark, { focus: true });
+    const marks = this.marks.filter((one) => one.options);
+    const after = this.menu.mark?.to ?? this.selection.from - 1;
+    const ahead = marks.filter((one) => one.to > after);
+    const mark = [...ahead, ...marks].find((one) => one.kind !== "written") ?? ahead[0] ?? marks[0];
+    if (mark) this.menu.open(mark, true);
   }
 
-  #shortcut(event) {
-    const key = (event.ctrlKey || event.metaKey) && event.key.toLowerCase();
-    if (key !== "z" && key !== "y") return;
-    event.preventDefault();
-    this.travel(key === "y" || event.shiftKey ? "redo" : "undo");
+  // The user may go on typing while the model works on the text as it is now.
+  remember() {
+    this.#since = this.view.state.changes().desc;
   }
 
-  // Undo from the browser's menu is ours too, and a hole is deleted whole.
-  #intercept(event) {
-    const { start, end } = this.selection;
-    const direction = { historyUndo: "undo", historyRedo: "redo" }[event.inputType];
-    const reach = { deleteContentBackward: -1, deleteContentForward: 0 }[event.inputType];
-    const holds = (hole) =>
-      start === end && hole.start <= start + reach && start + reach < hole.end;
-    const hole = this.draft.holes.find(holds);
-    if (direction || hole) event.preventDefault();
-    if (direction) this.travel(direction);
-    if (hole) this.replace(hole, "");
+  // Finds where a range of the remembered text is now, unless its words were changed.
+  nowAt(range) {
+    return moved(range, this.#since, this.view.state.doc);
   }
 
-  changed(cursor = null) {
-    if (this.box.value !== this.draft.text) {
-      const { start, end } = this.selection;
-      this.box.value = this.draft.text;
-      this.select({ start: cursor ?? start, end: cursor ?? end });
-    }
+  toJSON() {
+    return this.view.state.toJSON(STORED);
+  }
+
+  restore(stored) {
     this.menu.close();
-    this.draw();
-    this.onChange();
-  }
-
-  // `preview` is {mark, text}: an option, shown in the place of its mark. Gives that mark's node.
-  draw(preview = null) {
-    const { text, holes, marks } = this.draft;
-    const working = this.working.map((range) => this.draft.nowAt({ ...range, kind: "working" }));
-    const stretches = [...working.filter(Boolean), ...holes, ...marks];
-    const nodes = [];
-    let [drawn, open] = [0, null];
-    for (const one of stretches.sort((a, b) => a.start - b.start)) {
-      if (one.start < drawn) continue;
-      const isHole = holes.find((hole) => hole.start === one.start && hole.end === one.end);
-      const node = make("span", `um-${one.kind}`, text.slice(one.start, one.end));
-      if (isHole) node.dataset.label = holeLabel(isHole.size);
-      if (one === preview?.mark) {
-        node.replaceChildren(make("del", "", node.textContent), make("ins", "", preview.text));
-      }
-      if (one === this.menu.mark) open = node;
-      nodes.push(text.slice(drawn, one.start), node);
-      drawn = one.end;
-    }
-    open?.classList.add("open");
-    find("mirror").classList.toggle("previewing", Boolean(preview));
-    find("mirror").replaceChildren(...nodes, `${text.slice(drawn)}\n`);
-    return open;
+    this.view.setState(cm.EditorState.fromJSON(stored, { extensions: this.extensions }, STORED));
+    this.setMarks([], (mark) => mark.kind === "working");
   }
 }
 
-function holeLabel(size) {
-  if (size === "?") return "any words";
-  return /^\d+$/.test(size) ? counted(Number(size), "token") : `${size} tokens`;
-}
+// JavaScript's offsets count UTF-16 units, and the server's count characters.
+export const toCharacters = (text, offset) => [...text.slice(0, offset)].length;
+
+export const fromCharacters = (text, count) => [...text].slice(0, count).join("").length;

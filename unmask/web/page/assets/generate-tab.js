@@ -2,34 +2,17 @@
 import { Session } from "../../../runs/viewer/session.js";
 import { asMessages } from "./chat.js";
 import { config, find } from "./host.js";
-import { settingEntries } from "./summary.js";
 import { Tab } from "./tab.js";
 
 export class GenerateTab extends Tab {
-  #unconfirmed = null; // a typed message, until the server has accepted it
+  #unconfirmed = null; // what was typed of the last message, until the server has accepted it
+  #exampleEdits = {}; // an example's format lasts for its own answer only
 
   get examples() {
     const { prompt, schema } = config.jsonExample;
-    const { format, page } = this;
-    const plain = (text) => () => {
-      if (format.kind === "json_schema" && format.texts.json_schema === schema) format.kind = "";
-      this.#tryExample(text);
-    };
-    const json = () => {
-      if (![schema, ""].includes(format.texts.json_schema)) {
-        page.allowUndo("The example replaced your schema.", ["generate"]);
-      }
-      this.fill({ format: { kind: "json_schema", text: schema }, hint: "" });
-      this.#tryExample(prompt);
-    };
-    return [
-      { title: "An answer in JSON", run: json },
-      ...config.examples.map((title) => ({ title, run: plain(title) })),
-    ];
-  }
-
-  get summary() {
-    return settingEntries(this.page.controls);
+    const json = () => this.#tryExample(prompt, { format: "json_schema", json_schema: schema });
+    const plain = config.examples.map((title) => ({ title, run: () => this.#tryExample(title) }));
+    return [...plain, { title: "An answer in JSON", run: json }];
   }
 
   // The last answer is left out while the canvas shows it, or is about to.
@@ -51,13 +34,13 @@ export class GenerateTab extends Tab {
     const text = find("prompt").value;
     if (!text.trim() && config.chats) return find("prompt").focus(); // as after a double click
     if (config.chats) find("prompt").value = "";
-    this.#ask(text);
-    this.#unconfirmed = config.chats ? text : null;
+    this.#ask(text, text, {});
   }
 
   redo() {
-    if (config.chats) this.#send(this.page.chat.upToLastQuestion);
-    else this.#send(this.session.runs[0].data.messages);
+    const { chat, controls } = this.page;
+    const turns = config.chats ? chat.upToLastQuestion : this.session.runs[0].data.messages;
+    this.#send(turns, controls.sent[0].edits.format ? {} : this.#exampleEdits);
   }
 
   newChat() {
@@ -71,25 +54,26 @@ export class GenerateTab extends Tab {
   }
 
   // An example runs without the box if the box holds a draft.
-  #tryExample(text) {
-    const box = find("prompt");
-    const known = ["", config.jsonExample.prompt, ...config.examples];
-    if (known.includes(box.value.trim())) box.value = config.chats ? "" : text;
-    this.#ask(text);
+  #tryExample(text, edits = {}) {
+    if (this.page.hasNoDraft) find("prompt").value = config.chats ? "" : text;
+    this.#ask(text, "", edits);
   }
 
-  #ask(content) {
+  #ask(content, typed, edits) {
     const { page } = this;
-    if (!config.chats) return this.#send([{ role: "user", content }]);
+    this.#exampleEdits = edits;
+    if (!config.chats) return this.#send([{ role: "user", content }], edits);
     page.stop();
     page.chat.turns = page.chat.withQuestion(content);
     this.session = new Session();
-    this.#send(page.chat.turns);
+    this.#send(page.chat.turns, edits);
+    this.#unconfirmed = typed;
   }
 
-  #send(turns) {
-    const messages = asMessages(turns, this.page.system);
-    this.page.start(this, { do: "generate", messages, sides: [this.page.controls.sent] });
+  #send(turns, edits) {
+    const [side] = this.page.controls.sent;
+    const sides = [{ ...side, edits: { ...side.edits, ...edits } }];
+    this.page.start(this, { do: "generate", messages: asMessages(turns, this.page.system), sides });
   }
 
   take({ kind, error }) {
@@ -104,6 +88,7 @@ export class GenerateTab extends Tab {
   }
 
   stopped() {
+    if (this.#unconfirmed === "") this.page.chat.turns.pop(); // an example that never began
     this.#unconfirmed = null;
   }
 

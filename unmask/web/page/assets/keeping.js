@@ -4,7 +4,6 @@ import { ask } from "./connection.js";
 import { config, find } from "./host.js";
 
 const COPIED_MS = 1200;
-const ONLY_IN_A_TRACE = "Save the trace to keep this run.";
 
 export class Keeping {
   constructor(page) {
@@ -20,7 +19,9 @@ export class Keeping {
         node.addEventListener("click", () => action(node, value));
       });
     }
-    find("copy-text").addEventListener("click", ({ target }) => copy(find("text").value, target));
+    find("copy-text").addEventListener("click", ({ target }) => {
+      copy(page.tabs.edit.editor.text, target);
+    });
   }
 
   #each(attribute, action) {
@@ -41,17 +42,13 @@ export class Keeping {
   }
 
   draw() {
-    const hasRuns = this.page.tab.session.runs.length > 0;
+    find("keep").hidden = !this.page.tab.session.runs.length;
     this.#each("copy", (node, kind) => {
-      node.disabled = !this.#shared[kind];
-      node.title = node.disabled && hasRuns ? ONLY_IN_A_TRACE : "";
-    });
-    this.#each("save", (node) => {
-      node.disabled = !hasRuns || node.ariaBusy === "true";
+      node.hidden = !this.#shared[kind];
     });
     for (const attribute of ["answer", "edit"]) {
       this.#each(attribute, (node, side) => {
-        node.disabled = !this.#run(side)?.data.result;
+        node.hidden = !this.#run(side)?.data.result;
       });
     }
   }
@@ -67,10 +64,9 @@ export class Keeping {
         });
     let content = traceOf(runs);
     if (suffix !== ".json") {
-      pressed.ariaBusy = pressed.disabled = true;
+      pressed.disabled = true;
       const answer = await ask("export", { trace: content, suffix });
-      pressed.ariaBusy = false;
-      this.draw();
+      pressed.disabled = false;
       if (answer.error) return this.page.toast.show(answer.error);
       content = Uint8Array.from(atob(answer.content), (character) => character.charCodeAt(0));
     }

@@ -7,8 +7,7 @@ import { Page } from "./page.js";
 import { store, stored } from "./storage.js";
 
 function describeServer() {
-  const role = config.chats ? "" : " It continues text; it does not chat.";
-  find("model").append("Running ", make("b", "", config.model), `.${role}`);
+  find("model").append("Running ", make("b", "", config.model), `. ${config.role}`);
   find("loaded").append(...config.about.map((line) => make("p", "", line)));
   find("notices").append(...config.notices.map((notice) => make("li", "", notice)));
   find("notice-link").hidden = !config.notices.length;
@@ -21,10 +20,9 @@ function describeServer() {
 // The viewer is also used alone, in a replay. The page adds its own parts to it.
 function extendViewer({ viewer, steering }) {
   viewer.part("pane").prepend(find("chat"));
-  viewer.part("legend").before(find("hint"));
+  viewer.part("verdict").after(find("hint"));
   viewer.part("branching").append(find("continue"));
   viewer.part("inspector").append(find("steering"));
-  viewer.part("details").before(find("keep"));
   viewer.inspector.steering = steering;
 }
 
@@ -32,6 +30,7 @@ function connectButtons(page) {
   const actions = {
     go: () => page.tab.generate(),
     stop: () => page.stop(),
+    "edit-stop": () => page.stop(),
     redo: () => page.tabs.generate.redo(),
     clear: () => page.tabs.generate.newChat(),
     continue: () => page.steering.continue(page.tab.session.shown.at(-1)),
@@ -42,7 +41,8 @@ function connectButtons(page) {
   for (const tab of find("tabs").children) {
     tab.addEventListener("click", () => page.showTab(tab.dataset.tab));
   }
-  for (const id of ["seed", "system"]) find(id).addEventListener("input", () => page.draw());
+  find("system").addEventListener("input", () => page.draw());
+  find("unfold").addEventListener("change", () => page.draw());
   find("file").addEventListener("change", async ({ target }) => {
     if (target.files.length) await openTrace(page, target.files[0]);
     target.value = "";
@@ -60,15 +60,9 @@ function connectKeys(page) {
   });
   find("app").addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    const inInstruction = event.target === find("instruction");
-    if (
-      !inInstruction &&
-      !event.target.matches("#um-prompt, #um-seed, #um-cards :is(input, textarea)")
-    )
-      return;
+    if (!event.target.matches("#um-prompt, #um-instruction, #um-settings [type=text]")) return;
     event.preventDefault();
-    if (inInstruction && !page.tab.editor.draft.holes.length) page.tab.rewrite();
-    else page.tab.generate();
+    page.tab.generate();
   });
 }
 
@@ -90,7 +84,6 @@ async function main() {
   connectButtons(page);
   connectKeys(page);
   ignoreStrayClicks();
-  page.tabs.edit.editor.setText(config.edits[0].text);
   page.showTab("generate");
 
   const earlier = stored();
@@ -106,6 +99,7 @@ async function main() {
   find("app").addEventListener("input", () => {
     page.used = true;
   });
+  find("app").inert = false; // until now, what was typed would have been replaced
   if (isLink(link) && !followed) await openLink(page);
   find("app").dataset.ready = true;
 }

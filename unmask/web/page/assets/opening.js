@@ -3,7 +3,7 @@ import { Session } from "../../../runs/viewer/session.js";
 import { ask } from "./connection.js";
 import { config, find } from "./host.js";
 
-export const isLink = (query) => /[?&](prompt|settings|infill|sides)=/.test(query);
+export const isLink = (query) => /[?&](v|prompt|settings|infill|sides)=/.test(query);
 
 export async function openLink(page) {
   const answer = await page.whileOpening(
@@ -42,19 +42,17 @@ function fill(page, form, session, message) {
   const tab = page.tabs[form.tab];
   const editing = form.tab === "edit";
   const replaced = editing ? ["instruction"] : ["prompt", "turns", "generate"];
-  if (page.used) page.allowUndo(message, [...replaced, "system", "seed", "tab", form.tab]);
+  if (page.used) page.allowUndo(message, [...replaced, "system", "tab", form.tab]);
   find("system").value = form.system;
-  find("seed").value = form.seed;
   if (editing) {
-    tab.editor.setText(form.infill);
+    tab.editor.setText(form.rewrite ?? { text: form.infill });
     find("instruction").value = form.prompt ?? "";
   } else {
     find("prompt").value = form.prompt ?? "";
     page.chat.turns = config.chats ? form.turns : [];
     if (config.chats) page.tabs.generate.session = new Session(); // it answered the other chat
   }
-  tab.fill(form);
-  tab.session = session;
+  Object.assign(tab, { session, sides: form.sides ?? tab.sides });
   if (form.fault) session.message = `${session.message} ${form.fault}`.trim();
   page.showTab(form.tab);
 }

@@ -1,21 +1,19 @@
 // The page: it holds the tabs, runs one request at a time for them, and draws the open one.
 import { button, make, refill, setText } from "../../../runs/viewer/dom.js";
 import { Viewer } from "../../../runs/viewer/viewer.js";
-import { Cards } from "./cards.js";
+import { counted } from "../../../runs/viewer/words.js";
 import { Chat } from "./chat.js";
 import { CompareTab } from "./compare-tab.js";
 import { Connection } from "./connection.js";
 import { Controls } from "./controls.js";
 import { EditTab } from "./edit-tab.js";
-import { FormatControl, sentFormat } from "./format.js";
 import { GenerateTab } from "./generate-tab.js";
 import { config, find } from "./host.js";
 import { Keeping } from "./keeping.js";
 import { canContinue, Steering } from "./steering.js";
-import { drawSummary } from "./summary.js";
 import { Toast } from "./toast.js";
 
-const BOXES = ["prompt", "system", "seed", "instruction"];
+const BOXES = ["prompt", "system", "instruction"];
 
 export class Page {
   used = false; // whether there is anything of the user's that a link or a trace could replace
@@ -33,15 +31,7 @@ export class Page {
   connection = new Connection((event) => this.#take(event));
   keeping = new Keeping(this);
   steering = new Steering((run, asked) => this.#branch(run, asked));
-  formats = new FormatControl(() => this.draw());
-  controls = new Controls(
-    () => this.tab.infill,
-    () => this.draw(),
-  );
-  cards = new Cards((...edit) => {
-    this.tabs.compare.edit(...edit);
-    this.draw();
-  });
+  controls = new Controls(() => this.draw());
   viewer = new Viewer(find("app").querySelector(".um"), () => {
     this.tabs.generate.keepAnswer();
     this.draw();
@@ -55,12 +45,19 @@ export class Page {
     return config.chats ? find("system").value : "";
   }
 
+  // Whether an example may take the prompt's box.
+  get hasNoDraft() {
+    const prompts = [config.jsonExample, ...config.comparisons].map((one) => one.prompt);
+    return ["", ...config.examples, ...prompts].includes(find("prompt").value.trim());
+  }
+
   showTab(name) {
     find("app").dataset.tab = this.tabName = name;
     for (const one of find("tabs").children) one.ariaSelected = one.dataset.tab === name;
     // In a chat the box is below the answer, and otherwise above.
     const side = config.chats && name === "generate" ? "after" : "before";
     this.viewer.part("stage")[side](find("composer"));
+    (name === "edit" ? find("edit-foot") : this.viewer.part("branching")).append(find("keep"));
     this.viewer.canSteer = name !== "edit";
     setText(this.viewer.part("empty"), this.tab.emptyText);
     find("examples").replaceChildren(
@@ -69,7 +66,7 @@ export class Page {
         return Object.assign(chip, { title });
       }),
     );
-    this.controls.show(name === "compare" ? this.tabs.generate.sides[0] : this.tab.sides[0]);
+    this.controls.show(this.tab);
   }
 
   // Stops whatever else is running. `drawn` is false for a request that has no canvas to show.
@@ -78,7 +75,7 @@ export class Page {
     this.#intent++;
     this.used = true;
     [this.running, this.#drawn] = [tab, drawn];
-    this.connection.start({ seed: find("seed").value, format: sentFormat(tab.format), ...asked });
+    this.connection.start(asked);
     if (drawn) {
       tab.session.setState("waiting");
       tab.session.outdated = asked.do !== "branch";
@@ -129,9 +126,9 @@ export class Page {
   }
 
   sendToEditor(text) {
-    this.tabs.edit.editor.setText(text);
+    this.tabs.edit.editor.setText({ text });
     this.showTab("edit");
-    find("text").focus();
+    this.tabs.edit.editor.view.focus();
   }
 
   // Everything that the user has done, or the named parts of it.
@@ -166,14 +163,12 @@ export class Page {
     const answer = shown.length === 1 || branch !== null ? shown.at(-1) : null;
     find("stop").disabled = find("edit-stop").disabled = !this.running;
     find("redo").disabled = !this.tabs.generate.canRedo;
-    find("continue").disabled = !answer || busy || !canContinue(answer);
-    setText(find("hint"), tab.hint);
-    this.#drawChat(tab.turnsInView);
-    this.cards.show(this.tabs.compare.named);
-    this.formats.show(tab.format);
+    find("continue").hidden = !answer || busy || !canContinue(answer);
+    setText(find("hint"), (branch === null && shown[0]?.data.form?.hint) || "");
+    this.#drawChat(tab.turnsInView ?? []);
+    this.#drawSummary();
     viewer.show(tab.session);
     this.keeping.draw();
-    drawSummary([...tab.summary, ...this.#sharedSummary()]);
   }
 
   #drawChat(turns) {
@@ -182,25 +177,22 @@ export class Page {
     if (refill(find("chat"), turns, () => turns.map(bubble))) pane.scrollTop = pane.scrollHeight;
   }
 
-  #sharedSummary() {
-    const seed = find("seed").value.trim();
-    const clear = (id, message) => () => {
-      if (message) this.allowUndo(message, [id]);
-      find(id).value = "";
-      this.draw();
+  // The line under the prompt, which lists whatever shapes the next run.
+  #drawSummary() {
+    const entries = this.controls.summary;
+    const turns = this.tabName === "compare" ? this.chat.turns.length : 0;
+    const newChat = () => this.tabs.generate.newChat();
+    const clearSystem = () => {
+      this.allowUndo("Removed the system prompt.", ["system"]);
+      this.restore({ system: "" });
     };
-    const freeText = () => {
-      this.tab.format.kind = "";
-      this.draw();
-    };
-    const entries = [
-      this.tab.format.kind && { text: this.formats.title, remove: freeText },
-      seed && { text: `Seed ${seed.slice(0, 20)}`, remove: clear("seed") },
-      this.system.trim() && {
-        text: "System prompt",
-        remove: clear("system", "Removed the system prompt."),
-      },
-    ];
-    return entries.filter(Boolean);
+    if (turns) entries.push({ text: `The chat's ${counted(turns, "message")}`, remove: newChat });
+    if (this.system.trim()) entries.push({ text: "System prompt", remove: clearSystem });
+    const chip = ({ text, remove }) =>
+      Object.assign(button(`${text} ×`, remove), { ariaLabel: `Remove ${text}` });
+    refill(find("summary"), entries, () => [
+      make("span", "", "Next run:"),
+      ...entries.map((entry) => (entry.remove ? chip(entry) : make("b", "", entry.text))),
+    ]);
   }
 }

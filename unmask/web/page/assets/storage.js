@@ -1,7 +1,7 @@
 // Keeps the page's state through a reload, for as long as the browser's tab is open.
 import { Session } from "../../../runs/viewer/session.js";
 
-const KEY = "unmask-page-2";
+const KEY = "unmask-page-3";
 
 export function store(state) {
   const message = "The last result was too large to keep through the reload.";

@@ -1,15 +1,12 @@
-// What every tab has of its own: settings, an output format and a result.
+// What every tab has of its own: settings and a result.
 import { Session } from "../../../runs/viewer/session.js";
-import { freeText } from "./format.js";
 import { config } from "./host.js";
-import { defaultSide } from "./presets.js";
 
 export class Tab {
   session = new Session();
-  sides = [defaultSide()];
-  format = freeText();
+  // A side is a preset and the edits to it, as typed. The schema is ready for when JSON is chosen.
+  sides = [{ preset: config.defaultPreset, edits: { json_schema: config.jsonExample.schema } }];
   emptyText = "The answer starts as masks, and fills in here.";
-  hint = ""; // what to look for in a comparison
 
   constructor(page) {
     this.page = page;
@@ -26,26 +23,13 @@ export class Tab {
     return null;
   }
 
-  // Those of the chat's turns that are shown above the canvas.
-  get turnsInView() {
-    return [];
-  }
-
   toJSON() {
-    const { session, sides, format, hint } = this;
-    return { session, sides, format, hint };
+    return { session: this.session, sides: this.sides };
   }
 
-  restore({ session, sides, format, hint }) {
-    Object.assign(this, { session: Session.from(session), format, hint });
+  restore({ session, sides }) {
+    this.session = Session.from(session);
     // The server may have been started again with another model.
     if (sides.every(({ preset }) => preset in config.presets)) this.sides = sides;
-  }
-
-  // Takes over the settings of a link or a trace.
-  fill({ sides, format, hint }) {
-    Object.assign(this, { sides: sides ?? this.sides, hint });
-    this.format.kind = format?.kind ?? "";
-    if (format) this.format.texts[format.kind] = format.text;
   }
 }
