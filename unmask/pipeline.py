@@ -25,7 +25,7 @@ from unmask.errors import UnmaskError, explained
 from unmask.loader import load_engine
 from unmask.models.tokenizers.tokenizer import Tokenizer
 from unmask.runs import traces
-from unmask.runs.recording import Recorder
+from unmask.runs.recorder import Recorder
 from unmask.runs.results import Frame, Result
 from unmask.runs.run import Run
 from unmask.settings.presets import for_sampling

@@ -10,7 +10,7 @@ from test_properties import REVISING, combinations, guided_pangu, pipe  # noqa: 
 
 import unmask
 from unmask.runs import traces
-from unmask.runs.recording import pieces_after
+from unmask.runs.recorder import pieces_after
 
 COUNT, COUNTED = "Count from 1 to 9.", "1, 2, 3, 4, 5, 6, 7, 8, 9."
 

@@ -19,7 +19,7 @@ from unmask.editing.lengths import best_first
 from unmask.engine.requests import Request
 from unmask.engine.task import Call
 from unmask.runs import traces
-from unmask.runs.recording import pieces_after
+from unmask.runs.recorder import pieces_after
 from unmask.text.holes import Holes
 
 COUNT = "Count from 2 to 7."

@@ -13,7 +13,7 @@ import unmask
 from unmask.editing.branches import prepare_branch
 from unmask.engine.requests import Request
 from unmask.runs import traces
-from unmask.runs.recording import pieces_after
+from unmask.runs.recorder import pieces_after
 
 CAT, COUNT = PROMPTS[1], "Count from 1 to 9."
 

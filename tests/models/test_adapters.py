@@ -17,7 +17,7 @@ from decoding.denoiser import Attention, Pass
 from unmask.models.loading import default_model, hardware, quantization
 from unmask.models.loading.folder import FolderLoader
 from unmask.models.loading.placement import Placement
-from unmask.runs import sharing
+from unmask.runs import snippets
 
 IDS = np.array([5, 60, 7, MASK, 300, MASK, 41])
 EVERYTHING = torch.ones(len(IDS), len(IDS), dtype=torch.bool)
@@ -101,7 +101,7 @@ def test_every_way_to_name_an_adapter_applies_it(lora, llada_copy, cli, plain):
         assert pipe._engine.checkpoint.loader.stamp() != plain._engine.checkpoint.loader.stamp()
     assert "is applied" in pipes[2].notices[0]
     run = pipes[0].trace(PROMPTS[0], length=8)
-    assert f"--adapter={folder}" in sharing.as_command([run._recorded])
+    assert f"--adapter={folder}" in snippets.as_command([run._recorded])
     printed = cli(
         "generate",
         PROMPTS[0],

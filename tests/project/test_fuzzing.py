@@ -19,7 +19,7 @@ from scorers.tables import Scorer
 from unmask.batch.answerer import Answerer, Sample
 from unmask.batch.prompts import read_prompts
 from unmask.errors import explained
-from unmask.runs import exports, sharing, traces
+from unmask.runs import exports, snippets, traces
 from unmask.settings.saved import read_settings
 from unmask.table_sources.recipes import SHIPPED, read_recipe
 from unmask.table_sources.sources import read_tables
@@ -93,7 +93,7 @@ def test_traces(tmp_path):
     def read(path):
         runs = traces.read(path)
         assert all(exports.exported(runs, suffix) for suffix in (".html", ".svg"))
-        assert sharing.shared(runs)
+        assert snippets.shared(runs)
 
     whole = (FORMATS / "trace-v1.json").read_bytes()
     survives(read, damaged_json(json.loads(whole), tmp_path / "trace"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unmask.cli import terminal
-from unmask.runs.recording import Recorder
+from unmask.runs.recorder import Recorder
 
 if TYPE_CHECKING:
     from unmask.engine.engine import Engine

@@ -16,7 +16,7 @@ from unmask.engine.requests import Request
 from unmask.engine.resuming import Resumption
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs import traces
-from unmask.runs.recording import pieces_after
+from unmask.runs.recorder import pieces_after
 from unmask.settings.abilities import layout_of
 from unmask.settings.descriptions import descriptions
 from unmask.settings.presets import split_preset

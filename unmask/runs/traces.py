@@ -18,7 +18,7 @@ from pydantic import (
 from scorers.files import written_whole
 from unmask.errors import UnmaskError
 from unmask.files.small import read_json
-from unmask.runs.recording import pieces_after
+from unmask.runs.recorder import pieces_after
 from unmask.settings.saved import as_they_ran
 from unmask.settings.schema import MOST_TOKENS, Settings
 from unmask.text.messages import as_messages

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from support import PROMPTS
 
-from unmask.runs import sharing
+from unmask.runs import snippets
 
 TEXTS = [
     "Hi\x15touch ran\n",  # Ctrl-U erases the line, and the opening quote with it
@@ -71,12 +71,12 @@ def asking(run, prompt):
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
 def test_pasted_text_stays_text(run, tmp_path, locale):
     runs = [asking(run, text) | {"infill": text} for text in TEXTS]
-    calls = pasted(sharing.as_command(runs), tmp_path, locale)
+    calls = pasted(snippets.as_command(runs), tmp_path, locale)
     assert [call[-3:] for call in calls] == [[f"--infill={text}", "--", text] for text in TEXTS]
     assert not (tmp_path / "ran").exists()
 
 
 def test_a_prompt_that_cannot_be_an_argument_goes_as_json(run):
-    assert '"content": "-"' in sharing.as_command([asking(run, "-")])
-    assert r'"content": "a\u0000b"' in sharing.as_command([asking(run, "a\0b")])
-    assert "NUL" in sharing.as_command([run | {"infill": "a\0[MASK]"}])
+    assert '"content": "-"' in snippets.as_command([asking(run, "-")])
+    assert r'"content": "a\u0000b"' in snippets.as_command([asking(run, "a\0b")])
+    assert "NUL" in snippets.as_command([run | {"infill": "a\0[MASK]"}])

@@ -11,7 +11,7 @@ from unmask.runs import exports
 from unmask.runs.film import film_of
 from unmask.web.page.actions import Actions
 from unmask.web.page.ledger import Ledger
-from unmask.web.page.playing import Player
+from unmask.web.page.player import Player
 from unmask.web.worker import Worker
 
 

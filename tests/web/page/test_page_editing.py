@@ -33,7 +33,7 @@ from playwright.sync_api import Error, expect
 from support import free_port
 
 from unmask.runs.feed import Feed
-from unmask.web.page.playing import Player
+from unmask.web.page.player import Player
 
 # The bees take two units each in JavaScript, and one in Python.
 TEXT = "🐝🐝 The quiet cat looks at the moon. Then it waits at the barn."

@@ -14,7 +14,7 @@ from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import traces
-from unmask.runs.recording import Recorder
+from unmask.runs.recorder import Recorder
 from unmask.settings.resolution import resolve, usable_presets
 from unmask.settings.schema import Settings
 from unmask.web.api.gradio_faults import has_left

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from unmask.errors import UnmaskError
-from unmask.runs import exports, sharing, traces
+from unmask.runs import exports, snippets, traces
 from unmask.runs.feed import whole
 from unmask.settings.schema import CONSTRAINTS
-from unmask.web.page import forms, restoring
+from unmask.web.page import forms, stored_forms
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import Worker
 
@@ -49,11 +49,13 @@ class Actions:
 
     def _resolve(self, sent: Any) -> dict[str, Any]:
         asked = forms.Asked.of(sent)
-        values = [restoring.resolved(self._worker, s.settings(), asked.infill) for s in asked.sides]
+        values = [
+            stored_forms.resolved(self._worker, s.settings(), asked.infill) for s in asked.sides
+        ]
         return {"values": [forms.typed(one | _ONLY_AS_TYPED) for one in values]}
 
     def _link(self, sent: Any) -> dict[str, Any]:
-        return {"form": restoring.read_link(self._worker, str(sent["query"]))}
+        return {"form": stored_forms.read_link(self._worker, str(sent["query"]))}
 
     def _open(self, sent: Any) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
@@ -61,10 +63,10 @@ class Actions:
             runs = _short_enough(traces.read(Path(folder, "trace"), name=str(sent["name"])[:200]))
         originals = [run for run in runs if run.get("parent") is None][:2]
         first = originals[0]
-        form = restoring.form_of(self._worker, first["messages"], first["infill"], originals)
+        form = stored_forms.form_of(self._worker, first["messages"], first["infill"], originals)
         engine = self._worker.engine
         abilities = engine.abilities if first["model"] == engine.checkpoint.name else None
-        return {"feed": whole(runs, shared=sharing.shared(originals, abilities)), "form": form}
+        return {"feed": whole(runs, shared=snippets.shared(originals, abilities)), "form": form}
 
     def _export(self, sent: Any) -> dict[str, Any]:
         runs = _short_enough(traces.runs_of(json.loads(sent["trace"]), "this run"))

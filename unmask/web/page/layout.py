@@ -17,7 +17,7 @@ from unmask.web.api.endpoints import shared_queue
 from unmask.web.page import content
 from unmask.web.page.actions import Actions
 from unmask.web.page.ledger import Ledger
-from unmask.web.page.playing import Player
+from unmask.web.page.player import Player
 from unmask.web.worker import Worker
 
 _ASSETS = Path(__file__).parent / "assets"

@@ -2,8 +2,8 @@
 import { make } from "../../../runs/viewer/dom.js";
 import { counted } from "../../../runs/viewer/words.js";
 import { config, find } from "./host.js";
-import { isLink, openLink, openTrace } from "./opening.js";
 import { Page } from "./page.js";
+import { isLink, openLink, openTrace } from "./saved-runs.js";
 import { store, stored } from "./storage.js";
 
 function describeServer() {

@@ -9,7 +9,7 @@ import { Controls } from "./controls.js";
 import { EditTab } from "./edit-tab.js";
 import { GenerateTab } from "./generate-tab.js";
 import { config, find } from "./host.js";
-import { Keeping } from "./keeping.js";
+import { ShareMenu } from "./share-menu.js";
 import { canContinue, Steering } from "./steering.js";
 import { Toast } from "./toast.js";
 
@@ -29,7 +29,7 @@ export class Page {
     edit: new EditTab(this),
   };
   connection = new Connection((event) => this.#take(event));
-  keeping = new Keeping(this);
+  shareMenu = new ShareMenu(this);
   steering = new Steering((run, asked) => this.#branch(run, asked));
   controls = new Controls(() => this.draw());
   viewer = new Viewer(find("app").querySelector(".um"), () => {
@@ -168,7 +168,7 @@ export class Page {
     this.#drawChat(tab.turnsInView ?? []);
     this.#drawSummary();
     viewer.show(tab.session);
-    this.keeping.draw();
+    this.shareMenu.draw();
   }
 
   #drawChat(turns) {

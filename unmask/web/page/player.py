@@ -11,9 +11,9 @@ from unmask.editing.branches import with_masks_inserted
 from unmask.engine.requests import Request
 from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
-from unmask.runs import sharing, traces
+from unmask.runs import snippets, traces
 from unmask.runs.feed import Feed, Recorded
-from unmask.runs.recording import Recorder, pieces_after
+from unmask.runs.recorder import Recorder, pieces_after
 from unmask.web.page.forms import UNEXPECTED, Asked, Rewrite
 from unmask.web.page.ledger import Ledger
 from unmask.web.worker import RunFailed, Worker
@@ -75,7 +75,7 @@ class Player:
             recorder = Recorder(header | {"form": side.stored()})
             admitted.append(_Admitted(request, recorder, side.label))
             runs.append(recorder.run)
-        feed.start(runs, shared=sharing.shared(runs, self._engine.abilities))
+        feed.start(runs, shared=snippets.shared(runs, self._engine.abilities))
         return admitted
 
     def _admit_branch(self, asked: Asked, feed: Feed) -> _Admitted:
@@ -121,7 +121,7 @@ class Player:
         rewrite = Rewrite(text=text, start=start, end=end).model_dump()
         recorder = Recorder(header | {"form": side.stored() | {"rewrite": rewrite}})
         arguments = {"n": _ALTERNATIVES, "prompt": asked.messages} | settings
-        python = sharing.rewrite_as_python(recorder.run, text, start, end, arguments)
+        python = snippets.rewrite_as_python(recorder.run, text, start, end, arguments)
         feed.start([recorder.run], shared={"python": python})
         return _Admitted(request, recorder)
 

@@ -5,7 +5,7 @@ import { config, find } from "./host.js";
 
 const COPIED_MS = 1200;
 
-export class Keeping {
+export class ShareMenu {
   constructor(page) {
     this.page = page;
     const actions = {

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from pydantic import ValidationError
 
 from unmask.errors import UnmaskError
-from unmask.runs.sharing import LINK_VERSION
+from unmask.runs.snippets import LINK_VERSION
 from unmask.settings.descriptions import with_effect
 from unmask.settings.presets import split_preset
 from unmask.settings.saved import migrated
