@@ -214,6 +214,8 @@ def test_modernbert_finds_a_slip_that_is_made_twice(modernbert, word):
     "text",
     [
         "## Backups\nBackups run every night.",
+        "The dog wagged its tail, and left on its own.",
+        "Its tail is long.",
         "It had rained all night, and Maria stayed at home.",
         "Rename the folder:\n\n```sh\nmv test tests\n```\n",
     ],

@@ -31,9 +31,9 @@ _MOST_REPLACEMENTS, _MOST_PIECES = 3, 4
 _WORD = regex.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
 # A score is the log of how much likelier the model finds a change than what is written, less
 # these. They were chosen on ModernBERT, so that 0 is a good threshold; see docs/editing.md.
+_REPLACEMENT, _INSERTION, _DELETION = 1.5, 12.0, 2.0
 _LETTER = 3.5  # for each letter that a replacement changes, unless the words are often confused
-_FEWER_TOKENS, _MORE_TOKENS = 3.5, -5.0  # the probability of one token beats that of several
-_INSERTION, _DELETION = 11.0, 2.0
+_FEWER_TOKENS, _MORE_TOKENS = 3.5, -7.0  # the probability of one token beats that of several
 _OTHER_INSERTION = 5.0  # for a word that writers seldom drop, so that adding it is mostly style
 _UNSURE_REPLACEMENT, _UNSURE_INSERTION = 0.3, 1.0  # times the new word's negative log-probability
 _RUNNER_UP = 4.0  # replacements that score this much below the best are left out
@@ -119,7 +119,9 @@ class Doubts:
 
     def _hidden(self, how: _Hide, unit: Unit) -> list[int]:
         if how is _Hide.LONGER:
-            return self._checkpoint.tokenizer.encode(unit.space + _longer(unit))
+            # The model has often seen "on it's own", and hardly ever "on it is own".
+            in_full = regex.sub("(?<=[Ii]t)'s", " is", _longer(unit)).replace("'re", " are")
+            return self._checkpoint.tokenizer.encode(unit.space + in_full)
         return unit.ids if how is _Hide.PIECES else unit.ids[:1]
 
     def suggestions(self, answers: Sequence[Scores]) -> Iterator[Suggestion]:
@@ -166,7 +168,7 @@ def _wrong(unit: Unit, readings: dict[_Hide, _Reading]) -> Suggestion | None:
     for word, log_prob, cost in fixes:
         if (letters := letters_apart(unit.text, word)) is not None and letters <= most:
             gain = (1 + _UNSURE_REPLACEMENT) * log_prob - readings[_Hide.PIECES].own
-            value = gain - cost - _LETTER * letters
+            value = gain - cost - _REPLACEMENT - _LETTER * letters
             values[word] = max(value, values.get(word, value))
     return _suggestion(unit, values, lambda word: word)
 

@@ -10,7 +10,7 @@ _WITH_APOSTROPHE = """it's he's she's that's what's let's we're you're they're i
 LONGER_FORMS = {word.replace("'", ""): word for word in _WITH_APOSTROPHE.split()}
 LONGER_FORMS |= {"their": "they're", "there": "they're", "your": "you're", "whose": "who's"}
 LONGER_FORMS |= {"alot": "a lot"}
-_FORMS = """am is are, was were, has have, do does, of have, a an, this these, that those,
+_FORMS = """am is are, was were, has have, do does, go goes, of have, a an, this these, that those,
     their there they're, its it's, your you're, then than, to too, of off"""
 _CONFUSED = [{*pair} for forms in _FORMS.split(",") for pair in combinations(forms.split(), 2)]
 OFTEN_CONFUSED = set[str]().union(*_CONFUSED)
