@@ -83,6 +83,12 @@ def test_a_file_longer_than_the_context_is_read_around_the_hole(guided, forwards
     assert "sleeps." in read
 
 
+def test_filling_the_middle_of_a_file_reads_it_few_times(guided):
+    half = "def f(x):\n    return x + 1\n" * 8
+    assert len(guided.tokenizer.encode(half * 2)) >= 350
+    assert between(guided, half, half, preset="balanced").tokens_read < 46_879 / 4
+
+
 def test_a_text_that_cannot_be_cut_is_refused_with_its_true_size(plain):
     middle = f"{LINE} " * 700
     size = len(plain.tokenizer.encode(middle)) + 2 + len(plain.tokenizer.codec.prefix)
@@ -95,12 +101,14 @@ def test_a_text_that_cannot_be_cut_is_refused_with_its_true_size(plain):
     [
         ("Thank you very mu", " for your help.", "ch"),
         ("Who is going to man", " the new team?", "age"),
+        ("The componen", " is broken.", "t"),
+        ("We bought two spoo", " of thread.", "ls"),
         ("Thank you very ", "ch for your help.", "mu"),
         ("Thank you very much", " your help.", " for"),
     ],
 )
 def test_modernbert_finishes_a_word_only_if_it_is_half_typed(modernbert, before, after, rest):
-    assert between(modernbert, before, after).holes[0]["text"] == rest
+    assert between(modernbert, before, after, range(9)).holes[0]["text"] == rest
 
 
 def test_modernbert_continues_a_half_typed_word(modernbert):

@@ -104,7 +104,7 @@ class HoleSearch(FillSearch):
         answers = iter((yield from self.ask((q for edge in found for q in edge.questions), 1)))
         for edge in found:
             if edge.is_inside_a_token([next(answers) for _ in edge.questions], self.checkpoint):
-                retyped[edge.hole][edge.side] = edge.text
+                retyped[edge.hole][edge.side] = retyped[edge.hole][edge.side] or edge.text
         self.request = _retyping(self.engine, self.request, retyped)
 
     def _finalists(self, promise: list[dict[int, float]]) -> list[Lengths]:

@@ -16,7 +16,7 @@ from unmask.models.tokenizers.tokenizer import Tokenizer
 
 _CORPUS = Path(__file__).parent.parent / "data" / "starter.jsonl.gz"
 _NEAR = 64  # characters beside the cursor that are tokenized
-_MOST_TOKENS = 3  # that are taken back
+MOST_TOKENS = 3  # that are taken back
 
 
 @lru_cache(64)
@@ -27,26 +27,18 @@ def spellers(left: str, right: str, tokenizer: Tokenizer) -> Ints:
     return np.fromiter(found, np.int64)
 
 
-def agreeing(typed: str, at_the_end: bool, tokenizer: Tokenizer) -> Ints:
-    """Finds the ids whose text begins, or ends, as `typed` does, whichever of them is longer."""
-    agrees, texts = str.endswith if at_the_end else str.startswith, _token_texts(tokenizer).items()
-    return np.array([i for i, text in texts if agrees(text, typed) or agrees(typed, text)])
+def open_tails(text: str, tokenizer: Tokenizer) -> list[str]:
+    """Lists the runs of a text's last tokens that a longer token begins with, the longest first."""
+    ids = tokenizer.encode(text[-_NEAR:])[-MOST_TOKENS:] if text[-1:].strip() else []
+    tails = (tokenizer.decode_continuation(ids[first:]) for first in range(len(ids)))
+    return [one for one in tails if text.endswith(one) and _can_grow(one, "", tokenizer)]
 
 
-def open_tail(text: str, tokenizer: Tokenizer) -> str:
-    """Gives the longest run of the text's last tokens that a longer token begins with, or ""."""
-    ids = tokenizer.encode(text[-_NEAR:]) if text[-1:].strip() else []
-    tails = (tokenizer.decode_continuation(ids[-n:]) for n in range(_MOST_TOKENS, 0, -1))
-    return next((one for one in tails if text.endswith(one) and _can_grow(one, "", tokenizer)), "")
-
-
-def open_head(text: str, tokenizer: Tokenizer) -> str:
-    """Gives the longest run of a word's first tokens that a longer token ends with, or ""."""
-    ids = tokenizer.encode(text[:_NEAR]) if text[:1].isalnum() else []
-    heads = (tokenizer.decode(ids[:n]) for n in range(_MOST_TOKENS, 0, -1))
-    return next(
-        (one for one in heads if text.startswith(one) and _can_grow("", one, tokenizer)), ""
-    )
+def open_heads(text: str, tokenizer: Tokenizer) -> list[str]:
+    """Lists the runs of a word's first tokens that a longer token ends with, the longest first."""
+    ids = tokenizer.encode(text[:_NEAR])[:MOST_TOKENS] if text[:1].isalnum() else []
+    heads = (tokenizer.decode(ids[:stop]) for stop in range(len(ids), 0, -1))
+    return [one for one in heads if text.startswith(one) and _can_grow("", one, tokenizer)]
 
 
 def _can_grow(left: str, right: str, tokenizer: Tokenizer) -> bool:
@@ -57,15 +49,17 @@ def _can_grow(left: str, right: str, tokenizer: Tokenizer) -> bool:
 
 
 def half_typed_tail(text: str, tokenizer: Tokenizer) -> str:
-    """Gives `open_tail`, if the last letters are no English word and begin one."""
+    """Gives the longest open tail if the last letters are no English word and begin one, or ""."""
     word = re.search(r"(?<![\w'’])[A-Za-z]{2,}\Z", text[-_NEAR:])
-    return open_tail(text, tokenizer) if word and _is_a_part(f" {word[0].lower()}") else ""
+    is_open = word and _is_a_part(f" {word[0].lower()}")
+    return max(open_tails(text, tokenizer), key=len, default="") if is_open else ""
 
 
 def half_typed_head(text: str, tokenizer: Tokenizer) -> str:
-    """Gives `open_head`, if the first letters are no English word and end one."""
+    """Gives the longest open head if the first letters are no English word and end one, or ""."""
     word = re.match(r"[a-z]{2,}(?![\w'’])", text)
-    return open_head(text, tokenizer) if word and _is_a_part(f"{word[0]} ") else ""
+    is_open = word and _is_a_part(f"{word[0]} ")
+    return max(open_heads(text, tokenizer), key=len, default="") if is_open else ""
 
 
 def _is_a_part(spaced: str) -> bool:
