@@ -65,8 +65,8 @@ def report_holes(records: list[Record]) -> None:
 
 def finish_word(pipe: unmask.Pipeline, before: str, rest: str, after: str) -> Record:
     """Completes as an editor would, which does not know that only part of a word is missing."""
-    engine = pipe._engine
-    request = engine.prepare(None, {"seed": 0}, Holes([before, after], [range(33)]))
+    engine = pipe._engine  # a typed [MASK*0-8] could also take a space away
+    request = engine.prepare(None, {"seed": 0}, Holes([before, after], [range(9)]))
     (hole,) = engine.finish([request])[0].holes
     continued = pipe.generate(before, seed=0, length=4, max_length=4).text
     return {
@@ -149,7 +149,7 @@ def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
 def measured(work: Callable[..., Record], inputs: Sequence[Any], options: Any) -> list[Record]:
     log: Path | None = options.log
     records = [*map(json.loads, log.read_text().splitlines())] if log and log.exists() else []
-    pipe = unmask.load(options.model, scorer=options.scorer, threads=options.threads)
+    pipe = unmask.load(options.model, scorer=options.scorer, dtype=options.dtype, threads=options.threads)
     for one in tqdm(inputs[len(records) :], mininterval=10):
         records.append(work(pipe, *one))
         if log:
@@ -165,12 +165,13 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="of cases; by default 300 holes, or else 100")
     parser.add_argument("--model", default="answerdotai/ModernBERT-base")
     parser.add_argument("--scorer", default="starter")
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--log", type=Path, help="keeps each result, so that a stopped run goes on")
     options = parser.parse_args()
     options.count = options.count or (300 if options.what == "holes" else 100)
     sentences = cases.sentences(options.folder)
-    held_out = sentences[-options.count :]  # tuning takes sentences from the start
+    held_out = sentences[-300:][: options.count]  # tuning takes sentences from the start
     studies = {
         "holes": (cases.cut, fill_hole, report_holes),
         "cursor": (cases.half_typed, finish_word, report_words),
@@ -180,8 +181,9 @@ def main() -> None:
         case_of, work, report = studies[options.what]
         report(measured(work, [*map(case_of, held_out)], options))
         return
-    tuned_on = {*sentences[:100], *(slip.original for slip in cases.slips(sentences, 100))}
-    sentences = [one for one in reversed(sentences) if one not in tuned_on]
+    for _ in range(2):  # proofreading was tuned on both ends
+        tuned_on = {*sentences[:100], *(slip.original for slip in cases.slips(sentences, 100))}
+        sentences = [one for one in reversed(sentences) if one not in tuned_on]
     slips = cases.slips(sentences, options.count)
     inputs: list[tuple[Any, ...]] = []
     for slip in slips:

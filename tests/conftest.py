@@ -49,6 +49,15 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _any_rewrite_fits(request, monkeypatch):
+    """The miniatures write nonsense, so the checks of a rewrite let everything pass."""
+    if "modernbert" in request.fixturenames:
+        monkeypatch.delenv("UNMASK_MEANING_MODEL")
+    else:
+        monkeypatch.setattr("unmask.editing.rewrites._MOST_MISFIT", 1000)
+
+
+@pytest.fixture(autouse=True)
 def _own_parts():
     """What one test registers, no other sees."""
     before = {setting: dict(known) for setting, known in parts.REGISTRY.items()}

@@ -110,9 +110,16 @@ def test_it_crosses_a_fork_as_plain_data_and_keeps_to_its_cost(guided, forwards)
     frames = [*engine.frames(Request.from_dict(json.loads(json.dumps(request.to_dict()))))]
     result, cost = json.loads(json.dumps(frames[-1].result.to_dict())), cost_of(request)
     assert len(result["versions"]) == 3
-    assert len(frames) == len(forwards.seen) == result["forwards"] <= 1 + 2 * cost.rounds
-    assert sum(len(one.ids) for one in forwards.seen[0][0]) <= cost.probe_tokens
-    assert max(len(passes) for passes, _ in forwards.seen[1:]) <= cost.rows
+    assert (
+        len(frames)
+        == len(forwards.seen)
+        == result["forwards"]
+        <= cost.probe_calls + 2 * cost.rounds
+    )
+    a_step = cost.rows * (len(request.encoded.before) + request.settings.length)
+    read = [sum(len(one.ids) for one in passes) for passes, _ in forwards.seen]
+    assert read[0] <= cost.probe_tokens_at_once
+    assert max(read) <= max(a_step, cost.probe_tokens_at_once)
     (late,) = engine.frames(request, deadline=0)
     assert (late.result.finish_reason, late.result.versions) == ("time", [])
 
@@ -165,14 +172,14 @@ def test_only_versions_that_keep_the_meaning_are_offered(guided, monkeypatch):
     text, asked = f"Go home. {TEXT} It runs.", []
     first = guided.rewrite(text, "fox", n=1)[0].holes[0]["text"]
 
-    def rejects_the_first(self, old, new):
+    def rejects_the_first(self, old, versions):
         asked.append(old)
-        return float(new != TEXT.replace("fox", first))
+        return [float(new != TEXT.replace("fox", first)) for new in versions]
 
     monkeypatch.setattr(Entailment, "agreement", rejects_the_first)
     others = [one.holes[0]["text"] for one in guided.rewrite(text, "fox")]
     assert (len(others), first in others, {*asked}) == (4, False, {TEXT})
-    monkeypatch.setattr(Entailment, "agreement", lambda *_: 0.9)
+    monkeypatch.setattr(Entailment, "agreement", lambda *given: [0.9] * len(given[2]))
     with pytest.warns(UserWarning, match="no other words .* that keep its meaning"):
         assert guided.rewrite(text, "fox") == []
 
@@ -189,7 +196,7 @@ def test_without_the_entailment_model_no_rewrite_goes_unchecked(guided, monkeypa
     ("text", "phrase", "right", "wrong"),
     [
         ("The food at this restaurant is {}.", "very good", "good|excellent", r"\bnot\b"),
-        ("I {} your plan.", "agree with", "support|like|in agreement", "disagree|not|n't"),
+        ("I {} your plan.", "agree with", "agree to|support|like|in agreement", "disagree|not|n't"),
         (
             "{} it rained, we stayed at home.",
             "Due to the fact that",
@@ -197,11 +204,11 @@ def test_without_the_entailment_model_no_rewrite_goes_unchecked(guided, monkeypa
             "Despite|though",
         ),
         ("The old bridge is {} for heavy trucks.", "not safe", "unsafe", "^(very )?safe"),
+        ("Users may not {} the mount command.", "execute", "run", r"^to |execute to"),
         ("Hi Sam,\n\n{} for your letter.", "Thanks", "Thank you", r"^\W"),
     ],
 )
-def test_modernbert_keeps_the_meaning(modernbert, monkeypatch, text, phrase, right, wrong):
-    monkeypatch.delenv("UNMASK_MEANING_MODEL")
+def test_modernbert_keeps_the_meaning(modernbert, text, phrase, right, wrong):
     with pytest.warns(UserWarning, match="does not chat: prompt"):
         versions = modernbert.rewrite(text.format(phrase), phrase, prompt="formal")
     words = [one.holes[0]["text"] for one in versions]

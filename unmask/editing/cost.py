@@ -4,7 +4,7 @@ from unmask.editing.cursor import largest_questions
 from unmask.editing.holes import FINALISTS, options_of
 from unmask.editing.lengths import Trial, trials
 from unmask.editing.rewrites import LENGTHS_TRIED, ROUNDS, rows_for
-from unmask.editing.search import call_sizes
+from unmask.editing.search import Question, call_sizes
 from unmask.engine.costs import Cost
 from unmask.engine.requests import Request
 
@@ -20,7 +20,11 @@ def cost_of(request: Request) -> Cost:
         options = [one[-LENGTHS_TRIED:] for one in options]
     questions = (q for lengths in trials(options) for q in Trial(encoded, lengths).questions)
     if edit:
-        return _with_probes(rows_for(edit["n"]), ROUNDS, call_sizes(questions))
+        # Each round may read every row's sentence twice, and the original's too.
+        rows, size = rows_for(edit["n"]), len(encoded.template or ()) + len(encoded.after) + 2
+        fits = [Question([0] * size, [0] * (options[0][-1] // 2 + 2))] * 2 * (rows + 1)
+        checks = call_sizes(fits) * ROUNDS if edit["sentence"] else []
+        return _with_probes(rows, ROUNDS, call_sizes(questions) + checks)
     calls = call_sizes(largest_questions(encoded)) + call_sizes(questions)
     return _with_probes(FINALISTS + (len(options) > 1), 1, calls)
 

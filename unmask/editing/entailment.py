@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -42,14 +43,18 @@ class Entailment:
         size = len(self._tokenizer(old, new, verbose=False).input_ids)
         return size <= context_of(self._model, 512)
 
-    def agreement(self, old: str, new: str) -> float:
-        """Gives the lesser of the probabilities that each text entails the other."""
-        is_linked_alike = len(_CONTRAST.findall(old)) == len(_CONTRAST.findall(new))
-        if not (is_linked_alike and self.can_read(old, new)):
-            return 0.0
-        inputs = self._tokenizer([old, new], [new, old], return_tensors="pt")
-        logits = self._model(**inputs.to(self._model.device)).logits
-        return float(logits.softmax(-1)[:, self._label].min())
+    def agreement(self, old: str, versions: Sequence[str]) -> list[float]:
+        """Gives, for each version, the lesser of the probabilities that it entails `old` and that
+        `old` entails it.
+        """
+        contrasts, found = len(_CONTRAST.findall(old)), dict[str, float]()
+        alike = [one for one in versions if len(_CONTRAST.findall(one)) == contrasts]
+        if read := [one for one in alike if self.can_read(old, one)]:
+            olds = [old] * len(read)
+            inputs = self._tokenizer(olds + read, read + olds, padding=True, return_tensors="pt")
+            probs = self._model(**inputs.to(self._model.device)).logits.softmax(-1)[:, self._label]
+            found = dict(zip(read, probs.view(2, -1).amin(0).tolist(), strict=True))
+        return [found.get(one, 0.0) for one in versions]
 
 
 def rest_of_the_sentence(before: str, after: str) -> list[str]:

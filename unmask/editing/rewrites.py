@@ -1,13 +1,15 @@
 """Other words for a span of a text.
 
 The span becomes a hole. Each version is decoded as an infill of its own, which differs from the
-others in its length or in a token that it may not use.
+others in its length or in a token that it may not use. It is offered only if it keeps the meaning
+and fits its sentence.
 """
 
 import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from unmask.editing.entailment import entailment_model, rest_of_the_sentence
 from unmask.editing.fills import Fill, FillSearch, fixed
 from unmask.editing.holes import NoLengthFits
 from unmask.editing.lengths import Evidence
-from unmask.editing.search import Calls
+from unmask.editing.search import Calls, Question
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.errors import SettingsError, UnmaskError
@@ -27,16 +29,19 @@ from unmask.models.checkpoint import Checkpoint
 from unmask.runs.results import Result
 from unmask.settings.presets import split_preset
 from unmask.settings.schema import CONSTRAINTS
-from unmask.text.encoded_prompt import check_sees_ahead, check_unicode
+from unmask.text.encoded_prompt import check_sees_ahead, check_unicode, closing_ids
 from unmask.text.holes import Holes, find_phrase
 
 MOST_VERSIONS, ROUNDS, LENGTHS_TRIED = 64, 3, 12
 _CHARACTERS_AROUND = 250  # on each side of the span, which the model reads
 _LONGEST_CONSTRAINED = 32  # tokens that a constraint may ask for, however short the span is
 # These were chosen on ModernBERT and the default entailment model.
-_LEAST_AGREEMENT, _AGREEMENT = 0.95, 40.0  # the second is the weight of its log in a score
-_OTHER_LENGTH = 1.0  # taken off a score, times the log of the ratio to the span's own length
-_SAME_WORDS = 1.5  # taken off if it only adds words or only drops some, which the model finds easy
+_LEAST_AGREEMENT, _AGREEMENT = 0.95, 150.0  # the second is the weight of its log in a score
+_MOST_MISFIT, _MISFIT = 4.5, 0.5  # nats by which new words fit their sentence worse; their weight
+_GOOD_FIT = -2.5  # a set phrase fits better still, which its rivals need not match
+_RUNNER_UP = 0.5  # discounts the lead of the first choice, which is mostly the original word
+_LONGER, _SHORTER = 1.5, 0.5  # taken off a score, times the log of the ratio to the span's length
+_SAME_WORDS = 3.5  # taken off if it only adds words or only drops some, which the model finds easy
 
 
 @dataclass(frozen=True, repr=False)
@@ -196,6 +201,30 @@ def rows_for(versions: int) -> int:
     return versions + max(8, versions // 2)
 
 
+def _bare(words: str) -> list[str]:
+    return re.findall(r"\w+", words.lower())
+
+
+def _are_other_words(span: str, words: str) -> bool:
+    """Tells whether more than case and marks differ, with no new mark such as half a bracket."""
+    return _bare(span) != _bare(words) and {*re.findall(r"[^\w ,'’-]", words)} <= {*span}
+
+
+def _in_context(words: str, left: str, right: str, checkpoint: Checkpoint) -> list[Question]:
+    """Builds two questions that hide every other token of the words and their two neighbours.
+
+    They leave out the prompt, beside which the model favours any copy of the original.
+    """
+    prefix = checkpoint.tokenizer.codec.prefix
+    ids, before, after = checkpoint.tokenizer.encode_many(
+        [left + words + right, left.rstrip(), right]
+    )
+    hidden = range(len(prefix), len(prefix) + len(ids))
+    hidden = hidden[max(0, len(before) - 1) : len(ids) - len(after) + 1]
+    ids = [*prefix, *ids, *closing_ids(checkpoint)]
+    return [Question(ids, [*half]) for half in (hidden[::2], hidden[1::2]) if half]
+
+
 class _Plan(NamedTuple):
     promise: float
     evidence: Evidence
@@ -207,7 +236,8 @@ class RewriteSearch(FillSearch):
         assert self.request.edit
         self._edit, self._rows = self.request.edit, 0
         self._versions: dict[str, Fill] = {}  # by their words
-        self._merits: dict[str, float] = {}  # likewise
+        # Likewise, what each adds to its score. -inf rules it out.
+        self._merits = dict.fromkeys(["", " ".join(self._edit["span"].split())], -math.inf)
         count = rows_for(self._edit["n"])
         (evidence,) = yield from self.probe([lengths_to_try(self.engine, self.request)], count)
         plans = [plan for one in evidence.values() for plan in self._first_plans(one)]
@@ -223,6 +253,7 @@ class RewriteSearch(FillSearch):
             if not begun:
                 break
             yield from self.decode([*begun])
+            yield from self._judge({self._words(fill) for fill in begun} - self._merits.keys())
             for fill, plan in begun.items():
                 self._keep(fill)
                 plans += self._plans_after(fill, plan)
@@ -239,7 +270,7 @@ class RewriteSearch(FillSearch):
         promise = evidence.promise - self._distance(evidence.length)
         # A constraint may rule out all of these tokens, which would make every row the same.
         for rank in range(1 if self.request.pattern else len(ids)):
-            loss = (log_probs[0] - log_probs[rank]) / math.sqrt(evidence.length)
+            loss = _RUNNER_UP * (log_probs[0] - log_probs[rank]) / math.sqrt(evidence.length)
             yield _Plan(promise - loss, evidence, tuple((position, int(i)) for i in ids[:rank]))
 
     def _plans_after(self, fill: Fill, plan: _Plan) -> Iterator[_Plan]:
@@ -250,7 +281,8 @@ class RewriteSearch(FillSearch):
             yield _Plan(plan.promise - canvas.own_probs[position], plan.evidence, avoided)
 
     def _distance(self, length: int) -> float:
-        return _OTHER_LENGTH * abs(math.log(length / max(1, self._edit["tokens"])))
+        growth = math.log(length / max(1, self._edit["tokens"]))
+        return max(_LONGER * growth, -_SHORTER * growth)
 
     def _request(self, plan: _Plan) -> Request:
         request = fixed(self.engine, self.request, (plan.evidence.length,))
@@ -262,35 +294,44 @@ class RewriteSearch(FillSearch):
         encoded = replace(encoded, avoided=encoded.avoided + avoided)
         return replace(request, encoded=encoded, settings=settings)
 
+    def _words(self, fill: Fill) -> str:
+        """Gives a finished row's words, or "" if they are unusable."""
+        text = fill.holes[0]["text"].strip()
+        is_broken = "\ufffd" in text  # it holds part of a character
+        starts_again = "\n" in text and "\n" not in self._edit["span"]  # as the prompt does
+        return "" if is_broken or starts_again else " ".join(text.split())
+
     def _keep(self, fill: Fill) -> None:
-        """Scores a finished row, and keeps it if it has other words that will do."""
-        (hole,), span = fill.holes, self._edit["span"]
-        if span and not self.request.pattern:
+        """Scores a finished row, and keeps it if it is the best with its words."""
+        (hole,), words = fill.holes, self._words(fill)
+        if self._edit["span"] and not self.request.pattern:
             hole["text"] = hole["text"].strip()  # the text has its own space around the span
-        words = " ".join(hole["text"].split())
-        is_broken = "\ufffd" in words  # it holds part of a character
-        starts_again = "\n" in hole["text"] and "\n" not in span  # as the prompt does
-        if is_broken or starts_again or words in ("", " ".join(span.split())):
-            return
-        if words not in self._merits:
-            self._merits[words] = self._merit(words) if self._edit["sentence"] else 0.0
         change = self._merits[words] - self._distance(fill.evidence[0].length)
         hole["score"] = round(hole["score"] + change, 4)
         if fill.score > (self._versions[words].score if words in self._versions else -math.inf):
             self._versions[words] = fill
 
-    def _merit(self, words: str) -> float:
-        """Scores how well these words say the same in another way. -inf rules them out."""
+    def _judge(self, drafts: set[str]) -> Calls[None]:
+        """Scores how well each draft says the same in another way, and how well it fits."""
         span, sentence = self._edit["span"], self._edit["sentence"]
-        old, new = (re.findall(r"\w+", one.lower()) for one in (span, words))
-        if old == new or {*re.findall(r"[^\w ,'’-]", words)} - {*span}:  # such as half a bracket
-            return -math.inf
+        self._merits |= dict.fromkeys(drafts, -math.inf if sentence else 0.0)
+        if not sentence:
+            return
+        others = sorted(one for one in drafts if _are_other_words(span, one))
         model = entailment_model(self.engine.model.placement.device)
-        agreement = model.agreement(span.join(sentence), words.join(sentence))
-        if agreement < _LEAST_AGREEMENT:
-            return -math.inf
-        is_plain = {*old} <= {*new} or {*new} <= {*old}
-        return _AGREEMENT * math.log(agreement) - _SAME_WORDS * is_plain
+        found = model.agreement(span.join(sentence), [one.join(sentence) for one in others])
+        agreed = {one: p for one, p in zip(others, found, strict=True) if p >= _LEAST_AGREEMENT}
+        asked = {one: _in_context(one, *sentence, self.checkpoint) for one in (span, *agreed)}
+        answers = iter((yield from self.ask(chain(*asked.values()) if agreed else [], 1)))
+        fits = {
+            one: sum(float(scores.targets.sum()) for scores in islice(answers, len(questions)))
+            for one, questions in asked.items()
+        }
+        for words, agreement in agreed.items():
+            if (misfit := max(0.0, min(fits[span], _GOOD_FIT) - fits[words])) <= _MOST_MISFIT:
+                old, new = {*_bare(span)}, {*_bare(words)}
+                cost = _MISFIT * misfit + _SAME_WORDS * (old <= new or new <= old)
+                self._merits[words] = _AGREEMENT * math.log(agreement) - cost
 
     def _best(self) -> list[Fill]:
         return sorted(self._versions.values(), key=lambda fill: -fill.score)[: self._edit["n"]]
