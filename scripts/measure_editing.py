@@ -15,10 +15,13 @@ from typing import Any
 import editing_cases as cases
 import numpy as np
 import transformers
+from markdown_it import MarkdownIt
 from tqdm import tqdm
 
 import unmask
 from unmask.editing.proofreader import THRESHOLD
+from unmask.editing.windows import windows
+from unmask.models.checkpoint import Checkpoint
 from unmask.text.holes import Holes
 
 FIXED_LENGTHS = range(1, 6)
@@ -138,6 +141,22 @@ def _judged(record: Record, shown: list[Record]) -> tuple[bool, bool]:
     return there[0] is shown[0], mended == original
 
 
+def report_markdown(folder: Path, checkpoint: Checkpoint) -> None:
+    """Marks every word that could get a suggestion, and looks for the marks in rendered code."""
+    counts = Counter[str]()
+    for path in sorted(folder.rglob("*.md")):
+        letters = [*(text := path.read_text("utf-8", "replace"))]
+        for window in windows(text, checkpoint):
+            for unit in (window.units[i] for i in window.judged if window.units[i].is_word):
+                letters[unit.start] += "ǂ"
+        page = MarkdownIt().enable("table").render("".join(letters))
+        code = [found[0] for found in re.finditer(r"(?s)<(pre|code)\b.*?</\1>", page)]
+        for one in (marked := [one for one in code if "ǂ" in one]):
+            print(f"{path}: {one!r:.200}")
+        counts.update(files=1, words=page.count("ǂ"), code=len(code), marked_code=len(marked))
+    print(dict(counts))
+
+
 def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
     """By resampling the rows."""
     values, rng = np.asarray(values), np.random.default_rng(0)
@@ -149,7 +168,7 @@ def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
 def measured(work: Callable[..., Record], inputs: Sequence[Any], options: Any) -> list[Record]:
     log: Path | None = options.log
     records = [*map(json.loads, log.read_text().splitlines())] if log and log.exists() else []
-    pipe = unmask.load(options.model, scorer=options.scorer, dtype=options.dtype, threads=options.threads)
+    pipe = unmask.load(options.model, options.scorer, dtype=options.dtype, threads=options.threads)
     for one in tqdm(inputs[len(records) :], mininterval=10):
         records.append(work(pipe, *one))
         if log:
@@ -160,8 +179,8 @@ def measured(work: Callable[..., Record], inputs: Sequence[Any], options: Any) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["holes", "cursor", "rewrite", "proofread"])
-    parser.add_argument("folder", type=Path, help="of HTML pages")
+    parser.add_argument("what", choices=["holes", "cursor", "rewrite", "proofread", "markdown"])
+    parser.add_argument("folder", type=Path, help="of HTML pages, or of Markdown files")
     parser.add_argument("--count", type=int, help="of cases; by default 300 holes, or else 100")
     parser.add_argument("--model", default="answerdotai/ModernBERT-base")
     parser.add_argument("--scorer", default="starter")
@@ -169,6 +188,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--log", type=Path, help="keeps each result, so that a stopped run goes on")
     options = parser.parse_args()
+    if options.what == "markdown":
+        report_markdown(options.folder, Checkpoint(options.model))
+        return
     options.count = options.count or (300 if options.what == "holes" else 100)
     sentences = cases.sentences(options.folder)
     held_out = sentences[-300:][: options.count]  # tuning takes sentences from the start

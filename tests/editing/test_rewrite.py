@@ -184,6 +184,21 @@ def test_only_versions_that_keep_the_meaning_are_offered(guided, monkeypatch):
         assert guided.rewrite(text, "fox") == []
 
 
+def test_only_versions_that_fit_their_sentence_are_offered(guided, forwards):
+    chosen = {"seed": 0, "cache": "none"}
+    first, model = guided.rewrite(TEXT, "fox", n=1, **chosen)[0].holes[0]["text"], forwards.denoiser
+
+    def doubts_it_without_the_prompt(passes):
+        logits = model(passes).clone()
+        if "Rewrite" not in guided.tokenizer.decode(passes[0].ids.tolist()):
+            logits[:, guided.tokenizer.encode(f" {first}")] -= 2000
+        return logits
+
+    forwards.denoiser = doubts_it_without_the_prompt
+    others = [one.holes[0]["text"] for one in guided.rewrite(TEXT, "fox", **chosen)]
+    assert (len(others), first in others) == (4, False)
+
+
 def test_without_the_entailment_model_no_rewrite_goes_unchecked(guided, monkeypatch, tmp_path):
     monkeypatch.setenv("UNMASK_MEANING_MODEL", str(tmp_path))
     with pytest.raises(unmask.UnmaskError, match="needs an entailment model"):

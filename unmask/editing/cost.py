@@ -2,7 +2,7 @@
 
 from unmask.editing.cursor import largest_questions
 from unmask.editing.holes import FINALISTS, options_of
-from unmask.editing.lengths import Trial, trials
+from unmask.editing.lengths import LengthTrial, trials
 from unmask.editing.rewrites import LENGTHS_TRIED, ROUNDS, rows_for
 from unmask.editing.search import Question, call_sizes
 from unmask.engine.costs import Cost
@@ -18,7 +18,7 @@ def cost_of(request: Request) -> Cost:
     options = options_of(request)
     if edit:
         options = [one[-LENGTHS_TRIED:] for one in options]
-    questions = (q for lengths in trials(options) for q in Trial(encoded, lengths).questions)
+    questions = (q for lengths in trials(options) for q in LengthTrial(encoded, lengths).questions)
     if edit:
         # Each round may read every row's sentence twice, and the original's too.
         rows, size = rows_for(edit["n"]), len(encoded.template or ()) + len(encoded.after) + 2

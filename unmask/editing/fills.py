@@ -10,7 +10,7 @@ from decoding.loop import Row
 from decoding.progress import progress_of
 from decoding.steps import Prediction, Step
 from scorers.tables import Scorer
-from unmask.editing.lengths import Evidence, Lengths, Trial, by_length, trials
+from unmask.editing.lengths import Evidence, Lengths, LengthTrial, by_length, trials
 from unmask.editing.search import Calls, Search, unchanged
 from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
@@ -79,7 +79,7 @@ class FillSearch(Search):
         self, options: Sequence[Sequence[int]], top_k: int
     ) -> Calls[list[dict[int, Evidence]]]:
         """Probes these lengths. Returns, for each hole, its evidence by length."""
-        tried = [Trial(self.request.encoded, lengths) for lengths in trials(options)]
+        tried = [LengthTrial(self.request.encoded, lengths) for lengths in trials(options)]
         for trial in tried:
             trial.keep_the_spelling(self.request.encoded, self.checkpoint)
         self.shown = unchanged(self.request.encoded.template or [])

@@ -65,7 +65,7 @@ def trials(options: Sequence[Sequence[int]]) -> list[Lengths]:
     return [tuple(one[i % len(one)] for one in options) for i in range(count)]
 
 
-class Trial:
+class LengthTrial:
     """The two questions that show how well some lengths fit."""
 
     def __init__(self, encoded: EncodedPrompt, lengths: Lengths) -> None:
