@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from safetensors.torch import load_file, save_file
-from support import LLADA, PROMPTS, ROOT, read_lines
+from support import LLADA, MASK, PROMPTS, ROOT, encoder_twin, read_lines
 
 import unmask
 from unmask.batch.prompts import read_prompts
@@ -39,6 +39,10 @@ def test_a_field_named_after_a_setting_is_used(job):
     (line,) = job([{"prompt": "Hi", "max_length": 40, "json_schema": AB, "topic": "greeting"}])
     assert json.loads(line["text"]) == {"a": None, "b": None}
     assert line["settings"]["max_length"] == 40
+
+
+def test_an_id_that_is_not_a_number_is_written_as_valid_json(job):
+    assert job([HI[0] | {"id": float("nan")}])[0]["id"] is None
 
 
 def test_columns_are_settings_or_data_or_errors(tmp_path):
@@ -139,3 +143,14 @@ def test_a_study_drops_nothing_that_a_row_gives(plain):
     assert [(one["seed"], one["temperature"]) for one in found] == [(5, 2), (6, 2)]
     with pytest.raises(unmask.UnmaskError, match="system needs a prompt"):
         unmask.evaluate(plain, [{"infill": "A [MASK].", "system": "Be brief."}])
+
+
+def test_a_change_to_a_module_that_keeps_its_sums_is_noticed(tmp_path):
+    module = encoder_twin(tmp_path / "model")
+    pipe = unmask.load(module, scorer=None, tokenizer=str(LLADA), mask_id=MASK)
+    table = module.bert.embeddings.position_embeddings.weight.data
+    table.zero_()[20, 0] = 1
+    unmask.evaluate(pipe, ["Hi"], length=32, steps=1, out=tmp_path / "study")
+    table.zero_()[21, 0] = 1
+    with pytest.raises(unmask.UnmaskError, match="is not from a job with this model"):
+        unmask.evaluate(pipe, ["Hi"], length=32, steps=1, out=tmp_path / "study")

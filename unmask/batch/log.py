@@ -112,4 +112,6 @@ class AnswerLog:
 
 
 def _line(record: Answer) -> bytes:
-    return json.dumps(record, default=str).encode() + b"\n"
+    # A row's own id may be NaN, which JSON lacks.
+    plain = json.loads(json.dumps(record, default=str), parse_constant=lambda _: None)
+    return json.dumps(plain).encode() + b"\n"

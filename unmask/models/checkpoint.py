@@ -72,9 +72,7 @@ def _loader_of(name: str, adapter: str | None) -> Loader:
     if not name.lower().endswith(".gguf"):
         return FolderLoader(name, adapter)
     if adapter:
-        raise UnmaskError(
-            "A GGUF file takes no adapter; give that to `unmask convert` as its model."
-        )
+        raise UnmaskError("A GGUF file takes no adapter; merge that with `unmask convert`.")
     require_extra("gguf", "A GGUF file")
     from unmask.models.backends.gguf.loader import GgufLoader
 
@@ -87,17 +85,10 @@ class Checkpoint:
     ) -> None:
         """Reads all but the weights. `tokenizer`, an object or a name, replaces the model's."""
         self.loader = loader = _loader_of(model, adapter) if isinstance(model, str) else model
+        self.name, self.revision, self.dimensions = loader.name, loader.revision, loader.dimensions
         self.adapter_name = adapter
-        self.name, self.tokenizer_name = (
-            loader.name,
-            tokenizer if isinstance(tokenizer, str) else None,
-        )
-        self.family, self.dimensions, self.revision = (
-            loader.family,
-            loader.dimensions,
-            loader.revision,
-        )
-        family = self.family
+        self.tokenizer_name = tokenizer if isinstance(tokenizer, str) else None
+        self.family = family = loader.family
         codec = loader.codec() if tokenizer is None else given_codec(tokenizer, family)
         needed = family.chat_needs_token
         self.chats = bool(codec.template) and (needed is None or needed in codec.vocab)

@@ -1,5 +1,6 @@
 """A torch module that the user has in memory."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -122,6 +123,8 @@ class ModuleLoader:
     def stamp(self, whole: bool = False) -> str:
         """Follows the weights as they are now, and what the module does with them."""
         sums = [one.detach().float().sum().item() for one in self._module.parameters()]
+        for one in self._module.parameters() if whole else ():  # a sum hides a small change
+            sums.append(zlib.crc32(one.detach().cpu().flatten().view(torch.uint8).numpy().data))
         return digest([sums, self._probe().tolist(), self.config, self.family.traits])
 
     def place(self, options: LoadOptions) -> Placement:

@@ -1,7 +1,6 @@
 """Which family a checkpoint belongs to, and what its own files and its name say beyond that."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -68,10 +67,11 @@ def _by_type(files: ModelFiles, config: Config) -> Recognised:
     name, model_type = files.name, str(config.get("model_type"))
     if model_type == "a2d-qwen3" and "bd3lm" in name.lower():
         raise UnmaskError(f"{name} is a BD3LM checkpoint, whose sampler is not supported.")
-    if model_type in _REFINED:
-        return _REFINED[model_type](FAMILIES[model_type], files, config)
-    if model_type in FAMILIES:
-        return FAMILIES[model_type], []
+    if model_type == "nemotron_labs_diffusion":
+        return _with_block(FAMILIES[model_type], files, config.get("block_size")), []
+    if family := FAMILIES.get(model_type):
+        refine = {"sdar": _sdar, "llada2_moe": _llada2, "diffusion_gemma": _gemma}.get(model_type)
+        return refine(family, files, config) if refine else (family, [])
     if is_masked_lm(model_type):
         return ENCODER, []
     raise UnmaskError(
@@ -132,10 +132,6 @@ def _llada2(family: Family, files: ModelFiles, config: Config) -> Recognised:
     return family, [] if minor else [unknown]
 
 
-def _nemotron(family: Family, files: ModelFiles, config: Config) -> Recognised:
-    return _with_block(family, files, config.get("block_size")), []
-
-
 def _gemma(family: Family, files: ModelFiles, config: Config) -> Recognised:
     stated = files.optional_json("generation_config.json")
     stated |= sampler if isinstance(sampler := stated.get("sampler_config"), dict) else {}
@@ -144,14 +140,6 @@ def _gemma(family: Family, files: ModelFiles, config: Config) -> Recognised:
     }
     family = replace(family, preset_values=values)
     return _with_block(family, files, config.get("canvas_length", family.traits.block)), []
-
-
-_REFINED: dict[str, Callable[[Family, ModelFiles, Config], Recognised]] = {
-    "sdar": _sdar,
-    "llada2_moe": _llada2,
-    "nemotron_labs_diffusion": _nemotron,
-    "diffusion_gemma": _gemma,
-}
 
 
 def _with_block(family: Family, files: ModelFiles, size: Any) -> Family:

@@ -57,16 +57,8 @@ class LoadOptions:
             )
         named = device != "auto"
         found, notice = (_named_device(device), None) if named else _best_device()
-        return cls(
-            torch.device(found),
-            named,
-            _dtype(dtype),
-            threads,
-            notice,
-            quantize,
-            gpu_layers,
-            compile,
-        )
+        kind = _dtype(dtype)
+        return cls(torch.device(found), named, kind, threads, notice, quantize, gpu_layers, compile)
 
 
 def _check_quantize(quantize: object) -> None:
