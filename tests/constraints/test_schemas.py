@@ -319,7 +319,7 @@ def test_openais_wrapper_is_unwrapped(guided, wrapped):
         ({"type": "object", "propertes": {}}, "propertes at # .* nearest one is properties"),
         ({"items": STRING | {"max_length": 3}}, "max_length at #/items .* is maxLength"),
         ({"title": "string", "id": "integer"}, "title at # is not a keyword; declare a property"),
-        ({"type": "integer", "min": 3}, "min at # .* nearest one is minimum"),
+        ({"type": "array", "min": 3}, "min at # is not a keyword"),
         (STRING | {"regex": "a+"}, "regex at # .* nearest one is pattern"),
         ({"$defs": {"city": CITY}}, r"\$defs at # constrains nothing"),
         ({"$schema": DRAFT_7, "prefixItems": [STRING]}, "prefixItems at # has no meaning"),
@@ -343,6 +343,11 @@ def test_a_wrapper_around_nothing_is_refused(guided, wrapped):
 def test_a_format_is_enforced_however_its_name_is_spelled(name, valid):
     schema = {"items": {"format": name}}
     assert (allows(schema, [valid]), allows(schema, ["an owl"])) == (True, False)
+
+
+def test_min_and_max_bound_a_number():
+    schema = {"type": "integer", "min": 3, "max": 5}
+    assert [number for number in range(9) if allows(schema, number)] == [3, 4, 5]
 
 
 def test_a_keyword_of_another_type_is_named():

@@ -1,6 +1,5 @@
 """The values of `format` that are enforced. Each admits the usual forms, and only valid ones."""
 
-import re
 from functools import cache
 
 from unmask.constraints.automata import Budget, Dfa
@@ -66,12 +65,6 @@ FORMATS = {
 }
 LONGEST = {"hostname": 253, "idn-hostname": 253}
 TESTED = {"regex"}  # not a regular language
-_BY_LETTERS = {name.replace("-", ""): name for name in FORMATS} | {"url": "uri"}
-
-
-def standard_name(name: str) -> str:
-    """Gives the format that a spelling such as "datetime" or "UUID" stands for, if any."""
-    return _BY_LETTERS.get(re.sub(r"[-_ ]", "", name.lower()), name)
 
 
 @cache

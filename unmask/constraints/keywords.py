@@ -1,10 +1,13 @@
 """Finds the keywords of a schema that constrain nothing, and tells mistakes from extensions."""
 
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from jsonschema import Draft7Validator, Draft202012Validator
+
+from unmask.constraints.formats import FORMATS
 
 _CONSTRAINING = {*Draft202012Validator.VALIDATORS, *Draft7Validator.VALIDATORS, "then", "else"}
 _CONSTRAINING |= {"minContains", "maxContains"}
@@ -14,9 +17,11 @@ _ANNOTATIONS = _DEFINING | {
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("contentEncoding", "contentMediaType", "contentSchema"),
     *("nullable", "optional", "discriminator", "example", "externalDocs", "xml"),  # as in OpenAPI
+    *("typeof", "instanceof"),  # as in Ajv, for values that JSON lacks
 }
 _TYPES = "string", "number", "integer", "boolean", "array", "object"
 _OF_OTHER_TOOLS = {"min": "minimum", "max": "maximum", "regex": "pattern", "choices": "enum"}
+_FORMATS_BY_LETTERS = {name.replace("-", ""): name for name in FORMATS} | {"url": "uri"}
 # The keywords that concern only one type of value.
 ABOUT = {
     "object": {"properties", "required", "additionalProperties", "patternProperties"},
@@ -24,6 +29,15 @@ ABOUT = {
     "string": {"pattern", "minLength", "maxLength"},
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
 }
+
+
+def standardise(schema: dict[str, Any]) -> None:
+    """Respells, in place, what can have only one meaning."""
+    if isinstance(name := schema.get("format"), str):
+        schema["format"] = _FORMATS_BY_LETTERS.get(re.sub(r"[-_ ]", "", name.lower()), name)
+    for short in ("min", "max") if schema.get("type") in ("integer", "number") else ():
+        if type(schema.get(short)) in (int, float) and f"{short}imum" not in schema:
+            schema[f"{short}imum"] = schema.pop(short)
 
 
 def review_keywords(

@@ -13,7 +13,7 @@ import referencing.jsonschema
 
 from unmask.constraints import formats, regexes
 from unmask.constraints.automata import Budget, Dfa, reachable
-from unmask.constraints.keywords import review_keywords
+from unmask.constraints.keywords import review_keywords, standardise
 from unmask.constraints.validation import format_checker, is_valid, validator_class
 from unmask.errors import SettingsError
 
@@ -159,8 +159,7 @@ class Schema:
         if isinstance(schema, bool):
             return Node(self, schema, place, resolver)
         if id(schema) not in self._nodes:
-            if isinstance(schema.get("format"), str):
-                schema["format"] = formats.standard_name(schema["format"])
+            standardise(schema)
             if not entered:
                 resolver = resolver.in_subresource(self._specification.create_resource(schema))
             self._nodes[id(schema)] = Node(self, schema, place, resolver)
