@@ -18,9 +18,9 @@ from decoding.progress import progress_of
 from decoding.reading.readers import Reader
 from decoding.rules.commitment import Commitment, Decision
 from decoding.rules.growth import Growth
-from decoding.rules.ranking import Ranking
-from decoding.rules.reopening import Reopening
-from decoding.rules.stopping import Stop
+from decoding.rules.orders import Ranking
+from decoding.rules.reopen_rules import Reopening
+from decoding.rules.stops import Stop
 from decoding.sampler.biases import Adjustment
 from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Query

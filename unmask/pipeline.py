@@ -19,8 +19,8 @@ from unmask.editing.rewrites import Rewritten, prepare_rewrite
 from unmask.engine.batches import run_batch
 from unmask.engine.engine import Engine
 from unmask.engine.likelihood import likelihood
+from unmask.engine.plain_frames import plain_frame, run_header
 from unmask.engine.requests import Request
-from unmask.engine.serializing import plain_frame, run_header
 from unmask.errors import UnmaskError, explained
 from unmask.loader import load_engine
 from unmask.models.tokenizers.tokenizer import Tokenizer

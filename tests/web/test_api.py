@@ -14,7 +14,7 @@ from gradio_client.exceptions import AppError
 from gradio_client.utils import apply_diff
 from support import LLADA, PROMPTS, ROOT, cases, free_port
 
-from unmask.engine.serializing import plain_frames
+from unmask.engine.plain_frames import plain_frames
 from unmask.settings.presets import PRESETS
 from unmask.settings.schema import Settings
 from unmask.web.api import gradio_faults

@@ -17,7 +17,7 @@ from support import PROMPTS, ROOT, free_port, server_process, until
 from decoding.steps import Prediction
 from unmask import UnmaskError
 from unmask.engine.costs import bytes_a_token
-from unmask.engine.serializing import plain_frames
+from unmask.engine.plain_frames import plain_frames
 from unmask.text.holes import Holes
 from unmask.web.app import launch
 from unmask.web.worker import Worker

@@ -32,7 +32,7 @@ from support import (
 )
 
 import unmask
-from unmask.engine.serializing import plain_frames
+from unmask.engine.plain_frames import plain_frames
 from unmask.web.limits import LIMITS, admit
 from unmask.web.reservation import reservation
 

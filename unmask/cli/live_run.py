@@ -24,7 +24,7 @@ def answer(
     trace: Path | None = None,
 ) -> dict[str, Any]:
     """Runs a request whose own notices have been shown, and returns its result."""
-    from unmask.engine.serializing import plain_frames, run_header
+    from unmask.engine.plain_frames import plain_frames, run_header
     from unmask.runs import traces
 
     recorder = Recorder(run_header(engine, request, chat, infill, label=""))

@@ -9,11 +9,11 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from unmask.editing.holes import as_shown
-from unmask.engine import pinning
+from unmask.engine import pin_checks
 from unmask.engine.engine import Engine
-from unmask.engine.preparing import check_canvas, request_for
+from unmask.engine.preparation import check_canvas, request_for
 from unmask.engine.requests import Request
-from unmask.engine.resuming import Resumption
+from unmask.engine.resumption import Resumption
 from unmask.errors import SettingsError, UnmaskError
 from unmask.runs import traces
 from unmask.runs.recorder import pieces_after
@@ -57,7 +57,7 @@ def prepare_branch(
     layout = layout_of(request.settings, engine.abilities, canvas.start)
     written = np.flatnonzero(~canvas.open[: canvas.length])
     what = "rewrite a token with later text kept in place; branch from an earlier step instead"
-    pinning.check_in_view(written, canvas, layout, engine.checkpoint, what)
+    pin_checks.check_in_view(written, canvas, layout, engine.checkpoint, what)
     check_canvas(engine, request, canvas)
     return request
 
@@ -140,9 +140,9 @@ def _with_changes(
 ) -> Request:
     parent, resumption = engine.canvas(request), request.resumption
     assert resumption
-    pinned = pinning.pinned_tokens(pins, engine.checkpoint)
+    pinned = pin_checks.pinned_tokens(pins, engine.checkpoint)
     given = np.isin(np.arange(parent.length), parent.prefilled)
-    pinning.check_room(pinned, parent.length, given)
+    pin_checks.check_room(pinned, parent.length, given)
     _check_reopened(reopen, pinned, given)
     reopened = _all_reopened(engine, request, parent, pinned, reopen)
     mask = parent.vocabulary.mask_id

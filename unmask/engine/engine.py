@@ -16,7 +16,7 @@ from decoding.steps import Step
 from scorers.tables import Tables
 from unmask.engine.costs import Cost, Footprint
 from unmask.engine.model import Model
-from unmask.engine.preparing import prepare
+from unmask.engine.preparation import prepare
 from unmask.engine.requests import Request
 from unmask.engine.results import result_of
 from unmask.engine.rows import RowBuilder

@@ -11,7 +11,7 @@ from decoding.canvas import Canvas
 from decoding.loop import Row
 from decoding.types import NONE, Ints, Vocabulary
 from unmask.constraints.patterns import Pattern
-from unmask.engine.resuming import Resumption
+from unmask.engine.resumption import Resumption
 from unmask.models.checkpoint import Checkpoint
 from unmask.settings import plan
 from unmask.settings.abilities import Abilities, layout_of

@@ -38,10 +38,10 @@ from decoding.rules.commitment import (
     of_the_holes,
 )
 from decoding.rules.growth import Growth
-from decoding.rules.ranking import Ranking, leaning_left
-from decoding.rules.reopening import ByRule, Remasking, Reopening
-from decoding.rules.revising import Editing, Renoising
-from decoding.rules.stopping import (
+from decoding.rules.orders import Ranking, leaning_left
+from decoding.rules.reopen_rules import ByRule, Remasking, Reopening
+from decoding.rules.revision import Editing, Renoising
+from decoding.rules.stops import (
     AcceptConvergedBlock,
     Stop,
     StopAtText,
@@ -49,7 +49,7 @@ from decoding.rules.stopping import (
     join_endings,
     stop_at_ending,
 )
-from decoding.rules.verifying import ShadowReader, Verified
+from decoding.rules.verification import ShadowReader, Verified
 from decoding.sampler.biases import Adjustment, Bias, CountPenalty, with_endings, with_entropy
 from decoding.schedule import Schedule
 from decoding.types import Bools, Ints, Vocabulary

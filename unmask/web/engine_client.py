@@ -8,7 +8,7 @@ from unmask.engine.engine import Engine
 from unmask.engine.requests import Request
 from unmask.engine.task import Call, Output
 from unmask.web.limits import Limits
-from unmask.web.packing import Packed, Packer
+from unmask.web.packer import Packed, Packer
 
 Outputs = Generator[Output, None, None]
 

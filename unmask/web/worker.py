@@ -15,8 +15,8 @@ from unmask.editing.branches import prepare_branch
 from unmask.editing.proofreader import prepare_proofread
 from unmask.editing.rewrites import prepare_rewrite
 from unmask.engine.engine import Engine
+from unmask.engine.plain_frames import Plain, plain_frame
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain, plain_frame
 from unmask.errors import UnmaskError, explained, first_line
 from unmask.models.loading.hardware import on_zerogpu
 from unmask.runs import traces

@@ -10,13 +10,13 @@ import gradio as gr
 import spaces
 
 from unmask.engine.engine import Engine
+from unmask.engine.plain_frames import Plain
 from unmask.engine.requests import Request
-from unmask.engine.serializing import Plain
 from unmask.engine.task import Output
 from unmask.errors import EngineStopped, UnmaskError
 from unmask.web.engine_client import Outputs
 from unmask.web.limits import Limits
-from unmask.web.packing import Packed, Packer
+from unmask.web.packer import Packed, Packer
 from unmask.web.reservation import SPARE_SECONDS, booked_seconds, reservation
 
 _forked_at: list[float] = []  # in a worker, until its first call

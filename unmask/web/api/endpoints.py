@@ -10,8 +10,8 @@ from typing import Any
 import gradio as gr
 
 from unmask._version import __version__
+from unmask.engine.plain_frames import run_header
 from unmask.engine.requests import Request
-from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import traces
 from unmask.runs.recorder import Recorder

@@ -11,7 +11,7 @@ from typing import Any
 
 import gradio as gr
 
-from unmask.engine.serializing import Plain
+from unmask.engine.plain_frames import Plain
 from unmask.web.api.endpoints import told_to_the_client
 from unmask.web.api.gradio_faults import has_left
 from unmask.web.api.original_call import OriginalCall

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from unmask.editing.branches import with_masks_inserted
+from unmask.engine.plain_frames import run_header
 from unmask.engine.requests import Request
-from unmask.engine.serializing import run_header
 from unmask.errors import UnmaskError
 from unmask.runs import snippets, traces
 from unmask.runs.feed import Feed, Recorded

@@ -10,7 +10,7 @@ import numpy as np
 from decoding.canvas import Canvas
 from unmask.constraints.instructions import with_schema
 from unmask.constraints.patterns import pattern_of
-from unmask.engine import pinning
+from unmask.engine import pin_checks
 from unmask.engine.requests import Request
 from unmask.engine.rows import RowBuilder
 from unmask.errors import SettingsError, UnmaskError
@@ -31,7 +31,7 @@ def prepare(engine: RowBuilder, prompt: Any, settings: Mapping[str, Any], infill
         canvas = engine.canvas(request)
         layout = layout_of(request.settings, engine.abilities, canvas.start)
         pinned = np.array([position for position, _ in request.pins])
-        pinning.check_in_view(pinned, canvas, layout, engine.checkpoint, "lead up to pins")
+        pin_checks.check_in_view(pinned, canvas, layout, engine.checkpoint, "lead up to pins")
         check_canvas(engine, request, canvas)
     return request
 
@@ -52,7 +52,7 @@ def request_for(
     _, given = split_preset(asked)
     encoded = _framed(engine, prompt, infill, given)
     pattern = pattern_of(given, thought_state(encoded, engine.checkpoint))
-    pins = pinning.pinned_tokens(given.get("pins", {}), engine.checkpoint)
+    pins = pin_checks.pinned_tokens(given.get("pins", {}), engine.checkpoint)
     needed = max(pins) + 1 + _ROOM if pins else 0
     if pattern:
         # A continuation's text is exactly its tokens' bytes, which is what the pattern sees.
@@ -61,7 +61,7 @@ def request_for(
     holes = None if encoded.template is None else encoded.open(len(encoded.template))
     used = len(encoded.before) + len(encoded.after)
     resolved = resolve(asked, engine.abilities, used, holes, needed, inherited)
-    pinning.check_room(pins, resolved.length, None if holes is None else ~holes)
+    pin_checks.check_room(pins, resolved.length, None if holes is None else ~holes)
     layout = layout_of(resolved, engine.abilities, used)
     encoded = replace(encoded, surplus=layout.surplus(resolved.cap))
     notices = notices_for(settings, resolved, engine.abilities, infill is not None)
@@ -105,7 +105,7 @@ def _as_given(
 
 def check_canvas(engine: RowBuilder, request: Request, canvas: Canvas) -> None:
     """Refuses pins, bans and constraints that cannot all hold on this canvas."""
-    pinning.check_not_banned(canvas, engine.phrase_finder(request))
+    pin_checks.check_not_banned(canvas, engine.phrase_finder(request))
     constraint, settings = engine.constraint(request, canvas), request.settings
     if constraint is None or constraint.possible:
         return
