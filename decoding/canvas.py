@@ -45,7 +45,7 @@ class Canvas:
 
         self.rng = np.random.default_rng(seed % 2**64)
         self.steps = 0  # that have been taken
-        self.tick = BEFORE_THE_FIRST
+        self.plan = BEFORE_THE_FIRST
         self.seen: Seen | None = None
         self.memory: dict[str, list[int]] = {}  # what our own parts keep while a block lasts
         self.state: dict[str, Any] = {}  # what a user's parts keep for the run
@@ -131,10 +131,10 @@ class Canvas:
 
     def see(self, proposal: Proposal) -> None:
         """Counts a step, and keeps what it predicted."""
-        self.steps, self.seen = self.steps + 1, proposal.seen(self.tick.block)
+        self.steps, self.seen = self.steps + 1, proposal.seen(self.plan.block)
         self.predicted[proposal.positions] = proposal.tokens
-        if ahead := proposal.asides.get("ahead"):
-            self.predicted[self.tick.ahead] = ahead.top(1)[0][:, 0]
+        if ahead := proposal.extras.get("ahead"):
+            self.predicted[self.plan.ahead] = ahead.top(1)[0][:, 0]
 
     def commit(self, proposal: Proposal, chosen: Ints) -> None:
         """`chosen` indexes the proposal. A tentative token that stays keeps its record."""

@@ -26,7 +26,7 @@ from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Query
 from decoding.schedule import Schedule
 from decoding.steps import Step, changes, unchanged
-from decoding.types import NONE, Proposal, Tick
+from decoding.types import NONE, Proposal, StepPlan
 
 
 @dataclass(eq=False)
@@ -45,10 +45,10 @@ class Row:
     rank: Ranking
     commit: Commitment
     stops: Sequence[Stop]
-    watched: bool = True  # whether anybody reads the steps' predictions
+    detailed: bool = True  # whether anybody reads the steps' predictions
     constraint: Constraint | None = None
     # Tells at which steps the positions after the block are predicted too, for `Canvas.guess`.
-    reads_ahead: Callable[[Tick], bool] | None = None
+    reads_ahead: Callable[[StepPlan], bool] | None = None
     prefill: Prefill | None = None  # without it, the first step reads the whole prompt
     forwards: int = 0  # model calls, with a prompt's chunks as part of the first
     tokens_read: int = 0  # including those that `prefill` found in the cache
@@ -59,66 +59,66 @@ class Row:
         if canvas.is_full:
             self.growth.grow(canvas)
         self.schedule.advance(canvas, self._has_work)
-        canvas.tick = self.growth.watching_the_tail(canvas, canvas.tick)
-        if self.reads_ahead and self.reads_ahead(canvas.tick):
-            ahead = canvas.open_positions(slice(canvas.tick.block.stop, canvas.length))
-            canvas.tick = replace(canvas.tick, ahead=ahead)
-        self._reopened = self.reopen(canvas, canvas.tick)
+        canvas.plan = self.growth.watching_the_tail(canvas, canvas.plan)
+        if self.reads_ahead and self.reads_ahead(canvas.plan):
+            ahead = canvas.open_positions(slice(canvas.plan.block.stop, canvas.length))
+            canvas.plan = replace(canvas.plan, ahead=ahead)
+        self._reopened = self.reopen(canvas, canvas.plan)
         canvas.reopen(self._reopened)
-        if refill := self.reader.refill(canvas, canvas.tick):
+        if refill := self.reader.refill(canvas, canvas.plan):
             self._call(denoiser, refill)
-        return self._counted(self.reader.passes(canvas, canvas.tick))
+        return self._counted(self.reader.passes(canvas, canvas.plan))
 
     def queries(self, outputs: Tensor) -> list[Query]:
-        canvas, tick = self.canvas, self.canvas.tick
-        logits, asides = self.reader.read(outputs, canvas, tick)
-        query, self._asides = self.query(logits, canvas, tick), [*asides]
+        canvas, plan = self.canvas, self.canvas.plan
+        logits, extras = self.reader.read(outputs, canvas, plan)
+        query, self._extras = self.query(logits, canvas, plan), [*extras]
         for adjust in self.adjustments:
-            adjust(query, canvas, tick)
-        return [query, *asides.values()]
+            adjust(query, canvas, plan)
+        return [query, *extras.values()]
 
     def propose(self, distributions: Sequence[Distribution]) -> Proposal | Search:
-        own, *asides = distributions
-        found = self.choose(own, self.canvas, self.canvas.tick)
-        if not asides:
+        own, *extras = distributions
+        found = self.choose(own, self.canvas, self.canvas.plan)
+        if not extras:
             return found
         proposal = found() if callable(found) else found
-        return replace(proposal, asides=dict(zip(self._asides, asides, strict=True)))
+        return replace(proposal, extras=dict(zip(self._extras, extras, strict=True)))
 
     def advance(self, proposal: Proposal, denoiser: Denoiser) -> Step:
-        canvas, tick, before = self.canvas, self.canvas.tick, self.canvas.answer.copy()
+        canvas, plan, before = self.canvas, self.canvas.plan, self.canvas.answer.copy()
         for amend in self.amendments:
             proposal = amend(proposal, canvas, partial(self._call, denoiser))
         canvas.see(proposal)
         decision, too_short = Decision(NONE), self.growth.is_too_short(proposal, canvas)
-        if not too_short or self.growth.commits_meanwhile(canvas, tick):
-            decision = self.commit(self.rank(proposal, canvas, tick), proposal, canvas, tick)
+        if not too_short or self.growth.commits_meanwhile(canvas, plan):
+            decision = self.commit(self.rank(proposal, canvas, plan), proposal, canvas, plan)
             proposal = decision.instead or proposal
-            self._apply(decision, proposal, tick)
+            self._apply(decision, proposal, plan)
         if too_short and canvas.may_grow and not canvas.stopped:
             self.growth.grow(canvas)
         reopened = np.concatenate([self._reopened, decision.reopened])
-        did = changes(canvas, before, proposal, decision._replace(reopened=reopened), self.watched)
+        did = changes(canvas, before, proposal, decision._replace(reopened=reopened), self.detailed)
         return self._step([*reopened, *np.flatnonzero(before != canvas.answer[: len(before)])], did)
 
     def _step(self, changed: list[int], did: dict[str, Any]) -> Step:
-        if self.watched:
+        if self.detailed:
             did["progress"] = progress_of(self.canvas, map(int, changed), not self._has_stepped)
         self._has_stepped = True
         return unchanged(self.canvas, self.forwards, self.schedule.settled(self.canvas), **did)
 
-    def _apply(self, decision: Decision, proposal: Proposal, tick: Tick) -> None:
+    def _apply(self, decision: Decision, proposal: Proposal, plan: StepPlan) -> None:
         canvas = self.canvas
         canvas.commit(proposal, decision.chosen)
         canvas.reopen(decision.reopened)
-        canvas.hold_open(tick.window, decision.tentative)
+        canvas.hold_open(plan.window, decision.tentative)
         for stop in self.stops:
-            accepted, finished = stop(proposal, canvas, tick)
+            accepted, finished = stop(proposal, canvas, plan)
             canvas.commit(proposal, accepted)
             canvas.stopped |= finished
 
-    def _has_work(self, tick: Tick) -> bool:
-        return self.commit.quota(self.canvas, tick) > 0 or self.reopen.is_due(self.canvas, tick)
+    def _has_work(self, plan: StepPlan) -> bool:
+        return self.commit.quota(self.canvas, plan) > 0 or self.reopen.is_due(self.canvas, plan)
 
     def _call(self, denoiser: Denoiser, passes: Sequence[Pass]) -> Tensor:
         return denoiser(self._counted([*passes]))

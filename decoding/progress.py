@@ -8,14 +8,14 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.schedule import Schedule
-from decoding.types import Tick
+from decoding.types import StepPlan
 
 Progress = Mapping[str, Any]
 
 
 def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str, Any]:
     """A row's first step gives the `whole` canvas, and each later one what it changed."""
-    tick, generator = canvas.tick, canvas.rng.bit_generator.state
+    plan, generator = canvas.plan, canvas.rng.bit_generator.state
     pinned = np.setdiff1d(np.flatnonzero(canvas.given[: canvas.length]), canvas.prefilled).tolist()
     everything = canvas.written(slice(0, len(canvas.open))).tolist() + pinned if whole else []
     draws = generator["state"]["state"], generator["has_uint32"], generator["uinteger"]
@@ -28,8 +28,8 @@ def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str
         "written": [*map(list, written)],
         "whole": whole,
         "pinned": pinned,
-        "tick": [*_window_of(tick), tick.index] if tick.steps else None,
-        "tentative": bool(canvas.open[canvas.written(tick.window)].any()),
+        "tick": [*_window_of(plan), plan.index] if plan.steps else None,  # the plan
+        "tentative": bool(canvas.open[canvas.written(plan.window)].any()),
         "memory": dict(canvas.memory),
         # In hexadecimal, since JavaScript would round such numbers.
         "rng": " ".join(f"{number:x}" for number in draws),
@@ -58,10 +58,10 @@ def resume_window(canvas: Canvas, schedule: Schedule, progress: Progress, revise
     if not progress["tick"] or canvas.given.all():
         return
     *window, index = progress["tick"]
-    if _window_of(tick := schedule.window_at(window[0], canvas)) == window:
-        canvas.tick, canvas.memory = replace(tick, index=index), dict(progress["memory"])
-        canvas.hold_open(tick.window, revises and progress["tentative"])
+    if _window_of(plan := schedule.window_at(window[0], canvas)) == window:
+        canvas.plan, canvas.memory = replace(plan, index=index), dict(progress["memory"])
+        canvas.hold_open(plan.window, revises and progress["tentative"])
 
 
-def _window_of(tick: Tick) -> list[int]:
-    return [tick.window.start, tick.window.stop, tick.holes, tick.steps]
+def _window_of(plan: StepPlan) -> list[int]:
+    return [plan.window.start, plan.window.stop, plan.holes, plan.steps]

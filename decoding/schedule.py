@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from decoding.canvas import Canvas
-from decoding.types import Bools, Tick
+from decoding.types import Bools, StepPlan
 
 
 def _spans_with_holes(holes: Bools, span: slice, size: int) -> list[slice]:
@@ -47,7 +47,7 @@ class Layout:
 
 
 class Schedule:
-    """A row's next tick follows from its canvas alone, so a canvas may grow, or be a branch."""
+    """A row's next plan follows from its canvas alone, so a canvas may grow, or be a branch."""
 
     def __init__(self, layout: Layout, steps: int, revisable: bool = False) -> None:
         """`steps` are for the starting canvas. What is added gets steps at the same rate.
@@ -56,21 +56,23 @@ class Schedule:
         """
         self._layout, self._steps, self._revisable = layout, steps, revisable
         self._planned = 0  # how many of the canvas's sizes
-        self._windows: list[Tick] = []  # the first tick of each
+        self._windows: list[StepPlan] = []  # the first plan of each
 
-    def advance(self, canvas: Canvas, has_work: Callable[[Tick], bool]) -> None:
+    def advance(self, canvas: Canvas, has_work: Callable[[StepPlan], bool]) -> None:
         """Within a window, `has_work` must not fall with t."""
-        last = canvas.tick
+        last = canvas.plan
         if canvas.open[last.window].any():
-            tick = Tick(last.block, last.window, last.holes, last.steps, last.index + 1, last.lead)
+            plan = StepPlan(
+                last.block, last.window, last.holes, last.steps, last.index + 1, last.lead
+            )
         else:
-            tick = self.window_at(int(canvas.open.argmax()), canvas)
+            plan = self.window_at(int(canvas.open.argmax()), canvas)
             # A branch may enter a window that is partly written.
-            spent = tick.steps * len(canvas.commitments(tick.window)) // tick.holes
-            tick = replace(tick, index=spent, opens_block=tick.block != last.block)
-        if tick.opens_block:
+            spent = plan.steps * len(canvas.commitments(plan.window)) // plan.holes
+            plan = replace(plan, index=spent, opens_block=plan.block != last.block)
+        if plan.opens_block:
             canvas.memory = {}
-        canvas.tick = _next_with_work(tick, has_work)
+        canvas.plan = _next_with_work(plan, has_work)
 
     def settled(self, canvas: Canvas) -> int:
         """How many of the answer's first tokens can no longer change."""
@@ -79,40 +81,40 @@ class Schedule:
             return self.window_at(filled, canvas).window.start
         return min(filled, canvas.length)
 
-    def window_at(self, position: int, canvas: Canvas) -> Tick:
+    def window_at(self, position: int, canvas: Canvas) -> StepPlan:
         for index in range(self._planned, len(canvas.sizes)):
             start, stop = canvas.sizes[index - 1] if index else 0, canvas.sizes[index]
             steps = -(-self._steps * (stop - start) // canvas.sizes[0])
-            self._windows += _first_ticks(
+            self._windows += _first_plans(
                 self._layout.blocks(~canvas.given[:stop], start), steps, canvas, self._layout.lead
             )
             self._planned += 1
-        after = bisect_right(self._windows, position, key=lambda tick: tick.window.start)
+        after = bisect_right(self._windows, position, key=lambda plan: plan.window.start)
         return self._windows[after - 1]
 
 
-def _first_ticks(
+def _first_plans(
     blocks: list[tuple[slice, list[slice]]], steps: int, canvas: Canvas, has_lead: bool
-) -> Iterator[Tick]:
+) -> Iterator[StepPlan]:
     holes = ~canvas.given
     shares = iter(_block_shares(steps, [len(windows) for _, windows in blocks if windows]))
     for block, windows in blocks:
         if has_lead:
             lead = slice(block.start, block.start + 1)
-            yield Tick(lead, lead, holes=1, steps=1, index=0, lead=True)
+            yield StepPlan(lead, lead, holes=1, steps=1, index=0, lead=True)
         block_steps = next(shares) if windows else 0
         for number, window in enumerate(windows):
             own = share(block_steps, len(windows), number)
-            yield Tick(block, window, int(holes[window].sum()), own, index=0)
+            yield StepPlan(block, window, int(holes[window].sum()), own, index=0)
 
 
-def _next_with_work(tick: Tick, has_work: Callable[[Tick], bool]) -> Tick:
-    if has_work(tick):
-        return tick
+def _next_with_work(plan: StepPlan, has_work: Callable[[StepPlan], bool]) -> StepPlan:
+    if has_work(plan):
+        return plan
     index = bisect_left(
-        range(tick.steps), True, lo=tick.index, key=lambda t: has_work(replace(tick, index=t))
+        range(plan.steps), True, lo=plan.index, key=lambda t: has_work(replace(plan, index=t))
     )
-    return replace(tick, index=index)
+    return replace(plan, index=index)
 
 
 def _block_shares(steps: int, windows: list[int]) -> list[int]:

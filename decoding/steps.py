@@ -63,20 +63,20 @@ class Step:
 
 def unchanged(canvas: Canvas, forwards: int, settled: int, **more: Any) -> Step:
     """The canvas as it stands. `more` tells how it came about."""
-    tick = canvas.tick
+    plan = canvas.plan
     nothing: dict[str, Any] = {"committed": [], "reopened": [], "forced": [], "predictions": []}
     return Step(
         token_ids=canvas.answer[: canvas.length].tolist(),
         forwards=forwards,
         done=canvas.done,
         settled=settled,
-        block_done=tick.steps > 0 and not tick.lead and not canvas.open[tick.block].any(),
+        block_done=plan.steps > 0 and not plan.lead and not canvas.open[plan.block].any(),
         **{**nothing, "threshold": None, "guidance_seconds": 0.0, **more},
     )
 
 
 def changes(
-    canvas: Canvas, before: Ints, proposal: Proposal, decision: Decision, watched: bool
+    canvas: Canvas, before: Ints, proposal: Proposal, decision: Decision, detailed: bool
 ) -> dict[str, Any]:
     """What a step did, as fields of a `Step`. `before` is the answer as its forward saw it."""
     positions, mask_id = proposal.positions, canvas.vocabulary.mask_id
@@ -91,7 +91,7 @@ def changes(
         "reopened": sorted(i for i in decision.reopened.tolist() if i < canvas.length),
         "forced": sorted(positions[decision.unsure[committed[decision.unsure]]].tolist()),
         "threshold": decision.threshold,
-        "predictions": [*compress(_predictions(proposal), predicted)] if watched else [],
+        "predictions": [*compress(_predictions(proposal), predicted)] if detailed else [],
         "guidance_seconds": proposal.guidance_time.seconds,
     }
 

@@ -50,7 +50,7 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
-class Tick:
+class StepPlan:
     """One step of a window. Positions count from the start of the answer."""
 
     block: slice
@@ -66,7 +66,7 @@ class Tick:
     ahead: Ints = field(default_factory=lambda: NONE)  # all after the block, if they are guessed
 
 
-BEFORE_THE_FIRST = Tick(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
+BEFORE_THE_FIRST = StepPlan(slice(0, 0), slice(0, 0), holes=0, steps=0, index=0)
 
 
 class Seen(NamedTuple):
@@ -102,7 +102,7 @@ class Stopwatch:
         self.seconds += time.perf_counter()
 
 
-class Aside(Protocol):
+class ExtraDistribution(Protocol):
     """What the parts read of a `Distribution` beside the block's own."""
 
     def top(self, k: int) -> tuple[Ints, Floats]: ...
@@ -142,7 +142,7 @@ class Proposal:
     # The probability with which each pick was drawn: 1 if it was not, and NaN if that is unknown.
     draw_probs: Callable[[], Floats] | None = None
     # What the reader saw beside the block, by name.
-    asides: Mapping[str, Aside] = field(default_factory=dict)
+    extras: Mapping[str, ExtraDistribution] = field(default_factory=dict)
 
     def seen(self, block: slice) -> Seen:
         return Seen(block, self.positions, self.candidates.ids, self.candidates.log_probs)

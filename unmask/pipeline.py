@@ -83,7 +83,7 @@ class Pipeline:
     ) -> Result:
         """Answers as `generate` does. Concurrent calls share forwards, and can be cancelled."""
         request = await self._async_request(prompt, settings, infill)
-        (output,) = [one async for one in self._engine.async_outputs(request, watched=False)]
+        (output,) = [one async for one in self._engine.async_outputs(request, detailed=False)]
         return output.finished()
 
     async def astream(
@@ -91,7 +91,7 @@ class Pipeline:
     ) -> AsyncIterator[Frame]:
         """Yields the frames of `stream`. Leaving the loop ends the run."""
         request = await self._async_request(prompt, settings, infill)
-        async with aclosing(self._engine.async_outputs(request, watched=True)) as outputs:
+        async with aclosing(self._engine.async_outputs(request, detailed=True)) as outputs:
             async for output in outputs:
                 yield self._engine.frame(request, *output.checked())
 

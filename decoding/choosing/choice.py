@@ -13,7 +13,7 @@ from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance, Offers
 from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Draw, Query
-from decoding.types import Candidates, Floats, Ints, Proposal, Stopwatch, Tick
+from decoding.types import Candidates, Floats, Ints, Proposal, StepPlan, Stopwatch
 
 LEADING = 5  # candidates that a step reports at each position, beside the chosen one
 OFFERED = LEADING + 1  # drafts guess among these
@@ -27,12 +27,12 @@ class AfterDownload(partial[Proposal]):
     """A search that waits for the device. It runs once all rows have asked, so they wait once."""
 
 
-Asking = Callable[[Tensor, Canvas, Tick], Query]  # what a choice needs of the logits
-Choice = Callable[[Distribution, Canvas, Tick], Proposal | Search]
+Asking = Callable[[Tensor, Canvas, StepPlan], Query]  # what a choice needs of the logits
+Choice = Callable[[Distribution, Canvas, StepPlan], Proposal | Search]
 
 
-def _query(logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
-    positions = canvas.open_positions(tick.block).tolist() if canvas.bans else []
+def _query(logits: Tensor, canvas: Canvas, plan: StepPlan) -> Query:
+    positions = canvas.open_positions(plan.block).tolist() if canvas.bans else []
     return Query(logits, canvas.vocabulary, bans=[*map(canvas.bans.get, positions)])
 
 
@@ -44,28 +44,28 @@ class IndependentChoice:
     final_temperature: float | None = None  # toward which it falls over a window's steps
     tempered: bool = False  # confidence and entropy are those of the draw
 
-    def temperature_at(self, tick: Tick) -> float:
+    def temperature_at(self, plan: StepPlan) -> float:
         if self.final_temperature is None or not self.temperature:
             return self.temperature
-        left = max(tick.steps - tick.index, 1) / tick.steps
+        left = max(plan.steps - plan.index, 1) / plan.steps
         return self.final_temperature + (self.temperature - self.final_temperature) * left
 
-    def bare_query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+    def bare_query(self, logits: Tensor, canvas: Canvas, plan: StepPlan) -> Query:
         """It asks for no candidates, as a constraint finds its own."""
-        query = _query(logits, canvas, tick)
-        query.entropy_temperature = (self.tempered and self.temperature_at(tick)) or 1.0
+        query = _query(logits, canvas, plan)
+        query.entropy_temperature = (self.tempered and self.temperature_at(plan)) or 1.0
         return query
 
-    def query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
-        query = self.bare_query(logits, canvas, tick)
+    def query(self, logits: Tensor, canvas: Canvas, plan: StepPlan) -> Query:
+        query = self.bare_query(logits, canvas, plan)
         query.k = OFFERED
         if self.temperature:
             uniforms = canvas.rng.random(logits.shape[0])
-            query.draw = Draw(uniforms, self.temperature_at(tick), self.top_k, self.top_p)
+            query.draw = Draw(uniforms, self.temperature_at(plan), self.top_k, self.top_p)
         return query
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
-        positions = canvas.open_positions(tick.block)
+    def __call__(self, distribution: Distribution, canvas: Canvas, plan: StepPlan) -> Proposal:
+        positions = canvas.open_positions(plan.block)
         ids, log_probs = distribution.top(OFFERED)
         if not self.temperature:
             picks = np.zeros(len(positions), np.int64)
@@ -97,23 +97,25 @@ class LatticeChoice:
     ending_delay: float = 0.0
     explains: bool = True  # whether to find each candidate's terms, which only a viewer needs
 
-    def bare_query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
+    def bare_query(self, logits: Tensor, canvas: Canvas, plan: StepPlan) -> Query:
         """It asks for no candidates, as a constraint finds its own."""
-        query = _query(logits, canvas, tick)
-        bias = max(0, 1 - (tick.index + 1) / tick.steps) * math.log(max(self.ending_delay, 1))
+        query = _query(logits, canvas, plan)
+        bias = max(0, 1 - (plan.index + 1) / plan.steps) * math.log(max(self.ending_delay, 1))
         if bias and canvas.vocabulary.ending_ids:
             query.ending_bias, query.endings = bias, True
             query.shift(dict.fromkeys(canvas.vocabulary.ending_ids, -bias))
         return query
 
-    def query(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Query:
-        query = self.bare_query(logits, canvas, tick)
+    def query(self, logits: Tensor, canvas: Canvas, plan: StepPlan) -> Query:
+        query = self.bare_query(logits, canvas, plan)
         query.k = max(self.top_k, 2)  # a margin needs two
         return query
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal | Search:
-        search = partial(self.among, *distribution.top(self.top_k), distribution, canvas, tick)
-        cells = (tick.block.stop - tick.block.start) * self.top_k**3
+    def __call__(
+        self, distribution: Distribution, canvas: Canvas, plan: StepPlan
+    ) -> Proposal | Search:
+        search = partial(self.among, *distribution.top(self.top_k), distribution, canvas, plan)
+        cells = (plan.block.stop - plan.block.start) * self.top_k**3
         return search if cells <= _MOST_CELLS_BESIDE_OTHERS else search()
 
     def among(
@@ -122,13 +124,13 @@ class LatticeChoice:
         log_probs: Floats,
         distribution: Distribution,
         canvas: Canvas,
-        tick: Tick,
+        plan: StepPlan,
         restricted: Callable[[Lattice, Offers], Lattice] = lambda lattice, offers: lattice,
     ) -> Proposal:
         with (stopwatch := Stopwatch()):
-            offers = Offers.for_block(canvas, tick.block, ids, log_probs)
+            offers = Offers.for_block(canvas, plan.block, ids, log_probs)
             lattice = restricted(
-                self.guidance.lattice(offers, canvas.vocabulary, tick.index), offers
+                self.guidance.lattice(offers, canvas.vocabulary, plan.index), offers
             )
             path = lattice.draw_path(self.guidance.temperature, canvas.rng)
             unexplained = np.zeros((2, *offers.ids.shape))
@@ -142,7 +144,7 @@ class LatticeChoice:
         own, delays = distribution.without_delay(ids, log_probs)
         terms = ngram_terms[offers.open], penalties[offers.open]
         return Proposal(
-            canvas.open_positions(tick.block),
+            canvas.open_positions(plan.block),
             Candidates(ids, log_probs, own, delays, *terms),
             path[offers.open],
             distribution.entropies,

@@ -7,7 +7,7 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.choosing.choice import OFFERED
 from decoding.choosing.lattice.guidance import NgramScorer, Offers
-from decoding.types import Floats, Ints, Seen, Tick
+from decoding.types import Floats, Ints, Seen, StepPlan
 
 Guess = frozenset[tuple[int, int]]  # rows and columns of the offers
 
@@ -32,20 +32,20 @@ class TreeDrafter:
     odds: Odds = Odds()
 
     def __call__(
-        self, seen: Seen, canvas: Canvas, tick: Tick, a_step: int, count: int
+        self, seen: Seen, canvas: Canvas, plan: StepPlan, a_step: int, count: int
     ) -> list[dict[int, int]]:
         still_open = canvas.open[seen.positions]
         ids, log_probs = seen.ids[:, :OFFERED], seen.log_probs[:, :OFFERED]
-        positions = canvas.open_positions(tick.block)
+        positions = canvas.open_positions(plan.block)
         if len(positions) != still_open.sum():  # some were reopened, and have no logits
             return []
-        offers = Offers.for_block(canvas, tick.block, ids[still_open], log_probs[still_open])
-        to_row = 1 - tick.block.start
+        offers = Offers.for_block(canvas, plan.block, ids[still_open], log_probs[still_open])
+        to_row = 1 - plan.block.start
         fresh = frozenset((row, 0) for row in (seen.positions[~still_open] + to_row).tolist())
         tree = _Tree(
             offers,
             self.scorer(offers.ids)[0],
-            canvas.open_positions(tick.window) + to_row,
+            canvas.open_positions(plan.window) + to_row,
             self.odds,
         )
         return [

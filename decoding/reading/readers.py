@@ -14,7 +14,7 @@ from torch import Tensor
 from decoding.canvas import Canvas
 from decoding.denoiser import Attention, Pass, SequenceCache
 from decoding.sampler.query import Query
-from decoding.types import Ints, Tick
+from decoding.types import Ints, StepPlan
 
 _IMPOSSIBLE = -1e9  # stands in for a logit of -inf, which guidance would turn into NaN
 
@@ -77,19 +77,19 @@ class ContextCausalView:
 
 class Reading(NamedTuple):
     logits: Tensor  # [open, V], for the block's open positions
-    asides: dict[str, Query]  # what other parts want to know of the same forward, by name
+    extras: dict[str, Query]  # what other parts want to know of the same forward, by name
 
 
 class Reader(Protocol):
     """One row's side of a forward."""
 
-    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+    def passes(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
         """None at all if it knows the logits already."""
 
-    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
+    def read(self, outputs: Tensor, canvas: Canvas, plan: StepPlan) -> Reading:
         """From the outputs of those passes."""
 
-    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+    def refill(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
         """Gives passes to run first, for a row that starts in the middle of a block."""
 
     def copy(self) -> "Reader":
@@ -101,37 +101,37 @@ class ViewReader:
         self._views = {True: new_view(), False: new_view()}  # with the prompt, and without
         self._shift, self._cfg_scale = shift, cfg_scale
 
-    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+    def refill(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
         """Reads the canvas as it stood when the block began, which the cache should hold."""
         if not isinstance(view := self._views[True], CachedView):
             return []
-        written = canvas.written(tick.block).tolist()
-        if tick.opens_block or "cached" not in canvas.memory:
+        written = canvas.written(plan.block).tolist()
+        if plan.opens_block or "cached" not in canvas.memory:
             canvas.memory["cached"] = written
             return []
         if view.has_been_filled:
             return []
         earlier = canvas.with_tokens({})
         earlier.reopen(np.setdiff1d(written, canvas.memory["cached"]).astype(np.int64))
-        return self.passes(earlier, tick)
+        return self.passes(earlier, plan)
 
     def copy(self) -> Reader:
         return copy.deepcopy(self)
 
-    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
-        passes = self._through(True, canvas, tick)
-        return passes + self._through(False, canvas, tick) if self._cfg_scale else passes
+    def passes(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
+        passes = self._through(True, canvas, plan)
+        return passes + self._through(False, canvas, plan) if self._cfg_scale else passes
 
-    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
-        return self._divided(self._guided(outputs), canvas, tick)
+    def read(self, outputs: Tensor, canvas: Canvas, plan: StepPlan) -> Reading:
+        return self._divided(self._guided(outputs), canvas, plan)
 
-    def _through(self, prompted: bool, canvas: Canvas, tick: Tick) -> list[Pass]:
-        shift, positions = 1 if tick.lead else self._shift, canvas.open_positions(tick.block)
-        for more in filter(len, (tick.tail, tick.ahead)):
+    def _through(self, prompted: bool, canvas: Canvas, plan: StepPlan) -> list[Pass]:
+        shift, positions = 1 if plan.lead else self._shift, canvas.open_positions(plan.block)
+        for more in filter(len, (plan.tail, plan.ahead)):
             positions = np.union1d(positions, more)
         ids = canvas.ids if prompted else _without_prompt(canvas)
         outputs = np.maximum(canvas.start + positions - shift, 0)
-        return self._views[prompted](ids, _block_of(canvas, tick), outputs)
+        return self._views[prompted](ids, _block_of(canvas, plan), outputs)
 
     def _guided(self, outputs: Tensor) -> Tensor:
         if not self._cfg_scale:
@@ -139,14 +139,14 @@ class ViewReader:
         prompted, unprompted = outputs.float().clamp(min=_IMPOSSIBLE).chunk(2)
         return prompted + self._cfg_scale * (prompted - unprompted)
 
-    def _divided(self, logits: Tensor, canvas: Canvas, tick: Tick) -> Reading:
+    def _divided(self, logits: Tensor, canvas: Canvas, plan: StepPlan) -> Reading:
         """Takes the block's rows from the start, and the others from the end. They may overlap."""
-        asides = {}
-        for name, positions in (("tail", tick.tail), ("ahead", tick.ahead)):
+        extras = {}
+        for name, positions in (("tail", plan.tail), ("ahead", plan.ahead)):
             if bans := [*map(canvas.bans.get, positions.tolist())]:
-                asides[name] = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
-        own = logits[: len(canvas.open_positions(tick.block))] if asides else logits
-        return Reading(own, asides)
+                extras[name] = Query(logits[-len(bans) :], canvas.vocabulary, 1, bans, endings=True)
+        own = logits[: len(canvas.open_positions(plan.block))] if extras else logits
+        return Reading(own, extras)
 
 
 @dataclass
@@ -155,31 +155,31 @@ class NoisyReader:
 
     view: View
     vocab_size: int
-    temperature: Callable[[Tick], float]  # of those logits
+    temperature: Callable[[StepPlan], float]  # of those logits
     _last: tuple[slice, Tensor] | None = None
 
-    def refill(self, canvas: Canvas, tick: Tick) -> list[Pass]:
+    def refill(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
         return []
 
     def copy(self) -> Reader:
         return replace(self, view=copy.deepcopy(self.view))
 
-    def passes(self, canvas: Canvas, tick: Tick) -> list[Pass]:
-        ids, block = canvas.ids.copy(), _block_of(canvas, tick)
+    def passes(self, canvas: Canvas, plan: StepPlan) -> list[Pass]:
+        ids, block = canvas.ids.copy(), _block_of(canvas, plan)
         noise = canvas.rng.integers(self.vocab_size, size=block.stop - block.start)
         ids[block] = np.where(ids[block] == canvas.vocabulary.mask_id, noise, ids[block])
         *context, own = self.view(ids, block, np.arange(block.start, block.stop))
-        hint = self._last[1] if self._last and self._last[0] == tick.block else None
+        hint = self._last[1] if self._last and self._last[0] == plan.block else None
         return [*context, replace(own, hint=hint)]
 
-    def read(self, outputs: Tensor, canvas: Canvas, tick: Tick) -> Reading:
-        self._last = tick.block, outputs / self.temperature(tick)
-        rows = canvas.open_positions(tick.block) - tick.block.start
+    def read(self, outputs: Tensor, canvas: Canvas, plan: StepPlan) -> Reading:
+        self._last = plan.block, outputs / self.temperature(plan)
+        rows = canvas.open_positions(plan.block) - plan.block.start
         return Reading(outputs if len(rows) == outputs.shape[0] else outputs[rows], {})
 
 
-def _block_of(canvas: Canvas, tick: Tick) -> slice:
-    return slice(canvas.start + tick.block.start, canvas.start + tick.block.stop)
+def _block_of(canvas: Canvas, plan: StepPlan) -> slice:
+    return slice(canvas.start + plan.block.start, canvas.start + plan.block.stop)
 
 
 def _without_prompt(canvas: Canvas) -> Ints:

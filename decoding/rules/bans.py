@@ -15,7 +15,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.choice import Choice
 from decoding.rules.commitment import Commitment, Decision
 from decoding.sampler.distribution import Distribution
-from decoding.types import Ints, Proposal, Tick
+from decoding.types import Ints, Proposal, StepPlan
 
 _MOST_TRIES = 200  # in one step
 
@@ -59,11 +59,11 @@ class WithoutPhrases:
     choose: Choice
     find: Finder
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> Proposal:
+    def __call__(self, distribution: Distribution, canvas: Canvas, plan: StepPlan) -> Proposal:
         phrase = None
         for _ in range(_MOST_TRIES):
             try:
-                found = self.choose(distribution, canvas, tick)
+                found = self.choose(distribution, canvas, plan)
                 proposal = found() if callable(found) else found
             except DecodingError:
                 if phrase is None:
@@ -103,11 +103,13 @@ class WholeWords:
     commit: Commitment
     find: Finder
 
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
-        return self.commit.quota(canvas, tick)
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
+        return self.commit.quota(canvas, plan)
 
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        decision = self.commit(ranked, proposal, canvas, tick)
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
+    ) -> Decision:
+        decision = self.commit(ranked, proposal, canvas, plan)
         proposal, chosen = decision.instead or proposal, decision.chosen
         while True:
             found = matches(self.find, canvas, proposal, chosen)

@@ -10,7 +10,7 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.rules.step_view import StepView
 from decoding.schedule import share
-from decoding.types import NONE, Bools, Ints, Proposal, Tick
+from decoding.types import NONE, Bools, Ints, Proposal, StepPlan
 
 Pace = Callable[[int, int, int], int]  # (holes, steps, steps taken) -> holes filled by then
 
@@ -33,11 +33,11 @@ class Decision(NamedTuple):
 
 
 class Commitment(Protocol):
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
         """The fewest positions that this step commits."""
 
     def __call__(
-        self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
     ) -> Decision: ...
 
 
@@ -45,21 +45,23 @@ class Commitment(Protocol):
 class Paced:
     pace: Pace
 
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
-        due = self.pace(tick.holes, tick.steps, tick.index + 1)
-        return due - len(canvas.commitments(tick.window))
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
+        due = self.pace(plan.holes, plan.steps, plan.index + 1)
+        return due - len(canvas.commitments(plan.window))
 
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        return Decision(ranked[: max(0, self.quota(canvas, tick))])
-
-
-def of_the_holes(tick: Tick) -> int:
-    return -(-tick.holes // tick.steps)
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
+    ) -> Decision:
+        return Decision(ranked[: max(0, self.quota(canvas, plan))])
 
 
-def of_a_whole_window(size: int, tick: Tick) -> int:
+def of_the_holes(plan: StepPlan) -> int:
+    return -(-plan.holes // plan.steps)
+
+
+def of_a_whole_window(size: int, plan: StepPlan) -> int:
     """SDAR's and LLaDA2's floor: given tokens count too, and the larger shares come first."""
-    return max(1, share(size, tick.steps, tick.index))
+    return max(1, share(size, plan.steps, plan.index))
 
 
 @dataclass(frozen=True)
@@ -69,22 +71,24 @@ class Ruled:
     rule: Callable[[StepView], Bools]
     threshold: Callable[[StepView], float | None] = lambda step: None  # only reported
     hold_endings: bool = False
-    floor: Callable[[Tick], int] = of_the_holes
+    floor: Callable[[StepPlan], int] = of_the_holes
     catches_up: bool = False  # tokens get reopened, so the floor alone may not fill the window
 
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
         if not self.catches_up:
-            return self.floor(tick)
-        masks = np.count_nonzero(canvas.answer[tick.window] == canvas.vocabulary.mask_id)
-        return max(self.floor(tick), -(-int(masks) // max(1, tick.steps - tick.index)))
+            return self.floor(plan)
+        masks = np.count_nonzero(canvas.answer[plan.window] == canvas.vocabulary.mask_id)
+        return max(self.floor(plan), -(-int(masks) // max(1, plan.steps - plan.index)))
 
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        step = StepView(canvas, tick, proposal, ranked)
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
+    ) -> Decision:
+        step = StepView(canvas, plan, proposal, ranked)
         ranked = ranked[canvas.answer[proposal.positions[ranked]] == canvas.vocabulary.mask_id]
         sure = self.rule(step)[ranked]
         unsure, endings = ranked[~sure], canvas.vocabulary.is_ending(proposal.tokens[ranked])
         if self.hold_endings and not (sure | endings).all():
             sure &= ~endings
-        missing = max(0, self.quota(canvas, tick) - int(sure.sum()))
+        missing = max(0, self.quota(canvas, plan) - int(sure.sum()))
         chosen = np.concatenate([ranked[sure], ranked[~sure][:missing]])
         return Decision(chosen, unsure, self.threshold(step))

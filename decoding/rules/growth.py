@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from decoding.canvas import Canvas
-from decoding.types import BEFORE_THE_FIRST, Proposal, Tick
+from decoding.types import BEFORE_THE_FIRST, Proposal, StepPlan
 
 # DAEDAL's values. A shorter canvas is judged by its last quarter.
 _TAIL, _ENOUGH = 32, 0.5
@@ -30,26 +30,26 @@ class Growth:
         if self.gradual and self.sees_ahead:
             added = min(added, _MOST_ADDED)
         canvas.grow(canvas.length + -(-added // self.block_length) * self.block_length)
-        canvas.tick = BEFORE_THE_FIRST
+        canvas.plan = BEFORE_THE_FIRST
 
-    def watching_the_tail(self, canvas: Canvas, tick: Tick) -> Tick:
-        if not (self.sees_ahead and tick.opens_block and canvas.may_grow):
-            return tick
-        return replace(tick, tail=canvas.open_positions(slice(_tail_start(canvas), canvas.length)))
+    def watching_the_tail(self, canvas: Canvas, plan: StepPlan) -> StepPlan:
+        if not (self.sees_ahead and plan.opens_block and canvas.may_grow):
+            return plan
+        return replace(plan, tail=canvas.open_positions(slice(_tail_start(canvas), canvas.length)))
 
     def is_too_short(self, proposal: Proposal, canvas: Canvas) -> bool:
         """Judges by the ending score: the endings' mean probability, where one is the favourite."""
-        if "tail" not in proposal.asides:
+        if "tail" not in proposal.extras:
             return False
-        tail = proposal.asides["tail"]
+        tail = proposal.extras["tail"]
         ends = canvas.vocabulary.is_ending(tail.top(1)[0][:, 0])
         return bool(np.mean(tail.ending_probability() * ends) < _ENOUGH)
 
-    def commits_meanwhile(self, canvas: Canvas, tick: Tick) -> bool:
+    def commits_meanwhile(self, canvas: Canvas, plan: StepPlan) -> bool:
         """Tells whether a canvas that is too short may take tokens. Those near its end may not, as
         they were predicted to wind the answer up there.
         """
-        return self.gradual and tick.block.stop <= _tail_start(canvas)
+        return self.gradual and plan.block.stop <= _tail_start(canvas)
 
 
 def _tail_start(canvas: Canvas) -> int:

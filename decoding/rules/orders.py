@@ -7,7 +7,7 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.rules.step_view import StepView
-from decoding.types import Floats, Ints, Proposal, Tick
+from decoding.types import Floats, Ints, Proposal, StepPlan
 
 Order = Callable[[StepView], Floats]  # higher goes first
 
@@ -22,9 +22,9 @@ class Ranking:
     order: Order
     endings_last: bool = False
 
-    def __call__(self, proposal: Proposal, canvas: Canvas, tick: Tick) -> Ints:
+    def __call__(self, proposal: Proposal, canvas: Canvas, plan: StepPlan) -> Ints:
         """Indices into the proposal, best first. The sort is stable, so ties go to the left."""
         delayed = canvas.vocabulary.is_ending(proposal.tokens) & self.endings_last
-        scores = self.order(StepView(canvas, tick, proposal))
+        scores = self.order(StepView(canvas, plan, proposal))
         ranked = np.lexsort((-scores, delayed))
-        return ranked[proposal.positions[ranked] < tick.window.stop]
+        return ranked[proposal.positions[ranked] < plan.window.stop]

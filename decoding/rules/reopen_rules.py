@@ -8,14 +8,14 @@ import numpy as np
 
 from decoding.canvas import Canvas
 from decoding.rules.step_view import CommittedView
-from decoding.types import NONE, Bools, Ints, Tick
+from decoding.types import NONE, Bools, Ints, StepPlan
 
 
 class Reopening(Protocol):
-    def is_due(self, canvas: Canvas, tick: Tick) -> bool:
+    def is_due(self, canvas: Canvas, plan: StepPlan) -> bool:
         """Whether it is worth a step that the schedule would otherwise skip."""
 
-    def __call__(self, canvas: Canvas, tick: Tick) -> Ints: ...
+    def __call__(self, canvas: Canvas, plan: StepPlan) -> Ints: ...
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Remasking:
 
     count: int = 0
 
-    def is_due(self, canvas: Canvas, tick: Tick) -> bool:
-        return bool(self.count and len(canvas.commitments(tick.window)))
+    def is_due(self, canvas: Canvas, plan: StepPlan) -> bool:
+        return bool(self.count and len(canvas.commitments(plan.window)))
 
-    def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
-        if not self.count or tick.index >= tick.steps:
+    def __call__(self, canvas: Canvas, plan: StepPlan) -> Ints:
+        if not self.count or plan.index >= plan.steps:
             return NONE
-        commitments = canvas.commitments(tick.window)
+        commitments = canvas.commitments(plan.window)
         weakest = np.argsort(canvas.confidence[commitments], kind="stable")[: self.count]
         return np.sort(commitments[weakest])
 
@@ -41,11 +41,11 @@ class ByRule:
 
     rule: Callable[[CommittedView], Bools]
 
-    def is_due(self, canvas: Canvas, tick: Tick) -> bool:
+    def is_due(self, canvas: Canvas, plan: StepPlan) -> bool:
         return False
 
-    def __call__(self, canvas: Canvas, tick: Tick) -> Ints:
-        written = canvas.written(tick.window)
-        if not len(written) or tick.index >= tick.steps:
+    def __call__(self, canvas: Canvas, plan: StepPlan) -> Ints:
+        written = canvas.written(plan.window)
+        if not len(written) or plan.index >= plan.steps:
             return NONE
-        return written[self.rule(CommittedView(canvas, tick, written))]
+        return written[self.rule(CommittedView(canvas, plan, written))]

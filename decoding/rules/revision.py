@@ -8,7 +8,7 @@ import numpy as np
 from decoding.canvas import Canvas
 from decoding.rules.commitment import Decision, Ruled
 from decoding.rules.step_view import StepView
-from decoding.types import Bools, Ints, Proposal, Tick
+from decoding.types import Bools, Ints, Proposal, StepPlan
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,13 @@ class Editing:
     threshold: float
     most_steps: int  # over a window with no mask left
 
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
-        return self.fill.quota(canvas, tick)
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
+        return self.fill.quota(canvas, plan)
 
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        decision = self.fill(ranked, proposal, canvas, tick)
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
+    ) -> Decision:
+        decision = self.fill(ranked, proposal, canvas, plan)
         there = canvas.answer[proposal.positions]
         masked = there == canvas.vocabulary.mask_id
         replaced = ~masked & (proposal.tokens != there) & (proposal.confidence > self.threshold)
@@ -44,17 +46,19 @@ class Renoising:
     stable_steps: int
     stable_entropy: float
 
-    def quota(self, canvas: Canvas, tick: Tick) -> int:
+    def quota(self, canvas: Canvas, plan: StepPlan) -> int:
         return 1
 
-    def __call__(self, ranked: Ints, proposal: Proposal, canvas: Canvas, tick: Tick) -> Decision:
-        step, likeliest = StepView(canvas, tick, proposal, ranked), proposal.likeliest()
+    def __call__(
+        self, ranked: Ints, proposal: Proposal, canvas: Canvas, plan: StepPlan
+    ) -> Decision:
+        step, likeliest = StepView(canvas, plan, proposal, ranked), proposal.likeliest()
         tokens, memory = likeliest.tokens[: len(ranked)].tolist(), canvas.memory
-        same = tick.index > 0 and memory.get("likeliest") == tokens
+        same = plan.index > 0 and memory.get("likeliest") == tokens
         unchanged = sum(memory.get("unchanged", ())) + 1 if same else 0
         memory["likeliest"], memory["unchanged"] = tokens, [unchanged]
         stable = unchanged >= self.stable_steps and step.entropy.mean() < self.stable_entropy
-        if tick.index >= tick.steps - 1 or stable:
+        if plan.index >= plan.steps - 1 or stable:
             return Decision(ranked, instead=likeliest)
         accepted = self.accept(step)
         dropped = step.positions[~accepted]

@@ -6,16 +6,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from decoding.canvas import Canvas
-from decoding.types import Floats, Ints, Proposal, Tick
+from decoding.types import Floats, Ints, Proposal, StepPlan
 
 
 class PositionsView:
     """What every part sees. A logits processor sees just this, for the block's open positions."""
 
-    def __init__(self, canvas: Canvas, tick: Tick, positions: Ints) -> None:
+    def __init__(self, canvas: Canvas, plan: StepPlan, positions: Ints) -> None:
         self._canvas, self._positions = canvas, positions
-        self.index = tick.index  # this step of the window, from 0
-        self.steps = tick.steps  # the most that the window may take
+        self.index = plan.index  # this step of the window, from 0
+        self.steps = plan.steps  # the most that the window may take
         self.rng = canvas.rng  # the run's own, so a seed replays its draws
         self.state = canvas.state  # a dict that is kept for the run
 
@@ -55,11 +55,11 @@ class StepView(PositionsView):
     """
 
     def __init__(
-        self, canvas: Canvas, tick: Tick, proposal: Proposal, ranked: Ints | None = None
+        self, canvas: Canvas, plan: StepPlan, proposal: Proposal, ranked: Ints | None = None
     ) -> None:
         # A window's open positions are the first of its block's.
         super().__init__(
-            canvas, tick, proposal.positions[: None if ranked is None else len(ranked)]
+            canvas, plan, proposal.positions[: None if ranked is None else len(ranked)]
         )
         self._proposal, self._ranked = proposal, ranked
 

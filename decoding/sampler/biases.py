@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from decoding.canvas import Canvas
 from decoding.sampler.query import Query
-from decoding.types import Tick
+from decoding.types import StepPlan
 
-Adjustment = Callable[[Query, Canvas, Tick], None]  # it changes the query
+Adjustment = Callable[[Query, Canvas, StepPlan], None]  # it changes the query
 
 
 @dataclass(frozen=True)
 class Bias:
     by_token: Mapping[int, float]
 
-    def __call__(self, query: Query, canvas: Canvas, tick: Tick) -> None:
+    def __call__(self, query: Query, canvas: Canvas, plan: StepPlan) -> None:
         query.shift(self.by_token)
 
 
@@ -26,15 +26,15 @@ class CountPenalty:
     presence: float
     frequency: float
 
-    def __call__(self, query: Query, canvas: Canvas, tick: Tick) -> None:
+    def __call__(self, query: Query, canvas: Canvas, plan: StepPlan) -> None:
         tokens = canvas.answer[canvas.commitments(slice(0, canvas.length))]
         counts = Counter(tokens[~canvas.vocabulary.is_ending(tokens)].tolist())
         query.shift({token: -self.presence - self.frequency * n for token, n in counts.items()})
 
 
-def with_entropy(query: Query, canvas: Canvas, tick: Tick) -> None:
+def with_entropy(query: Query, canvas: Canvas, plan: StepPlan) -> None:
     query.entropy = True
 
 
-def with_endings(query: Query, canvas: Canvas, tick: Tick) -> None:
+def with_endings(query: Query, canvas: Canvas, plan: StepPlan) -> None:
     query.endings = True

@@ -17,7 +17,7 @@ from decoding.choosing.constraint.automaton import Automaton
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.choosing.constraint.tokens import Spellings
 from decoding.sampler.distribution import sample
-from decoding.types import Tick, Vocabulary
+from decoding.types import StepPlan, Vocabulary
 from unmask.constraints.patterns import pattern_of
 from unmask.constraints.token_automata import as_arrays
 from unmask.models.checkpoint import Checkpoint
@@ -68,8 +68,8 @@ def main() -> None:
 
     tables = starter_tables(checkpoint)
     canvas = Canvas(Vocabulary(SIZE - 2, (SIZE - 1,)), [7], [SIZE - 2] * OPEN, seed=0)
-    tick, constraint = (
-        Tick(slice(0, OPEN), slice(0, OPEN), OPEN, 8, 0),
+    step_plan, constraint = (
+        StepPlan(slice(0, OPEN), slice(0, OPEN), OPEN, 8, 0),
         Constraint(automaton, canvas),
     )
     falling = -torch.arange(1, SIZE + 1).log() - 30 * (
@@ -82,8 +82,8 @@ def main() -> None:
         ]
 
         def step(row: Any, logits: torch.Tensor) -> None:
-            found = row.choose(sample([row.query(logits, canvas, tick)])[0], canvas, tick)
-            row.rank(found() if callable(found) else found, canvas, tick)
+            found = row.choose(sample([row.query(logits, canvas, step_plan)])[0], canvas, step_plan)
+            row.rank(found() if callable(found) else found, canvas, step_plan)
 
         added, baselines = [], []
         for _ in range(ROUNDS):

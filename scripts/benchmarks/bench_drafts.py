@@ -19,7 +19,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.lattice.guidance import no_ngrams
 from decoding.denoiser import Pass
 from decoding.reading.drafter import TreeDrafter
-from decoding.types import Seen, Tick
+from decoding.types import Seen, StepPlan
 from unmask.batch.prompts import SHIPPED
 from unmask.batch.statistics import estimate
 from unmask.models.loading.files import MODERNBERT
@@ -27,7 +27,9 @@ from unmask.models.loading.files import MODERNBERT
 SETTINGS: dict[str, Any] = {"preset": "llada", "length": 32}
 
 
-def chain(seen: Seen, canvas: Canvas, tick: Tick, a_step: int, count: int) -> list[dict[int, int]]:
+def chain(
+    seen: Seen, canvas: Canvas, plan: StepPlan, a_step: int, count: int
+) -> list[dict[int, int]]:
     """As in FreeDave."""
     ids, log_probs = seen.ids, seen.log_probs
     surest = [

@@ -81,9 +81,9 @@ def request(engine: Engine, kind: str, words: int) -> Request:
     return engine.prepare("the" + " fox" * words, settings, infill)
 
 
-def past_the_first_steps(engine: Engine, kinds: Sequence[str], watched: bool = False) -> Batch:
+def past_the_first_steps(engine: Engine, kinds: Sequence[str], detailed: bool = False) -> Batch:
     """Starts a batch whose prompts differ in length, and whose next 28 steps are cached."""
-    batch = Batch(engine, [request(engine, one, 4 + i) for i, one in enumerate(kinds)], watched)
+    batch = Batch(engine, [request(engine, one, 4 + i) for i, one in enumerate(kinds)], detailed)
     for _ in range(2):
         batch.step()
     return batch

@@ -18,7 +18,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.choice import LatticeChoice
 from decoding.choosing.lattice.guidance import Offers
 from decoding.sampler.distribution import sample
-from decoding.types import Ints, Tick, Vocabulary
+from decoding.types import Ints, StepPlan, Vocabulary
 from scorers.tables import Scorer, Tables
 from unmask.engine.kernels import compile_kernels
 from unmask.settings import plan
@@ -122,7 +122,7 @@ def compare(tables: Tables) -> None:
 def compare_cores(tables: Tables, rows: int = 8) -> None:
     """A batch's searches as its step runs them, on one thread and on two, in turns."""
     vocabulary, span = Vocabulary(SIZE, (0,)), slice(0, OPEN)
-    tick = Tick(span, span, OPEN, steps=1, index=0)
+    step_plan = StepPlan(span, span, OPEN, steps=1, index=0)
     for preset in GUIDED:
         settings = Settings(**{**PRESETS[preset].values, "tables": "t"})
         choice = LatticeChoice(plan.guidance(settings, {"t": tables}), K)
@@ -135,8 +135,8 @@ def compare_cores(tables: Tables, rows: int = 8) -> None:
                     1, torch.from_numpy(candidates()), 9 + torch.rand(OPEN, K)
                 )
                 canvas = Canvas(vocabulary, [5], [SIZE] * OPEN, seed=0)
-                (distribution,) = sample([choice.query(logits, canvas, tick)])
-                searches.append(choice(distribution, canvas, tick))
+                (distribution,) = sample([choice.query(logits, canvas, step_plan)])
+                searches.append(choice(distribution, canvas, step_plan))
             return timed(on_all_cores, searches)
 
         gain = median(seconds(1) / seconds(2) for _ in range(15))

@@ -32,7 +32,7 @@ def ours(engine: Engine, prompts: list[list[int]]) -> Iterator[Any]:
     settings = Settings(
         length=LENGTH, steps=LENGTH, block_length=BLOCK, cache="dual", early_stop=False
     )
-    batch = Batch(engine, [Request(EncodedPrompt(one), settings) for one in prompts], watched=True)
+    batch = Batch(engine, [Request(EncodedPrompt(one), settings) for one in prompts], detailed=True)
     while True:
         batch.step()
         yield None

@@ -17,8 +17,8 @@ from unmask.engine.task import Call
 class Batch:
     """Requests that run together. `len` counts those that have not ended."""
 
-    def __init__(self, engine: Engine, requests: Iterable[Request], watched: bool = False) -> None:
-        self._engine, self._watched = engine, watched
+    def __init__(self, engine: Engine, requests: Iterable[Request], detailed: bool = False) -> None:
+        self._engine, self._detailed = engine, detailed
         self._call, self._lane, self._numbers = Call(), Lane(1.0), count()
         self.add(requests)
 
@@ -27,7 +27,7 @@ class Batch:
 
     def add(self, requests: Iterable[Request]) -> None:
         numbered = zip(self._numbers, requests, strict=False)
-        self._engine.add(self._call, numbered, self._watched, self._lane)
+        self._engine.add(self._call, numbered, self._detailed, self._lane)
 
     def step(self) -> None:
         outputs = self._call.outputs

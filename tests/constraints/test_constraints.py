@@ -29,7 +29,7 @@ from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import Lattice
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.sampler.distribution import sample
-from decoding.types import Tick, Vocabulary
+from decoding.types import StepPlan, Vocabulary
 from unmask.constraints import token_automata
 from unmask.constraints.patterns import pattern_of
 
@@ -92,9 +92,9 @@ class Small:
         choose = ValidOnALattice(LatticeChoice(Guidance(self.scorer, temperature), k), constraint)
         if self.order == 1:
             choose = ValidIndependently(IndependentChoice(temperature, k), constraint)
-        tick = Tick(span, span, 4, 1, 0)
-        query = choose.choice.bare_query(torch.tensor(self.logits[self.open]), canvas, tick)
-        proposal = choose(sample([query])[0], canvas, tick)()
+        plan = StepPlan(span, span, 4, 1, 0)
+        query = choose.choice.bare_query(torch.tensor(self.logits[self.open]), canvas, plan)
+        proposal = choose(sample([query])[0], canvas, plan)()
         canvas.commit(proposal, np.arange(len(self.open)))
         offers = np.where(np.isfinite(proposal.candidates.log_probs), proposal.candidates.ids, -1)
         offered = [

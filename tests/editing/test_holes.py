@@ -206,7 +206,7 @@ def test_an_ended_job_holds_no_row(guided, forwards, fault):
     engine = guided._engine
     request = engine.prepare(None, {"cache": "dual"}, "The old [MASK*?] the moon.")
     call = Call()
-    lane = engine.add(call, [(0, request)], watched=True)
+    lane = engine.add(call, [(0, request)], detailed=True)
     engine.scheduler.step_until(lane, lambda: call.outputs)
     rows = [weakref.ref(row) for row in call.works[0].members]
     forwards.fault = fault

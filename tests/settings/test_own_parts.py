@@ -206,11 +206,11 @@ def test_rows_of_any_settings_join_and_leave_and_an_error_is_one_rows_own(guided
     modes += [{"order": "faulty"}, {"length": 99}]
     first, *later, endless = enumerate(engine.prepare(PROMPTS[1], common | m) for m in modes)
     call, aborted, paid = Call(), Call(), len(forwards.seen)
-    lane = engine.add(call, [first], watched=True)
-    engine.add(aborted, [endless], watched=True)
+    lane = engine.add(call, [first], detailed=True)
+    engine.add(aborted, [endless], detailed=True)
     engine.scheduler.step_until(lane, lambda: call.outputs)
     aborted.close()
-    engine.add(call, later, watched=True)
+    engine.add(call, later, detailed=True)
     engine.scheduler.step_until(lane, lambda: not call.works)
     ended = {output.number: output for output in call.outputs}
     assert [ended[number].result.token_ids for number in range(3)] == solo

@@ -16,8 +16,8 @@ __all__ = ["check_ranges", "cost_of", "search_for"]  # the engine's `Searches`
 _BY_KIND: dict[str, type[Search]] = {"rewrite": RewriteSearch, "proofread": ProofreadSearch}
 
 
-def search_for(engine: Engine, request: Request, watched: bool) -> Search | None:
+def search_for(engine: Engine, request: Request, detailed: bool) -> Search | None:
     """None for an ordinary request, which is one row."""
     if request.edit:
-        return _BY_KIND[request.edit["kind"]](engine, request, watched)
-    return HoleSearch(engine, request, watched) if request.encoded.ranges else None
+        return _BY_KIND[request.edit["kind"]](engine, request, detailed)
+    return HoleSearch(engine, request, detailed) if request.encoded.ranges else None

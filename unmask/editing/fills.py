@@ -67,7 +67,7 @@ class FillSearch(Search):
 
     def advance(self, outcomes: list[Any]) -> Step:
         step = super().advance(outcomes)
-        if not (self.watched and self.leader):
+        if not (self.detailed and self.leader):
             return step
         # A branch from this step goes on with the fill that it shows.
         progress = progress_of(self.leader.row.canvas, (), whole=True)
@@ -89,7 +89,7 @@ class FillSearch(Search):
 
     def begin(self, request: Request, evidence: list[Evidence]) -> Fill:
         step = replace(unchanged(request.encoded.template or []), done=not request.encoded.holes)
-        return Fill(request, self.engine.row(request, self.watched), evidence, step)
+        return Fill(request, self.engine.row(request, self.detailed), evidence, step)
 
     def decode(self, fills: Sequence[Fill]) -> Calls[None]:
         """Decodes the fills together and scores them. Meanwhile the first is shown."""

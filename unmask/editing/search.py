@@ -32,9 +32,9 @@ class Question(NamedTuple):
 
 
 class Search(ABC):
-    def __init__(self, engine: Engine, request: Request, watched: bool) -> None:
-        """Unless it is `watched`, its steps have no predictions."""
-        self.watched = watched
+    def __init__(self, engine: Engine, request: Request, detailed: bool) -> None:
+        """Unless it is `detailed`, its steps have no predictions."""
+        self.detailed = detailed
         self.engine, self.request, self.checkpoint = engine, request, engine.checkpoint
         self.forwards = self.tokens_read = 0
         self.guidance_seconds = 0.0  # of the last model call

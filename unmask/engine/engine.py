@@ -35,7 +35,7 @@ class Searches(Protocol):
 
     def cost_of(self, request: Request) -> Cost: ...
 
-    def search_for(self, engine: "Engine", request: Request, watched: bool) -> Work | None: ...
+    def search_for(self, engine: "Engine", request: Request, detailed: bool) -> Work | None: ...
 
 
 @dataclass
@@ -96,10 +96,10 @@ class Engine(RowBuilder):
     def footprint(self, request: Request) -> Footprint:
         return Footprint(request, self._searches.cost_of(request), self.model)
 
-    def work(self, request: Request, watched: bool) -> Work:
-        if search := self._searches.search_for(self, request, watched):
+    def work(self, request: Request, detailed: bool) -> Work:
+        if search := self._searches.search_for(self, request, detailed):
             return search
-        row, cache = self.row(request, watched), self.model.kv_cache
+        row, cache = self.row(request, detailed), self.model.kv_cache
         if cache and not self.abilities.traits.sees_ahead:  # then sharing a prompt is exact
             row.prefill = Prefill(cache.reuse, request.cache_scope)
             if request.parent and request.parent.prefill:
@@ -110,14 +110,14 @@ class Engine(RowBuilder):
         self,
         call: Call,
         numbered: Iterable[tuple[int, Request]],
-        watched: bool,
+        detailed: bool,
         lane: Lane | None = None,
     ) -> Lane:
         """Hands requests to the scheduler. One that cannot start gets its error as its output."""
         tasks = []
         for number, request in numbered:
             try:
-                work = self.work(request, watched)
+                work = self.work(request, detailed)
                 tasks.append(Task(call, number, work, self.footprint(request)))
             except Exception as error:
                 call.report(Output(number, error=error))
@@ -127,7 +127,7 @@ class Engine(RowBuilder):
         self,
         requests: Iterable[Request],
         batch_size: int | None = None,
-        watched: bool = False,
+        detailed: bool = False,
         deadline: float = math.inf,
         most_steps: float = math.inf,
     ) -> Generator[Output, None, None]:
@@ -135,7 +135,7 @@ class Engine(RowBuilder):
         call, pending = Call(deadline=deadline, most_steps=most_steps), enumerate(requests)
         with closing(call):
             first = [*islice(pending, batch_size)]
-            lane, unfinished = self.add(call, first, watched), len(first)
+            lane, unfinished = self.add(call, first, detailed), len(first)
             while unfinished:
                 self.scheduler.step_until(lane, lambda: bool(call.outputs))
                 output = call.outputs.popleft()
@@ -146,20 +146,20 @@ class Engine(RowBuilder):
                 call.is_away = False
                 if output.is_last:
                     more = [*islice(pending, 1)]
-                    self.add(call, more, watched, lane)
+                    self.add(call, more, detailed, lane)
                     unfinished += len(more) - 1
 
-    async def async_outputs(self, request: Request, watched: bool) -> AsyncGenerator[Output, None]:
+    async def async_outputs(self, request: Request, detailed: bool) -> AsyncGenerator[Output, None]:
         """Runs the request in the background. Closing or cancelling this ends it."""
         loop, outputs = asyncio.get_running_loop(), asyncio.Queue[Output]()
 
         def deliver(output: Output) -> None:
-            if watched or output.is_last:
+            if detailed or output.is_last:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(outputs.put_nowait, output)
 
         with closing(Call(deliver, loop.is_closed)) as call:
-            add = partial(self.add, call, [(0, request)], watched)
+            add = partial(self.add, call, [(0, request)], detailed)
             lane = await asyncio.to_thread(add) if request.pattern else add()
             # Soon and not now, so that calls which start together share their first forward.
             loop.call_soon(self.scheduler.step_in_background, lane)
@@ -183,7 +183,7 @@ class Engine(RowBuilder):
         return [output.finished() for output in [*self.run(requests, batch_size)]]
 
     def frames(self, request: Request, deadline: float = math.inf) -> Iterator[Frame]:
-        with closing(self.outputs([request], watched=True, deadline=deadline)) as outputs:
+        with closing(self.outputs([request], detailed=True, deadline=deadline)) as outputs:
             for output in outputs:
                 yield self.frame(request, *output.checked())
 

@@ -57,7 +57,7 @@ def result_of(
     canvas, cached = row.canvas, row.prefill.cached if row.prefill else {}
     is_written = ~canvas.given & (canvas.answer != canvas.vocabulary.mask_id)
     steps = [step or None for step in (canvas.commit_steps * is_written).tolist()]
-    reached = max(kept, canvas.tick.block.stop)
+    reached = max(kept, canvas.plan.block.stop)
 
     def logs(probs: Floats) -> list[float | None]:
         values = np.where(is_written & ~canvas.open, np.log(probs.clip(1e-300, 1)), np.nan)

@@ -72,8 +72,8 @@ class RowBuilder:
             self.phrase_finder(request),
         )
 
-    def row(self, request: Request, watched: bool = True) -> Row:
-        """Builds the row. Its steps have predictions, and can be branched from, if `watched`."""
+    def row(self, request: Request, detailed: bool = True) -> Row:
+        """Builds the row. Its steps have predictions, and can be branched from, if `detailed`."""
         canvas, settings = self.canvas(request), request.settings
 
         def holds_a_stop(ids: list[int]) -> bool:
@@ -81,10 +81,10 @@ class RowBuilder:
 
         at_text = holds_a_stop if settings.stop else None
         parts = self.constraint(request, canvas), at_text, self.phrase_finder(request)
-        row = plan.row(canvas, settings, self.abilities, self.tables, *parts, watched)
+        row = plan.row(canvas, settings, self.abilities, self.tables, *parts, detailed)
         if request.guesses and self.abilities.traits.sees_ahead:
             # A dual cache reads nothing but the block after the block's first step.
-            row.reads_ahead = lambda tick: tick.opens_block or settings.cache != "dual"
+            row.reads_ahead = lambda step_plan: step_plan.opens_block or settings.cache != "dual"
         if parent := request.parent:
             row.reader, row.forwards = parent.reader.copy(), parent.forwards
             row.tokens_read = parent.tokens_read

@@ -13,7 +13,7 @@ from decoding.choosing.lattice.guidance import NO_TOKEN, NgramScorer
 from decoding.choosing.lattice.kernels import Triples
 from decoding.rules.step_view import PositionsView
 from decoding.sampler.query import Query
-from decoding.types import Floats, Ints, Tick
+from decoding.types import Floats, Ints, StepPlan
 from unmask.errors import SettingsError, failure_in
 from unmask.settings.parts import REQUIRED, Option, Part, chosen
 from unmask.settings.schema import Settings
@@ -87,12 +87,12 @@ def by_position(
     return call
 
 
-def processor(part: Part, settings: Settings) -> Callable[[Query, Canvas, Tick], None]:
+def processor(part: Part, settings: Settings) -> Callable[[Query, Canvas, StepPlan], None]:
     function = _with_options(part, settings)
 
-    def adjust(query: Query, canvas: Canvas, tick: Tick) -> None:
+    def adjust(query: Query, canvas: Canvas, plan: StepPlan) -> None:
         logits = query.logits.float()
-        step = PositionsView(canvas, tick, canvas.open_positions(tick.block))
+        step = PositionsView(canvas, plan, canvas.open_positions(plan.block))
         found = function(logits, step, convert=lambda value: value)
         is_tensor = isinstance(found, torch.Tensor)
         if not is_tensor or (found.shape, found.device) != (logits.shape, logits.device):

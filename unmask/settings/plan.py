@@ -116,22 +116,22 @@ def row(
     constraint: Constraint | None = None,
     is_stopped: Callable[[list[int]], bool] | None = None,
     banned: Finder | None = None,
-    watched: bool = True,
+    detailed: bool = True,
 ) -> Row:
     """Assembles a row. `is_stopped` tells whether an answer's first ids hold a stop string."""
-    ticks, stops = schedule(canvas, settings, abilities), [*_stops(settings)]
+    step_plans, stops = schedule(canvas, settings, abilities), [*_stops(settings)]
     canvas.stopped = settings.early_stop and has_ended(canvas)  # a branch may start at the end
     if is_stopped:
-        stops.append(at_text := StopAtText(is_stopped, ticks.settled))
+        stops.append(at_text := StopAtText(is_stopped, step_plans.settled))
         canvas.stopped |= at_text.is_met(canvas)
-    query, choose = _choice(settings, tables, constraint, watched)
+    query, choose = _choice(settings, tables, constraint, detailed)
     commit = _commitment(settings, abilities.traits.grid)
     sees_ahead = abilities.traits.sees_ahead
     if banned:
         choose, commit = WithoutPhrases(choose, banned), WholeWords(commit, banned)
     return (FinishedRow if canvas.done else Row)(
         canvas,
-        ticks,
+        step_plans,
         Growth(settings.block_length, sees_ahead, settings.growth == "gradual"),
         _reopening(settings),
         _reader(settings, abilities, tables, commit),
@@ -142,7 +142,7 @@ def row(
         _ranking(settings),
         commit,
         stops,
-        watched,
+        detailed,
         constraint,
     )
 
@@ -168,7 +168,7 @@ def _reader(
         return NoisyReader(
             by_blocks(),
             abilities.vocab_size or 0,
-            lambda tick: usable_temperature(alone.temperature_at(tick)) or 1.0,
+            lambda plan: usable_temperature(alone.temperature_at(plan)) or 1.0,
         )
     views: dict[str, Callable[[], View]] = {
         "none": (lambda: whole_canvas) if traits.sees_ahead else by_blocks,
@@ -205,7 +205,7 @@ def _adjustments(
 
 
 def _choice(
-    settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None, watched: bool
+    settings: Settings, tables: Mapping[str, Tables], constraint: Constraint | None, detailed: bool
 ) -> tuple[Asking, Choice]:
     if not settings.uses_lattice:
         alone = _alone(settings)
@@ -213,7 +213,7 @@ def _choice(
             return alone.bare_query, ValidIndependently(alone, constraint)
         return alone.query, alone
     how = guidance(settings, tables), settings.top_k, settings.ending_delay
-    jointly = LatticeChoice(*how, explains=watched)
+    jointly = LatticeChoice(*how, explains=detailed)
     if constraint:
         return jointly.bare_query, ValidOnALattice(jointly, constraint)
     return jointly.query, jointly

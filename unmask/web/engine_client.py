@@ -25,7 +25,7 @@ class EngineClient:
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool],
         every: bool,
-        watched: bool,
+        detailed: bool,
     ) -> Outputs:
         """Yields `every` output of one call, or only the last ones. Closing this ends the runs."""
         engine, packer, queue = self._engine, Packer(), SimpleQueue[Output | Packed]()
@@ -37,7 +37,7 @@ class EngineClient:
 
         seconds, tokens = self._limits["run_seconds"], self._limits["batch_tokens"]
         with closing(Call(deliver, is_cancelled, time_limit=seconds, batch_tokens=tokens)) as call:
-            engine.scheduler.step_in_background(engine.add(call, enumerate(requests), watched))
+            engine.scheduler.step_in_background(engine.add(call, enumerate(requests), detailed))
             unfinished = len(requests)
             while unfinished and not is_cancelled() and not call.is_closed:
                 try:

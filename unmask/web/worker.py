@@ -121,15 +121,15 @@ class Worker:
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool] = bool,
         every: bool = True,
-        watched: bool | None = None,
+        detailed: bool | None = None,
     ) -> Steps:
         """Yields `every` step, or only each request's last. Closing this ends the runs too.
 
-        Steps have predictions if they are `watched`, which by default is when all are wanted.
+        Steps have predictions if they are `detailed`, which by default is when all are wanted.
         """
         scope = self._cache_scope()
         requests = [replace(one, cache_scope=one.cache_scope or scope) for one in requests]
-        steps = self._steps(requests, is_cancelled, every, every if watched is None else watched)
+        steps = self._steps(requests, is_cancelled, every, every if detailed is None else detailed)
         return self.metrics.observed(requests, steps)
 
     def _cache_scope(self) -> str:
@@ -144,7 +144,7 @@ class Worker:
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool],
         every: bool,
-        watched: bool,
+        detailed: bool,
     ) -> Steps:
         left = len(requests)
 
@@ -153,7 +153,7 @@ class Worker:
 
         with (
             place_among(self._places, "The server is full; try again in a moment."),
-            closing(self._client.outputs(requests, has_to_end, every, watched)) as outputs,
+            closing(self._client.outputs(requests, has_to_end, every, detailed)) as outputs,
         ):
             for output in () if self._closing.is_set() else outputs:
                 if output.error:
@@ -168,11 +168,11 @@ class Worker:
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool] = bool,
         every: bool = True,
-        watched: bool | None = None,
+        detailed: bool | None = None,
     ) -> Frames:
         """Yields the same steps, with their text and as JSON values."""
         engine = self.engine
-        with closing(self.steps(requests, is_cancelled, every, watched)) as steps:
+        with closing(self.steps(requests, is_cancelled, every, detailed)) as steps:
             for number, step, result in steps:
                 request = requests[number]
                 yield number, plain_frame(engine, request, engine.frame(request, step, result))

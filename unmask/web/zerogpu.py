@@ -34,15 +34,15 @@ class ZeroGpuClient:
         self._workers = threading.Semaphore(limits["gpu_workers"])
 
         # A closure, not a method: arguments are pickled, while the engine arrives by fork.
-        @spaces.GPU(duration=lambda requests, seconds, every, watched: seconds)
+        @spaces.GPU(duration=lambda requests, seconds, every, detailed: seconds)
         def work(
-            requests: list[Plain], seconds: int, every: bool, watched: bool
+            requests: list[Plain], seconds: int, every: bool, detailed: bool
         ) -> Generator[Packed | tuple[int, str] | None, None, None]:
             deadline, number = _reserved_since() + booked_seconds(seconds) - SPARE_SECONDS, 0
             packer = Packer()  # `spaces` keeps whatever the client has not read yet
             try:
                 asked = map(Request.from_dict, requests)
-                with closing(engine.outputs(asked, None, watched, deadline)) as outputs:
+                with closing(engine.outputs(asked, None, detailed, deadline)) as outputs:
                     for output in outputs:
                         number = output.number
                         # `spaces` notices a cancel only at a yield.
@@ -59,13 +59,13 @@ class ZeroGpuClient:
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool],
         every: bool,
-        watched: bool,
+        detailed: bool,
     ) -> Outputs:
         """Runs one call in one reservation. Closing this releases the GPU."""
         seconds, failure = reservation(self._engine, requests, self._most_seconds), None
         plain, packer = [request.to_dict() for request in requests], Packer()
         try:
-            with self._workers, closing(self._work(plain, seconds, every, watched)) as work:
+            with self._workers, closing(self._work(plain, seconds, every, detailed)) as work:
                 while not is_cancelled() and (message := next(work, ())) != ():
                     if isinstance(message, Packed):
                         yield packer.unpack(message)

@@ -20,7 +20,7 @@ from decoding.choosing.constraint.tokens import Spellings
 from decoding.choosing.lattice.chain import usable_temperature
 from decoding.choosing.lattice.guidance import Guidance
 from decoding.sampler.distribution import Distribution, sample
-from decoding.types import Floats, Ints, Proposal, Tick, Vocabulary
+from decoding.types import Floats, Ints, Proposal, StepPlan, Vocabulary
 
 SAMPLED_AMONG = 100  # tokens a position, where top_k sets no limit
 
@@ -30,17 +30,17 @@ class ValidIndependently:
     choice: IndependentChoice
     constraint: Constraint
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> AfterDownload:
-        k = (self.choice.top_k or SAMPLED_AMONG) if self.choice.temperature_at(tick) else LEADING
-        block = Block(self.constraint, canvas, tick.block, distribution, k)
-        return AfterDownload(self._among, block, distribution, canvas, tick)
+    def __call__(self, distribution: Distribution, canvas: Canvas, plan: StepPlan) -> AfterDownload:
+        k = (self.choice.top_k or SAMPLED_AMONG) if self.choice.temperature_at(plan) else LEADING
+        block = Block(self.constraint, canvas, plan.block, distribution, k)
+        return AfterDownload(self._among, block, distribution, canvas, plan)
 
     def _among(
-        self, block: Block, distribution: Distribution, canvas: Canvas, tick: Tick
+        self, block: Block, distribution: Distribution, canvas: Canvas, plan: StepPlan
     ) -> Proposal:
         block.read_shortlist()
-        choice, positions = self.choice, canvas.open_positions(tick.block)
-        temperature = choice.temperature_at(tick)
+        choice, positions = self.choice, canvas.open_positions(plan.block)
+        temperature = choice.temperature_at(plan)
         picks, probs = block.alone(temperature, choice.top_p, canvas.rng)
         if (repaired := block.repaired(picks)) is not None:
             picks, probs = repaired, _unknown(repaired, temperature)
@@ -60,15 +60,15 @@ class ValidOnALattice:
     choice: LatticeChoice
     constraint: Constraint
 
-    def __call__(self, distribution: Distribution, canvas: Canvas, tick: Tick) -> AfterDownload:
-        block = Block(self.constraint, canvas, tick.block, distribution, self.choice.top_k)
-        return AfterDownload(self._among, block, distribution, canvas, tick)
+    def __call__(self, distribution: Distribution, canvas: Canvas, plan: StepPlan) -> AfterDownload:
+        block = Block(self.constraint, canvas, plan.block, distribution, self.choice.top_k)
+        return AfterDownload(self._among, block, distribution, canvas, plan)
 
     def _among(
-        self, block: Block, distribution: Distribution, canvas: Canvas, tick: Tick
+        self, block: Block, distribution: Distribution, canvas: Canvas, plan: StepPlan
     ) -> Proposal:
         block.read_shortlist()
-        among = block.ids, block.log_probs, distribution, canvas, tick, block.restricted
+        among = block.ids, block.log_probs, distribution, canvas, plan, block.restricted
         proposal = self.choice.among(*among)
         if block.repaired(proposal.picks) is not None:
             probs = _unknown(proposal.picks, self.choice.guidance.temperature)
@@ -98,6 +98,6 @@ def compile_kernels() -> None:
     anything, spellings = np.zeros((1, 256), np.int32), Spellings.of({0: b"a"})
     automaton = Automaton.of(anything, np.ones(1, bool), spellings, 2, (), padded=False)
     canvas, span = Canvas(Vocabulary(mask_id=1), [], [1], seed=0), slice(0, 1)
-    choice, tick = LatticeChoice(Guidance(), 1), Tick(span, span, holes=1, steps=1, index=0)
-    (distribution,) = sample([choice.bare_query(torch.zeros(1, 2, device="cpu"), canvas, tick)])
-    ValidOnALattice(choice, Constraint(automaton, canvas))(distribution, canvas, tick)()
+    choice, plan = LatticeChoice(Guidance(), 1), StepPlan(span, span, holes=1, steps=1, index=0)
+    (distribution,) = sample([choice.bare_query(torch.zeros(1, 2, device="cpu"), canvas, plan)])
+    ValidOnALattice(choice, Constraint(automaton, canvas))(distribution, canvas, plan)()

@@ -14,7 +14,7 @@ from decoding.canvas import Canvas
 from decoding.choosing.constraint.constraint import Constraint
 from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Query
-from decoding.types import NONE, Ints, Tick
+from decoding.types import NONE, Ints, StepPlan
 
 
 def with_the_models_marks(
@@ -29,7 +29,9 @@ def with_the_models_marks(
     return canvas
 
 
-def ask_for_favourites(constraint: Constraint, query: Query, canvas: Canvas, tick: Tick) -> None:
+def ask_for_favourites(
+    constraint: Constraint, query: Query, canvas: Canvas, plan: StepPlan
+) -> None:
     """Spares the row a pass over its logits, and a wait for the device, of its own."""
     query.k = max(query.k, 1 if _undecided_marks(canvas, constraint) else 0)
 

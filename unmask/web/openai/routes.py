@@ -92,9 +92,9 @@ class OpenAi:
     def _parts(self, reply: Reply, has_left: Callable[[], bool]) -> Generator[bytes, None, None]:
         """Runs a call, and yields a stream's events or else the whole reply."""
         body, requests = reply.call.body, reply.call.requests
-        watched = body.alternatives is not None
+        detailed = body.alternatives is not None
         with closing(
-            self._worker.steps(requests, has_left, body.stream or watched, watched)
+            self._worker.steps(requests, has_left, body.stream or detailed, detailed)
         ) as steps:
             if body.stream:
                 yield from reply.events(steps)
