@@ -4,7 +4,7 @@ JOBS ?= 2
 THREADS ?= 1
 BIN = .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint constraints
 
 run: .venv/installed
 	$(BIN)/unmask serve $(ARGS)
@@ -19,13 +19,16 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 	npx --yes @biomejs/biome@2.2.4 ci .
 
+constraints: | $(BIN)/pip
+	$(BIN)/python scripts/refresh_constraints.py
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e '.[plots]'
 	touch $@
 
-.venv/installed-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[test]'
+.venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e '.[test]'
 	touch $@ .venv/installed
