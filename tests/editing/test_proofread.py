@@ -75,7 +75,7 @@ def judged(text, pipe):
     return " ".join(text[unit.start : unit.end] for unit in units if unit.is_word)
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("text", "words"),
     [

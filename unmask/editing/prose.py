@@ -29,6 +29,7 @@ class Prose(NamedTuple):
 
 
 def prose_of(source: str) -> Prose:
+    source = re.sub(r"\r(?!\n)", "\n", source)  # which keeps the offsets
     characters, offsets, env = list[str](), list[int](), dict[str, Any]()
     for start, stop, is_html in _blocks(source, env):
         block = source[start:stop].rstrip()
@@ -52,7 +53,7 @@ def _within(spans: list[tuple[int, int]]) -> set[int]:
 def _blocks(source: str, env: dict[str, Any]) -> Iterator[tuple[int, int, bool]]:
     """Yields where each block of prose starts and stops, and whether it is HTML."""
     first = found.end() if (found := _FRONT_MATTER.match(source)) else 0
-    ends = (first + end.end() for end in re.finditer(r"\r\n?|\n", source[first:]))
+    ends = (first + end.end() for end in re.finditer("\n", source[first:]))
     lines, done = [first, *ends, len(source)], 0
     tokens = _parser().parse(source[first:], env)
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
