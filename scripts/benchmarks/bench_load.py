@@ -152,7 +152,7 @@ def metrics_agree(caller: Caller, answered: list[unmask.Result], cancelled: int)
     """Compares /metrics with our own counts. A call that is cancelled early never becomes a run."""
     served = Counter[str]()
     for family in text_string_to_metric_families(caller.http.get("/metrics").text):
-        for sample in family.samples:
+        for sample in (one for one in family.samples if not one.name.endswith("_created")):
             served[sample.labels.get("finished_reason", sample.name)] += int(sample.value)
     pairs = {
         "answers": (served["stop"] + served["length"], len(answered)),
