@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import httpx
 import pytest
 from gradio_client import Client
-from support import free_port
+from support import free_port, twin
 
+import unmask
 from unmask import UnmaskError
 from unmask.engine.engine import Engine
 
@@ -150,3 +151,16 @@ def test_strangers_never_share_a_cache_scope(guided, monkeypatch, options, is_pr
     first_of_each = [0, 0, 0, 3, 3, 5, 0, 0, 0] if is_private else [0, 0, 2, 3, 3, 5, 6, 6, 8]
     assert [*map(scopes.index, scopes)] == first_of_each
     assert ("" in scopes) == is_private  # the scope of the library's own calls
+
+
+def test_only_a_prompts_owner_is_told_that_it_was_cached(tmp_path):
+    twin(tmp_path, "llama")
+    chat = CHAT | {"messages": [{"role": "user", "content": "The old cat sleeps. " * 12}]}
+
+    def cached(**more):
+        usage = http.post("/v1/chat/completions", json=chat | more).json()["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"] > 0
+
+    with serving(unmask.load(tmp_path, None, "cpu"), allow_hosts=["site.test"]) as http:
+        assert [cached(), cached()] == [False, False]
+        assert [cached(prompt_cache_key=key) for key in "aba"] == [False, False, True]
