@@ -15,9 +15,11 @@ from unmask.web.app import launch
 
 OUT = Path(__file__).resolve().parent.parent / "docs/run.gif"
 MODEL = "answerdotai/ModernBERT-base"
-PROMPT, LENGTH, STEPS = "Honey bees live in large colonies. Each spring, the workers", 16, 4
-HEIGHT = 436  # pixels, from the tabs down
-STYLE = "#um-app { --stage: 300px !important; } * { caret-color: transparent !important; }"
+HEIGHT = 540  # pixels, from the tabs down
+STYLE = """
+#um-app[data-tab="compare"] #um-composer, .um-branching, .um-cut { display: none !important; }
+.cm-content { min-height: 330px !important; }
+"""
 
 
 class Recording:
@@ -52,14 +54,14 @@ class Recording:
 def compare(recording: Recording) -> None:
     page = recording.page
     page.get_by_role("tab", name="Compare").click()
-    page.get_by_label("Prompt", exact=True).fill(PROMPT)
-    for side in ("Left", "Right"):
-        page.get_by_label(f"{side} length").fill(str(LENGTH))
-        page.get_by_label(f"{side} steps").fill(str(STEPS))
-    recording.run("Generate")
-    for step in range(STEPS + 1):
-        page.get_by_role("slider", name="Step", exact=True).fill(str(step))
-        recording.hold(3.5 if step == STEPS else 0.7)
+    page.get_by_role("button", name="Guidance or none").click()
+    expect(page.locator(".um-verdict")).to_be_visible(timeout=600_000)
+    page.add_style_tag(content=STYLE)
+    slider = page.get_by_role("slider", name="Step", exact=True)
+    last = int(slider.input_value())
+    for step in range(last + 1):
+        slider.fill(str(step))
+        recording.hold(4.5 if step == last else 0.7)
 
 
 def edit(recording: Recording) -> None:
@@ -90,7 +92,6 @@ if __name__ == "__main__":
         page.set_default_timeout(120_000)
         page.goto(str(app.local_url))
         page.wait_for_selector("#um-app[data-ready]")
-        page.add_style_tag(content=STYLE)
         recording = Recording(page)
         compare(recording)
         edit(recording)

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 from pages import (
     HOSTILE,
+    PHONE,
     button,
     change,
     click,
@@ -367,6 +368,17 @@ def test_a_hole_needs_no_syntax(edit, guided, where):
     page.get_by_label("Show the model's steps").check()
     expect(page.locator(".um-canvas")).to_be_visible()
     assert page.locator(".um-canvas").text_content() == expected.text
+
+
+def test_the_options_follow_their_words_when_the_window_narrows(edit, script):
+    page = edit(text := "word " * 14 + "teh end")
+    click(page, "Proofread")
+    script.answer(page, suggestions=doubted(text, "teh", "the"))
+    keys(page, "Control+.")
+    page.set_viewport_size(PHONE)
+    page.evaluate("new Promise(requestAnimationFrame)")
+    word, menu = (page.locator(part).bounding_box() for part in (".um-doubt", "#um-menu"))
+    assert 0 < menu["y"] - word["y"] < 70
 
 
 def test_the_editor_grows_with_its_text(edit):

@@ -102,7 +102,7 @@ def test_generate_replay_and_explain_a_token(visit, guided, forwards):
 
 @everywhere
 def test_a_tokens_explanation_opens_beside_it_and_the_legend_holds_only_marks_in_use(visit, where):
-    page = visit(**where, preset="guided")
+    page = visit(**where)
     spot(button(page, "Generate"))()
     reaches(page, "done")
     expect(page.locator(".um-legend .um-mark")).to_have_text(["chosen over the model's favourite"])
@@ -148,7 +148,7 @@ def test_comparisons_explain_themselves(visit, guided):
     assert 0 < changed < len(reopened)
     expect(tokens(page, ".reopened")).to_have_count(len(reopened) - changed)
     expect(tokens(page, ".changed")).to_have_count(changed)
-    expect(tokens(page, ".changed:is(.overruled, .reopened, .forced)")).to_have_count(0)
+    expect(tokens(page, ".changed:is(.overruled, .reopened)")).to_have_count(0)
     tokens(page, ".changed").first.click()
     expect(page.get_by_role("dialog")).to_contain_text("after being reopened, in place of “")
     press(page, "Fixed schedule or APD")
@@ -162,6 +162,28 @@ def test_comparisons_explain_themselves(visit, guided):
     lattice, verdict = page.locator(".um-notes .um-lattice"), page.locator(".um-verdict")
     expect(lattice.locator("figcaption")).to_contain_text("The model preferred")
     assert 0 < lattice.bounding_box()["y"] - verdict.bounding_box()["y"] < 100
+
+
+def test_on_modernbert_the_examples_show_what_they_promise(visit, modernbert):
+    app = modernbert.serve(port=free_port(), block=False)
+    try:
+        page = visit(url=app.local_url)
+        expect(page.locator("#um-model")).to_contain_text("it cannot chat")
+        press(page, "An answer in JSON")
+        assert json.loads(answers(page)[0])["country"] == "France"
+        for part in (".um-advice", ".um-cut"):
+            expect(page.locator(part)).to_be_empty()
+        tab(page, "Compare")
+        verdict = page.locator(".um-verdict")
+        press(page, "Guidance or none")
+        expect(verdict).to_contain_text("; “Guidance” doubled no word.")
+        press(page, "Fixed schedule or APD")
+        expect(verdict).to_contain_text("“APD” took")
+        press(page, "Irreversible or remasking")
+        expect(tokens(page, ".changed").first).to_be_visible()
+        assert len({*answers(page, 2)}) == 2
+    finally:
+        app.close()
 
 
 def test_each_side_is_named_by_what_differs_and_one_control_owns_each_value(visit, guided):

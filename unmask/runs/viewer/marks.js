@@ -11,7 +11,6 @@ export const MARKS = {
     applies: (cell) => cell.prediction?.constrained,
   },
   overruled: { name: "chosen over the model's favourite", applies: (cell) => cell.overruled },
-  forced: { name: "written while unsure", applies: (cell) => cell.forced },
 };
 
 const KINDS = Object.keys(MARKS);

@@ -26,7 +26,7 @@ _EDITS = [
         "title": "Proofread a paragraph",
         "action": "proofread",
         "text": "My sister live in a small town near the coast. Every morning she walks too the "
-        "harbour, where the fishermen sell there catch. She has lived there since ten years, and "
+        "harbour, where the fishermen sell there catch. She has lived there for ten years, and "
         "she would not move for anything.",
     },
     {
@@ -101,16 +101,19 @@ def _comparisons(engine: Engine) -> list[dict[str, Any]]:
     guidance = pair(
         "Guidance or none",
         "Tokens that are written at once cannot see each other. Guidance picks ones that fit.",
-        {"length": length, "steps": length // 8},
+        {"length": length, "steps": length // 4},
         ("Guidance", {}),
         ("No guidance", {"choice": "independent"}),
     )
+    if not engine.checkpoint.chats:
+        guidance["prompt"] = "At the end of the game, the players"
     return [
         *([guidance] if engine.tables else []),
         pair(
             "Fixed schedule or APD",
-            "APD writes all that it is sure enough of at once, so it needs fewer model calls.",
-            {"length": length},
+            "Adaptive parallel decoding (APD) writes all the tokens that the model is sure enough "
+            "of at once, so it can finish in fewer model calls.",
+            {"length": length, "steps": length},
             ("Fixed schedule", fixed),
             ("APD", {"commit": "apd"} | eagerness),
         ),

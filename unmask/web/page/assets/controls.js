@@ -150,8 +150,11 @@ export class Controls {
     }
     const about = config.presets[this.#boxes.preset.value]?.about ?? "";
     setText(find("leading").querySelector("small"), about);
-    const rows = this.#differences.map(({ name, texts }) => [labelOf(name), ...texts]);
-    const row = (texts) => make("tr", "", ...texts.map((text) => make("td", "", text)));
+    const rows = this.#differences;
+    const row = ({ name, texts }) => {
+      const cells = [labelOf(name), ...texts].map((text) => make("td", "", text));
+      return Object.assign(make("tr", "", ...cells), { title: settings.get(name).about });
+    };
     refill(find("differences"), rows, () => rows.map(row));
     this.onChange();
   }

@@ -17,6 +17,7 @@ export class OptionsMenu {
     });
     find("editor").addEventListener("keydown", ({ key }) => key === "Escape" && this.close());
     this.node.addEventListener("keydown", (event) => this.#navigate(event));
+    window.addEventListener("resize", () => this.mark && this.#place());
     document.addEventListener("click", (event) => {
       if (!event.composedPath().includes(find("editor"))) this.close();
     });
@@ -34,14 +35,19 @@ export class OptionsMenu {
     find("options").replaceChildren(...options);
     this.node.hidden = false;
     if (takesFocus) this.editor.view.dispatch({ effects: EditorView.scrollIntoView(mark.to) });
-    // Below the longest preview, so that the menu neither covers one nor moves between them.
+    this.#place();
+    if (takesFocus) this.node.querySelector("button").focus();
+  }
+
+  // Below the longest preview, so that the menu neither covers one nor moves between them.
+  #place() {
+    const { mark } = this;
     this.#show(mark.options.reduce((a, b) => (a.length > b.length ? a : b), ""));
     const { view } = this.editor;
     const [start, end] = [mark.from, mark.to].map((at) => view.coordsAtPos(at));
     const preview = view.dom.querySelector("ins")?.getBoundingClientRect();
     if (end) placeBelow(this.node, { left: (start ?? end).left, bottom: (preview ?? end).bottom });
     this.#show(null);
-    if (takesFocus) this.node.querySelector("button").focus();
   }
 
   close() {
