@@ -23,7 +23,8 @@ class ModelArguments(dict[str, Any]):
         from unmask.loader import load_engine
 
         scorers = [name for name in self["scorer"] if name.lower() != "none"]
-        return load_engine(**self | {"scorer": scorers or None})
+        arguments: dict[str, Any] = self | {"scorer": scorers or None}
+        return load_engine(**arguments)
 
 
 class _Whole(click.types.StringParamType):

@@ -51,7 +51,7 @@ class _Canvas(_Group):
     """Commit inside a block in windows of this size, left to right."""
     cache: Literal["none", "prefix", "dual"] = "none"
     """Reuse keys and values within a block: faster, and approximate."""
-    drafts: int = Field(0, ge=0, le=32)
+    drafts: int = Field(default=0, ge=0, le=32)
     """Speculative decoding: how many canvases one model call reads. The answer is the same."""
 
 
@@ -62,26 +62,28 @@ class _Choice(_Group):
     """0 takes the most probable tokens. Above 0 they are sampled, and higher is more varied."""
     top_k: NonNegativeInt = 0
     """Candidates per position. 0 is no limit, for choice=independent only."""
-    top_p: Annotated[float, _ALONE] = Field(1.0, gt=0, le=1)
+    top_p: Annotated[float, _ALONE] = Field(default=1.0, gt=0, le=1)
     """Sample from the fewest tokens that hold this much probability."""
     final_temperature: Annotated[NonNegativeFloat | None, _ALONE] = None
     """The temperature falls toward this over each block's steps."""
     tempered: Annotated[bool, _ALONE] = False
     """Take confidence after temperature, top_k and top_p, and entropy after temperature."""
-    cfg_scale: float = Field(0.0, ge=0, le=1000000.0)
+    cfg_scale: float = Field(default=0.0, ge=0, le=1000000.0)
     """Classifier-free guidance: follow the prompt harder."""
     seed: int | None = None
     """Replays a run. Left out, one is drawn."""
 
 
 class _Logits(_Group):
-    logit_bias: dict[Whole, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    logit_bias: dict[Whole, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default={}, max_length=1024
+    )
     """Numbers to add to the logits, by token id."""
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     """Subtracted from the logit of each token that the answer already holds."""
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     """Subtracted from a token's logit once for each time that the answer holds it."""
-    processors: list[str] = Field([], max_length=16)
+    processors: list[str] = Field(default=[], max_length=16)
     """Logits processors of your own, by name, applied in turn."""
 
 
@@ -106,15 +108,15 @@ class _Commitment(_Group):
     """By how much a step's commits together must be likelier than any alternative."""
     leap_threshold: Fraction = 0.75
     """The confidence that is enough near a position that passes threshold."""
-    leap_radius: int = Field(4, ge=0, le=MOST_TOKENS)
+    leap_radius: int = Field(default=4, ge=0, le=MOST_TOKENS)
     """How many positions away still counts as near."""
     verify_threshold: Fraction = 0.9
     """A token that is less probable when rechecked may be reopened."""
     edit_threshold: Fraction = 0.5
     """A written token is replaced by another whose confidence is above this."""
-    edit_steps: int = Field(16, ge=1, le=64)
+    edit_steps: int = Field(default=16, ge=1, le=64)
     """The most extra steps that may edit a block once it is full."""
-    stable_steps: int = Field(1, ge=0, le=1024)
+    stable_steps: int = Field(default=1, ge=0, le=1024)
     """A block ends early once it has not changed for this many steps."""
     stable_entropy: NonNegativeFloat = 0.005
     """A block may end early only if its mean entropy, in nats, is below this."""
@@ -131,7 +133,7 @@ class _Guidance(_Group):
     """Which of the loaded n-gram tables to use."""
     ngram_order: Annotated[Literal[2, 3], _LATTICE] = 2
     """2 for pairs, 3 for triples."""
-    ngram_weight: Annotated[float, _LATTICE] = Field(1.0, ge=0, le=5)
+    ngram_weight: Annotated[float, _LATTICE] = Field(default=1.0, ge=0, le=5)
     """How much the tables count beside the model."""
     sure_threshold: Annotated[Fraction, _LATTICE] = 1.0
     """The model alone decides a position whose favourite is at least this probable. 1 is off."""
@@ -152,7 +154,7 @@ class _Guidance(_Group):
 class _Repetition(_Group):
     repetition: Annotated[Repeats, _LATTICE] = "off"
     """Penalise a pair that the block also offers earlier, or a doubled token."""
-    repetition_strength: Annotated[float, _PENALTY] = Field(1.0, ge=0, le=10)
+    repetition_strength: Annotated[float, _PENALTY] = Field(default=1.0, ge=0, le=10)
     """The weight of the repetition penalty."""
     repetition_fade: Annotated[bool, _PENALTY] = True
     """Fade the repetition penalty out over the first steps."""
@@ -168,15 +170,15 @@ class _Output(_Group):
     """A regular expression that the whole answer matches."""
     json_schema: dict[str, JsonValue] | None = None
     """A JSON schema that the answer satisfies."""
-    one_of: list[str] | None = Field(None, min_length=1)
+    one_of: list[str] | None = Field(default=None, min_length=1)
     """A list of texts. The answer is exactly one of them."""
     schema_in_prompt: bool = False
     """Show json_schema to a chat model, so that it can read the descriptions."""
-    pins: dict[Whole, Text] = Field({}, max_length=1024)
+    pins: dict[Whole, Text] = Field(default={}, max_length=1024)
     """Text that must stand at given token positions of the answer."""
-    ban: list[Text] = Field([], max_length=256)
+    ban: list[Text] = Field(default=[], max_length=256)
     """Words or phrases that may not appear, in any letter case."""
-    stop: list[Text] = Field([], max_length=64)
+    stop: list[Text] = Field(default=[], max_length=64)
     """The answer ends just before the first of these texts."""
 
 
@@ -192,7 +194,7 @@ class _Chat(_Group):
 
 
 class _Stopping(_Group):
-    min_tokens: int = Field(0, ge=0, le=MOST_TOKENS)
+    min_tokens: int = Field(default=0, ge=0, le=MOST_TOKENS)
     """No ending before this many tokens."""
     ending_delay: NonNegativeFloat = 0.0
     """Holds back endings, for longer answers. Use 0 for off, or a value of 1 or more."""
