@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from support import LLADA, PROMPTS, ROOT, TABLES, read_lines
+import torch
+from support import LLADA, PANGU, PROMPTS, ROOT, TABLES, read_lines
 
 from unmask.engine.engine import Engine
 from unmask.runs import traces
@@ -130,6 +131,30 @@ def test_several_samples_and_the_two_temperatures(cli, guided):
     cooler = cli(*asked, "-n", 2, "--temp", 0.5, "--json").out.splitlines()
     assert [json.loads(line)["settings"]["temperature"] for line in cooler] == [0.5, 0.5]
     assert "here it is --length" in cli(*asked, "--max-new-tokens", 4, status=2).err
+
+
+def test_the_flags_of_llama_diffusion_cli(cli, plain):
+    def settings(*flags, model=LLADA):
+        said = cli("generate", "-m", model, "-p", PROMPTS[1], "--json", *flags)
+        return [json.loads(line)["settings"] for line in said.out.splitlines()]
+
+    whole = len(plain._engine.prepare(PROMPTS[1], {}).encoded.before) + 10
+    first, second = settings(
+        *["-ub", whole, "--temp", 0.5, "--top-k", 4, "--top-p", 0.9, "--seed", 7],
+        *["--diffusion-block-length", 4],
+        *["--diffusion-small-block", "2", "--diffusion-confidence-threshold", "0.8"],
+        *["--diffusion-n-seq", "2", "--diffusion-visual", "--diffusion-algorithm", "2"],
+        *["-t", torch.get_num_threads()],
+    )
+    expected = {"length": 10, "steps": 10, "block_length": 4, "small_block": 2, "order": "margin"}
+    expected |= {"temperature": 0.5, "top_k": 4, "top_p": 0.9, "choice": "independent", "seed": 7}
+    assert first.items() >= (expected | {"commit": "threshold", "threshold": 0.8}).items()
+    assert second == first | {"seed": 8}
+    (few,) = settings("--diffusion-steps", 2, "--diffusion-algorithm", 0, "--seed", -1)
+    assert (few["steps"], few["block_length"], few["order"]) == (2, 128, "random")
+    assert few["seed"] >= 0
+    assert settings("--temp", 0, model=PANGU)[0]["block_length"] == 32
+    assert "-ub counts the prompt" in cli("generate", "Hi", "-m", LLADA, "-ub", 3, status=1).err
 
 
 def test_a_flag_of_llama_cpp_that_ours_overrides_is_named(cli):

@@ -141,7 +141,7 @@ def _sample(entry: Entry, contender: Contender, budget: int | None, seed: int) -
     settings |= {"steps": budget} if budget else {}
     labels = {"name": contender.name, "budget": budget}
     schemas = [settings[name] for name in ("json_schema", "tools") if name in settings]
-    ordered = schemas and digest(str(schemas))  # the order of their keys changes an answer
+    ordered = digest(str(schemas)) if schemas else ""  # the order of keys changes an answer
     key = "-".join(
         filter(None, [entry.key, digest(settings), ordered, contender.model, contender.code])
     )

@@ -109,7 +109,7 @@ def show_marked(text: str, start: int, stop: int) -> None:
 def progress_bar(unit: str, shown: bool = True) -> Iterator[Callable[[float, int], None]]:
     """Gives a function of the share done and the count so far. A log gets a line now and then."""
     shape = "{percentage:3.0f}%|{bar:20}| {desc}, {elapsed} elapsed, {remaining} left"
-    pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "miniters": 0}
+    pace: dict[str, Any] = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "miniters": 0}
     with tqdm(None, f"0 {unit}", 1, bar_format=shape, disable=not shown, **pace) as bar:
 
         def report(share: float, count: int) -> None:

@@ -91,8 +91,8 @@ def _checked_call(call: Any, number: int) -> dict[str, Any]:
     try:
         function = call.get("function", call)
         name, arguments = function["name"], function["arguments"] or {}
-        is_text = isinstance(arguments, str)
-        arguments = _parsed(arguments) if is_text else json.loads(json.dumps(arguments))
+        arguments = _parsed(arguments) if isinstance(arguments, str) else arguments
+        arguments = json.loads(json.dumps(arguments))
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         name = arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
