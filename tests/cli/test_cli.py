@@ -100,16 +100,21 @@ def test_a_version_1_trace_opens_whole():
     (stored,) = json.loads((FORMATS / "trace-v1.json").read_text())["runs"]
     (run,) = json.loads(json.dumps(traces.read(FORMATS / "trace-v1.json")))
     assert run.pop("settings").items() >= stored.pop("settings").items()
-    for name in ("notices", "logprobs", "holes", "tool_calls"):
-        assert run["result"].pop(name) == []
-    assert [run["result"].pop(name) for name in ("tokens_read", "tokens_cached")] == [0, 0]
-    for step in run["steps"]:
-        assert (step.pop("number"), step.pop("inserted")) == (None, None)
-        assert {prediction.pop("constrained") for prediction in step["predictions"]} == {False}
-        assert [step.pop(name) for name in ("edited", "progress", "length")] == [[], None, None]
-    for name in ("adapter", "quantize", "form", "branch", "parent"):
-        assert run.pop(name) is None
-    assert run == stored
+
+    def assert_same(then, now):
+        """Every stored value is unchanged, and every field that was added since is empty."""
+        if isinstance(then, dict):
+            assert not any(now[name] for name in now.keys() - then.keys())
+            pairs = [(value, now[name]) for name, value in then.items()]
+        else:
+            pairs = zip(then, now, strict=True)
+        for old, new in pairs:
+            if isinstance(old, dict | list):
+                assert_same(old, new)
+            else:
+                assert old == new
+
+    assert_same(stored, run)
 
 
 def test_a_chat_keeps_its_turns(cli, guided, monkeypatch):
