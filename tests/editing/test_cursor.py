@@ -42,7 +42,7 @@ def make_it_know(whole, pipe, forwards):
 def test_a_hole_finishes_the_word_on_either_side(guided, forwards, text, rest, size):
     make_it_know(LINE, guided, forwards)
     result = guided.infill(text.format(f"[MASK*{size}]"))
-    assert (result.text, result.holes[0]["text"]) == (LINE, rest)
+    assert (result.text, result.holes[0]["text"], result.finish_reason) == (LINE, rest, "ending")
 
 
 def test_a_continuation_finishes_the_word_and_does_not_repeat_it(guided, forwards):
