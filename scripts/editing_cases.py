@@ -39,7 +39,7 @@ class Mistake(NamedTuple):
 
 
 def sentences(folder: Path) -> list[str]:
-    """In an order that is random, and the same every time."""
+    """Lists the plain sentences in an order that is random, and the same every time."""
     found = set()
     for page in folder.glob("*.html"):
         for match in _PARAGRAPH.finditer(page.read_text(encoding="utf-8")):
@@ -49,7 +49,7 @@ def sentences(folder: Path) -> list[str]:
 
 
 def cut(sentence: str) -> Cut:
-    """One to five words, after the first."""
+    """Cuts one to five words, after the first."""
     rng, words = random.Random(sentence), [*re.finditer(r"[\w']+", sentence)]
     count = rng.randint(1, 5)
     first = rng.randint(1, len(words) - count)
@@ -58,7 +58,7 @@ def cut(sentence: str) -> Cut:
 
 
 def phrase(sentence: str) -> Cut:
-    """One to three words, of which the first and the last are no name and no function word."""
+    """Cuts one to three words, of which the first and the last are no name and no function word."""
     words = [*re.finditer(r"[\w']+", sentence)]
     full = [i for i, word in enumerate(words) if not _FUNCTION_WORDS.fullmatch(word[0])]
     spans = [(words[a].start(), words[b].end()) for a in full for b in full if 0 <= b - a < 3]
@@ -69,7 +69,7 @@ def phrase(sentence: str) -> Cut:
 
 
 def half_typed(sentence: str) -> Cut:
-    """The rest of a word of five letters or more, of which at least two are typed."""
+    """Cuts the rest of a word of five letters or more, of which at least two are typed."""
     rng = random.Random(sentence)
     word = rng.choice([*re.finditer(r"(?<= )[a-z]{5,}(?=[ ,.])", sentence)])
     start = rng.randrange(word.start() + 2, word.end())
@@ -77,7 +77,7 @@ def half_typed(sentence: str) -> Cut:
 
 
 def slips(sentences: list[str], count: int) -> list[Mistake]:
-    """A common word in place of one that it is confused with, each in a sentence of its own.
+    """Puts a common word in place of one that it is confused with, each in a sentence of its own.
 
     The confusions take turns, so that the most frequent words do not decide the result.
     """

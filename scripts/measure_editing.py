@@ -132,7 +132,7 @@ def report_proofreading(records: list[Record]) -> None:
 
 
 def _judged(record: Record, shown: list[Record]) -> tuple[bool, bool]:
-    """A mistake that is not shown counts as a miss for both."""
+    """Tells whether the mistake ranks first and is mended. Unreported, it misses both."""
     text, (at, original) = record["text"], record["mistake"]
     there = [one for one in shown if one["start"] <= at < one["end"]]
     if not there:
@@ -158,7 +158,7 @@ def report_markdown(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def with_interval(values: Any, statistic: Callable[[Any], Any]) -> str:
-    """By resampling the rows."""
+    """Formats a statistic with its 95% interval, by resampling the rows."""
     values, rng = np.asarray(values), np.random.default_rng(0)
     resampled = [statistic(rng.choice(values, len(values))) for _ in range(2000)]
     low, high = np.percentile(resampled, [2.5, 97.5])

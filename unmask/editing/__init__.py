@@ -17,7 +17,7 @@ _BY_KIND: dict[str, type[Search]] = {"rewrite": RewriteSearch, "proofread": Proo
 
 
 def search_for(engine: Engine, request: Request, detailed: bool) -> Search | None:
-    """None for an ordinary request, which is one row."""
+    """Starts the search that a request needs. An ordinary request needs none."""
     if request.edit:
         return _BY_KIND[request.edit["kind"]](engine, request, detailed)
     return HoleSearch(engine, request, detailed) if request.encoded.ranges else None

@@ -33,7 +33,7 @@ class Question(NamedTuple):
 
 class Search(ABC):
     def __init__(self, engine: Engine, request: Request, detailed: bool) -> None:
-        """Unless it is `detailed`, its steps have no predictions."""
+        """Starts the search. Unless it is `detailed`, its steps have no predictions."""
         self.detailed = detailed
         self.engine, self.request, self.checkpoint = engine, request, engine.checkpoint
         self.forwards = self.tokens_read = 0
