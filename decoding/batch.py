@@ -1,6 +1,6 @@
 """One step of several rows, which share a forward and a pass over its logits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -59,9 +59,13 @@ def step_together(members: Sequence[Member], denoiser: Denoiser) -> dict[Member,
     found = sound({row: _tried(row.propose, one) for row, one in answers.items()})
     waiting = {row: one for row, one in found.items() if isinstance(one, AfterDownload)}
     found = sound(found | {row: _tried(one) for row, one in waiting.items()})
-    searches = {row: one for row, one in found.items() if callable(one)}
-    found = sound(found | dict(zip(searches, on_all_cores([*searches.values()]), strict=True)))
-    return {row: _tried(row.advance, one, denoiser) for row, one in found.items()} | errors
+    searched = on_all_cores([*filter(callable, found.values())])
+    outcomes: dict[Member, Any] = dict(errors)
+    for row, one in found.items():
+        proposal = next(searched) if callable(one) else one
+        failed = isinstance(proposal, Exception)
+        outcomes[row] = proposal if failed else _tried(row.advance, proposal, denoiser)
+    return outcomes
 
 
 def is_fatal(error: BaseException | None) -> bool:
@@ -114,10 +118,13 @@ def _tried(work: Callable[..., T], *arguments: Any) -> T | Exception:
         return error
 
 
-def on_all_cores(searches: Sequence[Callable[[], T]]) -> list[T | Exception]:
-    """Runs the searches on threads that end with the step, so that none is running at a fork."""
+def on_all_cores(searches: Sequence[Callable[[], T]]) -> Iterator[T | Exception]:
+    """Runs the searches on threads that end with this call, so that none is running at a fork.
+
+    One core runs each when it is needed, so that the lattices take turns in the same memory.
+    """
     threads = min(len(searches), torch.get_num_threads(), _MOST_THREADS)
     if threads < 2:
-        return [*map(_tried, searches)]
+        return map(_tried, searches)
     with ThreadPoolExecutor(threads) as pool:
-        return [*pool.map(_tried, searches)]
+        return pool.map(_tried, searches)

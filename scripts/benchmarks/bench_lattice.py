@@ -137,7 +137,7 @@ def compare_cores(tables: Tables, rows: int = 8) -> None:
                 canvas = Canvas(vocabulary, [5], [SIZE] * OPEN, seed=0)
                 (distribution,) = sample([choice.query(logits, canvas, step_plan)])
                 searches.append(choice(distribution, canvas, step_plan))
-            return timed(on_all_cores, searches)
+            return timed(lambda: [*on_all_cores(searches)])
 
         gain = median(seconds(1) / seconds(2) for _ in range(15))
         print(f"  {rows} rows of {preset} are {gain:.2f} times as fast on two cores")

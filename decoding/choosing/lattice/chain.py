@@ -1,6 +1,6 @@
 """A chain of candidates with scores on it: its best path, exact samples, marginals and margins."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,7 @@ from decoding.types import Floats, Ints
 _COLDEST = 1e-6
 _MOST_BYTES = 800e6
 _BYTES_A_PAIR = 160  # of every array that one step holds at its peak, under the risk penalty
-_BYTES_A_TRIPLE = 21  # the scores, their factors at two temperatures, and the mirror images
+_BYTES_A_TRIPLE = 21  # the scores, a sweep's factors, and room for the look-ups
 
 
 def largest_top_k(block_length: int, order: int) -> int:
@@ -39,8 +39,6 @@ class Lattice:
     triples: Triples  # [m-2, k, k, k], or [0, k, k, k] for a bigram chain
     penalties: Floats | None = None  # [m-1, k, k], subtracted
     triple_penalty: tuple[Cells, float] | None = None  # where and how much; `triples` includes it
-    # Triples as a sweep takes them. They outlast `replace`, as penalties do not change them.
-    _prepared: dict[tuple[float, bool], Triples] = field(default_factory=dict)
 
     @cached_property
     def _sizes(self) -> Ints:
@@ -106,7 +104,7 @@ class Lattice:
         return self._sweep(temperature) + self._edges + leaving
 
     def _sweep(self, temperature: float, mirrored: bool = False) -> Floats:
-        """The backward sweep is the forward sweep of the mirrored chain."""
+        """Sweeps forward, or backward as the forward sweep of the mirrored chain."""
         edges, sizes = self._edges, self._sizes
         if mirrored:
             edges, sizes = edges[::-1].transpose(0, 2, 1).copy(), sizes[::-1].copy()
@@ -121,16 +119,15 @@ class Lattice:
         return float(max(self.triples.max(initial=0), -self.triples.min(initial=0)))
 
     def _triples_for(self, temperature: float, mirrored: bool) -> Triples:
-        """The scores at T = 0, else exp(scores / T)."""
-        if (temperature, mirrored) not in self._prepared:
-            prepared = self.triples
-            if mirrored:
-                prepared = self._triples_for(temperature, False)[::-1].transpose(0, 3, 2, 1).copy()
-            elif temperature:
-                prepared = prepared * np.float32(1 / temperature)
-                np.exp(prepared, out=prepared)
-            self._prepared[temperature, mirrored] = prepared
-        return self._prepared[temperature, mirrored]
+        """Returns the scores at T = 0, else exp(scores / T).
+
+        They are not kept, since fresh memory for each row costs more than computing them again.
+        """
+        triples = self.triples[::-1].transpose(0, 3, 2, 1) if mirrored else self.triples
+        if not temperature:
+            return np.ascontiguousarray(triples)
+        factors = np.multiply(triples, np.float32(1 / temperature), order="C")
+        return np.exp(factors, out=factors)
 
 
 def _cold_sweep(edges: Floats, triples: Triples, temperature: float) -> Floats:

@@ -126,5 +126,5 @@ def _against_repeats(
 def compile_kernels() -> None:
     """Runs each kernel once, so that no request and no forked worker waits for the compiler."""
     offers = Offers(np.zeros((4, 1), np.int64), np.zeros((4, 1)), np.array([1, 2]))
-    guidance = Guidance(repetition=REPETITIONS["risk"], pair_rule=coupled)
+    guidance = Guidance(repetition=REPETITIONS["risk"], pair_rule=coupled, phrases=PhrasePenalty(1))
     guidance.lattice(offers, Vocabulary(mask_id=1), 0).draw_path(0.0, np.random.default_rng(0))

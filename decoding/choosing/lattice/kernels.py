@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from decoding.types import Floats, Ints
+from decoding.types import Bools, Floats, Ints
 
 Triples = NDArray[np.float32]
 
@@ -116,6 +116,27 @@ def level(terms: Floats | Triples, rows: Ints, favourites: Ints) -> None:
             if 0 <= edge < len(terms):
                 for before, column, after in np.ndindex(split.shape[1:]):
                     split[edge, before, column, after] = split[edge, before, favourites[i], after]
+
+
+@cached
+@njit(nogil=True)
+def find_repeats(ids: Ints, is_open: Bools, written: Ints, size: int) -> Ints:
+    """Returns flat cells of [m - size + 1, k, …, k], one for each match with a run in `written`."""
+    (m, k), places = ids.shape, max(len(written) - size + 1, 0)
+    cells, count = np.empty((m - size + 1) * places, np.int64), 0
+    for row in range(m - size + 1):
+        for place in range(places if is_open[row : row + size].any() else 0):
+            cell = row
+            for j in range(size):
+                token, column = written[place + j], 0
+                while token >= 0 and column < k and ids[row + j, column] != token:
+                    column += 1
+                if token < 0 or column == k:
+                    break
+                cell = cell * k + column
+            else:
+                cells[count], count = cell, count + 1
+    return cells[:count]
 
 
 @cached

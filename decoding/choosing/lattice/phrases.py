@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from decoding.choosing.lattice.kernels import find_repeats
 from decoding.types import Bools, Ints
 
 Cells = tuple[Ints, ...]  # indexes [m-1, k, k] for pairs, and [m-2, k, k, k] for triples
@@ -18,18 +19,10 @@ class PhrasePenalty:
 
 
 def repeated_cells(ids: Ints, is_open: Bools, written: Ints, size: int) -> Cells:
-    """The runs of `size` candidates that also stand in `written`, each listed once.
+    """Finds the runs of `size` candidates that also stand in `written`, each listed once.
 
     `ids` is [m, k], and `written` is negative where it has no token. A run of fixed positions is
     left out, since it is part of every path.
     """
-    m, k = ids.shape
-    starts, places = m - size + 1, max(len(written) - size + 1, 0)
-    same = ids[:, None, :] == written[None, :, None]  # [m, written, k]
-    offered, columns = same.any(-1) & (written >= 0), same.argmax(-1)
-    found = np.all([offered[j : j + starts, j : j + places] for j in range(size)], axis=0)
-    found &= np.any([is_open[j : j + starts] for j in range(size)], axis=0)[:, None]
-    rows, at = np.nonzero(found)
-    cells = rows, *(columns[rows + j, at + j] for j in range(size))
-    shape = starts, *[k] * size
-    return np.unravel_index(np.unique(np.ravel_multi_index(cells, shape)), shape)
+    shape = len(ids) - size + 1, *[ids.shape[1]] * size
+    return np.unravel_index(np.unique(find_repeats(ids, is_open, written, size)), shape)
