@@ -12,7 +12,7 @@ os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # or it sends the run to Open
 
 from agents import Agent, Runner, function_tool
 
-cities = []
+cities: list[str] = []
 
 
 @function_tool

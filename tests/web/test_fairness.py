@@ -119,11 +119,7 @@ def test_an_idle_worker_has_no_thread_and_starts_again(guided, monkeypatch):
 def test_the_batch_stays_within_its_budget(guided, forwards):
     request = admit(guided._engine, "Hi", SHORT | {"cache": "dual"})
     tokens = len(request.encoded.before) + 16
-    ended = [
-        *Worker(guided._engine, {"batch_tokens": 2 * 3 * tokens}).frames(
-            request.copies(8), every=False
-        )
-    ]
+    ended = [*Worker(guided._engine, {"batch_tokens": 2 * 3 * tokens}).steps(request.copies(8))]
     assert (len(ended), max(len(passes) for passes, _ in forwards.seen)) == (8, 3)
 
 
@@ -136,14 +132,14 @@ def test_an_unread_answer_holds_no_keys_and_values(guided, monkeypatch):
 
     monkeypatch.setattr(Transformer, "__call__", watched)
     request, worker = admit(guided._engine, "Hi", SHORT | {"cache": "dual"}), Worker(guided._engine)
-    with closing(worker.frames(request.copies(4), every=False)) as paused:
+    with closing(worker.steps(request.copies(4))) as paused:
         next(paused)
         assert until(lambda: len(stores) == 4 * 4 and not any(one() for one in stores), 20)
 
 
 def test_a_cancel_allows_no_further_forward(guided, forwards):
     request = admit(guided._engine, "Hi", LONG)
-    assert not [*Worker(guided._engine).frames([request], lambda: len(forwards.seen) > 2, False)]
+    assert not [*Worker(guided._engine).steps([request], lambda: len(forwards.seen) > 2)]
     assert len(forwards.seen) == 3
 
 

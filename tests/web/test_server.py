@@ -96,7 +96,7 @@ def test_logits_and_growth_count_in_the_batchs_memory(guided, forwards, monkeypa
     logits = 32 * 512 * 4 * 3  # the model's own, and two working copies
     keys_and_values = (len(request.encoded.before) + 32) * bytes_a_token(engine.model)
     monkeypatch.setattr(engine.scheduler, "memory", 3 * (keys_and_values + logits))
-    assert len([*Worker(engine).frames(request.copies(8), every=False)]) == 8
+    assert len([*Worker(engine).steps(request.copies(8))]) == 8
     assert max(len(passes) for passes, _ in forwards.seen) == 3
 
     growing = Worker(engine).admit("Hi", settings | {"max_length": 900})

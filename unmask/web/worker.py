@@ -83,7 +83,7 @@ class Worker:
             self.admit("Hi", {})
 
     def settings(self, request: Any, is_infill: bool = False) -> Given:
-        """A request's settings over the server's defaults."""
+        """Lays a request's settings over the server's defaults."""
         preset = self.engine.abilities.default_preset
         return with_defaults(self.defaults, as_settings(request), preset, is_infill)
 
@@ -94,7 +94,7 @@ class Worker:
     def admit_rewrite(
         self, text: Any, start: Any, end: Any, n: Any = 4, settings: Any = None, prompt: Any = None
     ) -> Request:
-        """Its result has `versions`."""
+        """Admits a rewrite, whose result has `versions`."""
         check_prompt(self.limits, [], text, prompt)
         if isinstance(n, int):
             within(self.limits, "n", n, limit="samples")
@@ -102,14 +102,14 @@ class Worker:
         return admit_settings(self.engine, self.settings(settings, True), self.limits, prepare)
 
     def admit_proofread(self, text: Any, threshold: Any = None) -> Request:
-        """Its result has `suggestions`."""
+        """Admits a proofread, whose result has `suggestions`."""
         check_prompt(self.limits, [], text)
         return prepare_proofread(self.engine, text, threshold)
 
     def admit_branch(
         self, run: Any, step: Any, pins: Any = None, reopen: Any = None, settings: Any = None
     ) -> Request:
-        """The settings that the run had are held to the limits too. The defaults do not apply."""
+        """Admits a branch. Its run's settings are held to the limits, and no default applies."""
         run = traces.checked_run(run)
         check_prompt(self.limits, run["messages"], run["infill"])
         check_given(self.engine, run["settings"] | {"length": 1}, self.limits)  # that comes later
@@ -120,16 +120,16 @@ class Worker:
         self,
         requests: Sequence[Request],
         is_cancelled: Callable[[], bool] = bool,
-        every: bool = True,
-        detailed: bool | None = None,
+        every: bool = False,
+        detailed: bool = False,
     ) -> Steps:
         """Yields `every` step, or only each request's last. Closing this ends the runs too.
 
-        Steps have predictions if they are `detailed`, which by default is when all are wanted.
+        Steps have predictions if they are `detailed`.
         """
         scope = self._cache_scope()
         requests = [replace(one, cache_scope=one.cache_scope or scope) for one in requests]
-        steps = self._steps(requests, is_cancelled, every, every if detailed is None else detailed)
+        steps = self._steps(requests, is_cancelled, every, detailed)
         return self.metrics.observed(requests, steps)
 
     def _cache_scope(self) -> str:
@@ -164,22 +164,18 @@ class Worker:
             raise Closing
 
     def frames(
-        self,
-        requests: Sequence[Request],
-        is_cancelled: Callable[[], bool] = bool,
-        every: bool = True,
-        detailed: bool | None = None,
+        self, requests: Sequence[Request], is_cancelled: Callable[[], bool] = bool
     ) -> Frames:
-        """Yields the same steps, with their text and as JSON values."""
+        """Yields every step with its predictions and its text, as JSON values."""
         engine = self.engine
-        with closing(self.steps(requests, is_cancelled, every, detailed)) as steps:
+        with closing(self.steps(requests, is_cancelled, every=True, detailed=True)) as steps:
             for number, step, result in steps:
                 request = requests[number]
                 yield number, plain_frame(engine, request, engine.frame(request, step, result))
 
     def result(self, request: Request, is_cancelled: Callable[[], bool] = bool) -> Plain:
         """Returns the result as JSON values, or none of them if it was cancelled."""
-        steps = [*self.steps([request], is_cancelled, every=False)]
+        steps = [*self.steps([request], is_cancelled)]
         return next((result.to_dict() for *_, result in steps if result), {})
 
     @property
@@ -188,7 +184,7 @@ class Worker:
         return self.engine.scheduler.failure
 
     def close(self) -> None:
-        """Whoever waits for frames, now or later, gets an error."""
+        """Gives an error to whoever waits for steps, now or later."""
         self._closing.set()
 
 

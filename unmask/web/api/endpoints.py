@@ -102,7 +102,7 @@ def add_endpoints(worker: Worker) -> None:
         return description
 
     description = _description(worker)
-    plain = answer, infill, rewrite, proofread, trace, branch
+    plain: list[Any] = [answer, infill, rewrite, proofread, trace, branch]
     for endpoint in (decode, *map(told_to_the_client(), plain)):
         gr.api(endpoint, **shared_queue())
     gr.api(describe, concurrency_limit=None)

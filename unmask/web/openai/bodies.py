@@ -37,7 +37,7 @@ _RENAMED = {  # parameters that are settings under other names
     "chat_template_kwargs": "template_arguments",
     "random_seed": "seed",
 }
-_DEFAULTS = False, 0, [], "auto", "medium"  # of the parameters that have no effect
+_DEFAULTS: list[Any] = [False, 0, [], "auto", "medium"]  # of the parameters that have no effect
 _FAULTS = {"missing": "is missing", "model_type": "must be an object"}  # by pydantic's types
 _FAULTS["none_required"] = "is not supported by this server"
 _UNSET = ("stop", ""), ("top_k", -1)  # as some clients write it
