@@ -306,3 +306,21 @@ def test_ngl_is_accepted_and_says_when_it_can_do_nothing(cli, llada_file, monkey
     )
     assert cli(*flags, "-m", llada_file).out == said.out
     assert asked[-1] == 99
+
+
+def test_a_tokenizer_that_llama_cpp_cannot_follow_still_gives_its_own_tokens(llada_copy, tmp_path):
+    file = llada_copy / "tokenizer.json"
+    old = json.loads(file.read_text())["pre_tokenizer"]
+    at_each_e = {
+        "type": "Split",
+        "pattern": {"String": "e"},
+        "behavior": "Isolated",
+        "invert": False,
+    }
+    edit_json(file, pre_tokenizer={"type": "Sequence", "pretokenizers": [at_each_e, old]})
+    models = llada_copy, converted(llada_copy, tmp_path / "m.gguf"), LLADA
+    own, stored, usual = (
+        unmask.load(one, scorer=None).tokenizer.encode("The green tree <|eot_id|>")
+        for one in models
+    )
+    assert stored == own != usual

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from gguf import TokenType
+from tokenizers import Tokenizer
 
 from unmask.errors import UnmaskError
 from unmask.models.backends.gguf.header import Header
@@ -16,6 +17,7 @@ ROLE_KEYS = {
     role: f"tokenizer.ggml.{_SPELLED.get(role, role)}_token_id"
     for role in ("bos", "eos", "eot", "eom", "unk", "pad", "cls", "sep", "mask")
 }
+OWN_TOKENIZER = "tokenizer.huggingface.json"  # where llama.cpp would split text differently
 # llama.cpp's patterns recurse on each character of a word, so a very long one is cut here.
 _LONG_RUN = re.compile(r"(\S{500}|\s{500})")
 
@@ -56,8 +58,17 @@ class GgufCodec:
         self._added_space = " " * spaced
         self._library = Weights(header.path, vocabulary_only=True)
         self._piece = cache(self._library.piece)
+        own = header.get(OWN_TOKENIZER, str)
+        try:
+            self._own = own and Tokenizer.from_str(own)
+        except Exception:  # tokenizers raises nothing narrower
+            raise UnmaskError(f"{header.path} has no usable {OWN_TOKENIZER}.") from None
+        if self._own:
+            self._own.encode_special_tokens = True
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if self._own:
+            return [self._own.encode(text, add_special_tokens=False).ids for text in texts]
         return [
             [i for part in _LONG_RUN.split(text) if part for i in self._library.tokenize(part)]
             for text in texts

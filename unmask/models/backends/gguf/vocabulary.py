@@ -9,7 +9,7 @@ import gguf
 from gguf import TokenType
 
 from unmask.errors import UnmaskError
-from unmask.models.backends.gguf.codec import ROLE_KEYS
+from unmask.models.backends.gguf.codec import OWN_TOKENIZER, ROLE_KEYS
 from unmask.models.backends.gguf.library import Weights
 from unmask.models.checkpoint import Checkpoint
 from unmask.models.tokenizers.codecs import SentencePieceCodec, TokenizersCodec
@@ -28,9 +28,10 @@ def add_tokenizer(writer: Any, checkpoint: Checkpoint, scratch: Path) -> None:
     if isinstance(codec, TokenizersCodec):
         splitter = next((s for s in _SPLITTERS if _splits_alike(checkpoint, s, scratch)), None)
         if splitter is None:
+            writer.add_string(OWN_TOKENIZER, codec.backend.to_str())
             logging.getLogger("unmask").warning(
-                "llama.cpp splits some texts differently from this tokenizer; for the same tokens, "
-                "run the file with --tokenizer."
+                "llama.cpp splits some texts differently from this tokenizer. unmask will use the "
+                "original, which the file holds, but other programs may not."
             )
     _add_tokens(writer, checkpoint, splitter or _SPLITTERS[0])
 
