@@ -49,6 +49,9 @@ class Canvas:
         self.seen: Seen | None = None
         self.memory: dict[str, list[int]] = {}  # what our own parts keep while a block lasts
         self.state: dict[str, Any] = {}  # what a user's parts keep for the run
+        self.rivals: list[
+            tuple[Canvas, Any]
+        ] = []  # other commits, each with its step; see beams.py
         self.stopped = False
 
     @property

@@ -18,7 +18,6 @@ from decoding.progress import progress_of
 from decoding.reading.readers import Reader
 from decoding.rules.commitment import Commitment, Decision
 from decoding.rules.growth import Growth
-from decoding.rules.orders import Ranking
 from decoding.rules.reopen_rules import Reopening
 from decoding.rules.stops import Stop
 from decoding.sampler.biases import Adjustment
@@ -26,7 +25,7 @@ from decoding.sampler.distribution import Distribution
 from decoding.sampler.query import Query
 from decoding.schedule import Schedule
 from decoding.steps import Step, changes, unchanged
-from decoding.types import NONE, Proposal, StepPlan
+from decoding.types import NONE, Ints, Proposal, StepPlan
 
 
 @dataclass(eq=False)
@@ -42,7 +41,7 @@ class Row:
     adjustments: Sequence[Adjustment]
     choose: Choice
     amendments: Sequence[Amendment]
-    rank: Ranking
+    rank: Callable[[Proposal, Canvas, StepPlan], Ints]
     commit: Commitment
     stops: Sequence[Stop]
     detailed: bool = True  # whether anybody reads the steps' predictions
@@ -52,7 +51,7 @@ class Row:
     prefill: Prefill | None = None  # without it, the first step reads the whole prompt
     forwards: int = 0  # model calls, with a prompt's chunks as part of the first
     tokens_read: int = 0  # including those that `prefill` found in the cache
-    _has_stepped: bool = False
+    has_stepped: bool = False
 
     def ask(self, denoiser: Denoiser) -> list[Pass]:
         canvas = self.canvas
@@ -103,8 +102,8 @@ class Row:
 
     def _step(self, changed: list[int], did: dict[str, Any]) -> Step:
         if self.detailed:
-            did["progress"] = progress_of(self.canvas, map(int, changed), not self._has_stepped)
-        self._has_stepped = True
+            did["progress"] = progress_of(self.canvas, map(int, changed), not self.has_stepped)
+        self.has_stepped = True
         return unchanged(self.canvas, self.forwards, self.schedule.settled(self.canvas), **did)
 
     def _apply(self, decision: Decision, proposal: Proposal, plan: StepPlan) -> None:

@@ -21,8 +21,10 @@ def progress_of(canvas: Canvas, changed: Iterable[int], whole: bool) -> dict[str
     draws = generator["state"]["state"], generator["has_uint32"], generator["uinteger"]
     positions = sorted({*changed, *everything})
     columns = canvas.answer, canvas.confidence, canvas.own_probs, canvas.commit_steps
-    columns += (np.nan_to_num(canvas.draw_probs),)
-    written = zip(positions, *(column[positions].tolist() for column in columns), strict=True)
+    drawn = np.nan_to_num(canvas.draw_probs)
+    written = zip(
+        positions, *(column[positions].tolist() for column in (*columns, drawn)), strict=True
+    )
     return {
         # Position, id, confidence, own probability, step, and the draw's probability or else 0.
         "written": [*map(list, written)],

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The studies behind docs/quality.md. Name those to run: main, carrying, sizes, tuning or large.
+# The studies behind docs/quality.md. Name those to run: main, default, carrying, sizes, tuning or large.
 # A stopped study goes on where it was. QWEN may name a local folder with Qwen's tokenizer.
 set -e
 BASE=answerdotai/ModernBERT-base
@@ -32,6 +32,15 @@ main() {
       --compare 'unguided@2,4,8,16: preset=llada'
   done
   cp build/main/plot.png docs/quality.png
+}
+
+default() {
+  for baseline in fluent balanced unguided@16; do
+    study continuations --model $BASE --dtype bfloat16 --scorer starter --out build/default \
+      --against $baseline --compare balanced@4,8 --compare fluent@4,8 \
+      --compare 'beams@4: beams=4' --compare 'unguided beams@4: preset=llada beams=4' \
+      --compare 'unguided@4,16: preset=llada'
+  done
 }
 
 carrying() {

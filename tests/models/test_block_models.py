@@ -281,7 +281,7 @@ def test_drafts_change_no_answer(made, family):
 @pytest.mark.parametrize(
     ("family", "settings", "cause"),
     [
-        ("gemma", {"cfg_scale": 1}, "cfg_scale and drafts need a mask"),
+        ("gemma", {"cfg_scale": 1}, "cfg_scale, drafts and beams need a mask"),
         ("gemma", {"drafts": 2}, "drafts cannot"),
         ("llada2", {"commit": "edit", "regex": "a"}, "commit=edit could break"),
         ("llada2", {"cache": "dual"}, "no dual cache"),

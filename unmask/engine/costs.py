@@ -32,7 +32,9 @@ class Footprint:
     def copies(self) -> int:
         """How many canvases one forward reads."""
         settings = self.request.settings
-        return (2 if settings.cfg_scale else 1) * max(1, settings.drafts) * self.cost.rows
+        return (
+            (2 if settings.cfg_scale else 1) * max(settings.beams, settings.drafts) * self.cost.rows
+        )
 
     def tokens(self, length: int = 0) -> int:
         """Counts the most that a forward reads, once the answer has grown to this length."""

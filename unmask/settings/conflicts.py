@@ -24,6 +24,11 @@ def _of_parts(s: Settings, abilities: Abilities) -> Iterator[str]:
         yield f"remask cannot be combined with commit={s.commit}, which revises tokens itself."
     if s.remask and s.reopen_rule != "off":
         yield "remask and reopen_rule cannot be combined; choose one way to reopen tokens."
+    if s.beams > 1 and (s.drafts > 1 or s.reopens or s.revises or s.is_constrained):
+        yield (
+            "beams cannot be combined with drafts, with a rule that reopens or replaces tokens, or "
+            "with a regex, json_schema, one_of or tools."
+        )
     for setting, name in named(vars(s)):
         if not (part := REGISTRY[setting][name]):
             continue
@@ -47,8 +52,8 @@ def _with_the_model(s: Settings, abilities: Abilities) -> Iterator[str]:
     traits, caches = abilities.traits, ("none", *abilities.caches)
     if s.cache not in caches:
         yield f"This model has no {s.cache} cache; use cache={' or '.join(caches)}."
-    if traits.random_noise and (s.cfg_scale or s.drafts > 1):
-        yield "cfg_scale and drafts need a mask token, which this model lacks."
+    if traits.random_noise and (s.cfg_scale or s.drafts > 1 or s.beams > 1):
+        yield "cfg_scale, drafts and beams need a mask token, which this model lacks."
     if not traits.knows_masks and s.block_length > 1:
         yield "block_length must be 1 for an autoregressive model."
     if not traits.knows_masks and s.cfg_scale:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from decoding.beams import BeamRow
 from decoding.canvas import Canvas
 from decoding.choosing.amendments import Amendment, with_a_causal_check, without_endings
 from decoding.choosing.choice import Asking, Choice, IndependentChoice, LatticeChoice
@@ -129,7 +130,10 @@ def row(
     sees_ahead = abilities.traits.sees_ahead
     if banned:
         choose, commit = WithoutPhrases(choose, banned), WholeWords(commit, banned)
-    return (FinishedRow if canvas.done else Row)(
+    kind: Callable[..., Row] = FinishedRow if canvas.done else Row
+    if settings.beams > 1 and not canvas.done:
+        kind = partial(BeamRow, beams=settings.beams, scorer=guidance(settings, tables).scorer)
+    return kind(
         canvas,
         step_plans,
         Growth(settings.block_length, sees_ahead, settings.growth == "gradual"),
@@ -149,7 +153,9 @@ def row(
 
 def schedule(canvas: Canvas, settings: Settings, abilities: Abilities) -> Schedule:
     layout = layout_of(settings, abilities, canvas.start)
-    return Schedule(layout, settings.steps, revisable=settings.reopens or settings.revises)
+    return Schedule(
+        layout, settings.steps, settings.reopens or settings.revises or settings.beams > 1
+    )
 
 
 def _reopening(settings: Settings) -> Reopening:

@@ -77,7 +77,8 @@ def _reasons(s: Settings, abilities: Abilities, infilling: bool) -> Iterator[tup
     if not s.ngram_weight:
         yield _OF_THE_TABLES + " ngram_order" * (not s.phrase_penalty), "with ngram_weight=0"
     if min(s.small_block or s.block_length, s.block_length) == 1:
-        yield "steps order left_bias commit pace threshold apd_aggressiveness remask drafts", _ONE
+        yield "steps order left_bias commit pace threshold apd_aggressiveness remask", _ONE
+        yield "drafts beams", _ONE
     if (s.small_block or 0) >= s.block_length:
         yield "small_block", f"with block_length={s.block_length}"
     if not abilities.has_endings and not s.is_constrained:

@@ -125,6 +125,7 @@ def within(limits: Limits, name: str, value: int, limit: str | None = None, spar
 def check_given(engine: Engine, given: Mapping[str, Any], limits: Limits) -> None:
     for name in ("length", "drafts"):
         within(limits, name, given.get(name, 0))
+    within(limits, "beams", given.get("beams", 0), limit="drafts")
     within(limits, "min_tokens", given.get("min_tokens", 0), limit="length")
     spare = 0  # a model's own blocks are filled up, which takes steps too
     if own := engine.abilities.traits.block:

@@ -53,7 +53,7 @@ def _estimate(engine: Engine, request: Request, length: int) -> float:
     each = SECONDS_A_FORWARD
     if settings.uses_lattice:
         order = settings.ngram_order
-        cells = settings.block_length * settings.top_k**order * cost.rows
+        cells = settings.block_length * settings.top_k**order * cost.rows * settings.beams
         each += cells * SECONDS_A_CELL[order]
     a_token = engine.checkpoint.dimensions.parameters * SECONDS_A_TOKEN_AND_PARAMETER
     probing = cost.probe_calls * SECONDS_A_FORWARD + cost.probe_tokens * a_token
