@@ -18,7 +18,7 @@ from huggingface_hub import errors
 ROOT = Path(__file__).resolve().parent.parent
 ZEROGPU = hub.SpaceHardware.ZERO_A10G.value  # the flavour kept its name when the cards changed
 _AUTO_TABLES = "pinned for LLaDA (1.5 GB), else starter"
-_ALONE = "app.py", "requirements.txt", "README.md", "CONTRIBUTING.md", "LICENSE"
+_ALONE = "app.py", "requirements.txt", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE"
 _FOLDERS = "decoding", "scorers", "unmask", "docs"  # the README links to the manual
 _SUFFIXES = ".py", ".js", ".css", ".html", ".toml", ".gz", ".txt", ".jsonl", ".md", ".png", ".gif"
 

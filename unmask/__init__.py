@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from unmask._version import __version__ as __version__
-from unmask.errors import SettingsError, UnmaskError
+from unmask.errors import EngineStopped, SettingsError, UnmaskError
 from unmask.settings.parts import commit_rule, logits_processor, order, pair_score, reopen_rule
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from unmask.tools.calls import ToolCall
 
 __all__ = [
+    "EngineStopped",
     "Frame",
     "Pipeline",
     "Report",

@@ -232,7 +232,12 @@ def test_the_public_api():
     public = {"load", "decode_ids", "Pipeline", "Result", "Frame", "Step"}
     public |= {"evaluate", "order", "commit_rule", "Report", "Run", "StepView"}
     public |= {"logits_processor", "pair_score", "reopen_rule", "ToolCall", "Suggestion"}
-    assert set(unmask.__all__) == public | {"UnmaskError", "SettingsError"}
+    assert set(unmask.__all__) == public | {
+        "State",
+        "UnmaskError",
+        "SettingsError",
+        "EngineStopped",
+    }
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
     assert methods == {
