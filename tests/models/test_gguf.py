@@ -1,5 +1,6 @@
 """GGUF files on stock llama.cpp."""
 
+import json
 import random
 import shutil
 import sys
@@ -7,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import LLADA, MASK, PANGU, PROMPTS, TABLES, cases, twin, unavailable
+from support import LLADA, MASK, PANGU, PROMPTS, TABLES, cases, edit_json, twin, unavailable
 from test_reference import holds
 
 import unmask
