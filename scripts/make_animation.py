@@ -15,10 +15,12 @@ from unmask.web.app import launch
 
 OUT = Path(__file__).resolve().parent.parent / "docs/run.gif"
 MODEL = "answerdotai/ModernBERT-base"
-HEIGHT = 540  # pixels, from the tabs down
+HEIGHT = 590  # pixels, from the tabs down
 STYLE = """
-#um-app[data-tab="compare"] #um-composer, .um-branching, .um-cut { display: none !important; }
-.cm-content { min-height: 330px !important; }
+#um-app[data-tab="compare"] #um-composer, .um-branching, .um-cut, #um-summary, .um-quiet {
+  display: none !important;
+}
+.cm-content { min-height: 400px !important; }
 """
 
 

@@ -187,3 +187,19 @@ def test_on_a_space_a_link_points_at_its_page_and_a_reload_does_not_follow_it_ag
         expect(prompt(page)).to_have_value("A draft")
     finally:
         app.close()
+
+
+def test_a_link_to_a_server_with_a_key_opens_after_the_login(context, guided):
+    app, page = guided.serve(port=free_port(), block=False, api_key="k"), context.new_page()
+    try:
+        page.goto(f"{app.local_url}?{urlencode({'prompt': 'Hi', 'settings': json.dumps(SHORT)})}")
+        page.get_by_label("username").fill("me")
+        page.get_by_label("password").fill("k")
+        page.keyboard.press("Enter")
+        expect(prompt(page)).to_have_value("Hi")
+        press(page)
+        assert answers(page) == [guided.generate("Hi", **SHORT).text]
+    finally:
+        page.close()
+        app.close()
+        context.clear_cookies()

@@ -93,20 +93,21 @@ export class Viewer {
     cancelAnimationFrame(this.frame);
     this.frame = null;
     const { session } = this;
-    const { shown, selected } = session;
+    const { shown } = session;
     this.#keepSides(shown);
     const states = shown.map((run) => run.stateAt(session.step ?? Infinity));
     this.#drawControls();
     this.#drawNotes(states);
     const [colouring, guesses] = [this.part("colouring").value, this.part("guesses").checked];
     this.#sides.forEach((side, number) => {
+      const selected = number === this.#selectedSide ? session.selected : null;
       side.draw(states[number], { colouring, guesses, selected, other: states[1 - number] });
     });
     this.#drawLattice(states);
     this.#sides.forEach((side, number) => {
       side.measure(states[number], shown.length === 1 ? this.part("pane") : null);
       if (side.canvas !== this.inspector.canvas) return;
-      this.inspector.draw(states[number], selected, this.canSteer);
+      this.inspector.draw(states[number], session.selected, this.canSteer);
     });
   }
 
@@ -144,9 +145,12 @@ export class Viewer {
     return side;
   }
 
+  get #selectedSide() {
+    return Math.min(this.session.side, this.#sides.length - 1);
+  }
+
   #drawLattice(states) {
-    const { selected } = this.session;
-    const number = Math.min(this.session.side, states.length - 1);
+    const [{ selected }, number] = [this.session, this.#selectedSide];
     const [side, cell] = [this.#sides[number], states[number]?.cells[selected]];
     const room = this.part("stage").offsetWidth - 30;
     const key = [side?.name, selected, cell?.prediction, cell?.predictedAt, room];
