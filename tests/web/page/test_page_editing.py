@@ -231,7 +231,7 @@ def test_words_typed_before_a_rewrite_do_not_lose_it(edit, script, typed_by_then
 
 
 def test_a_proofread_that_ran_out_of_time_says_so(visit, guided, hold):
-    app, held = guided.serve(port=free_port(), block=False, time_limit=1), hold()
+    app, held = guided.serve(port=free_port(), block=False, limits={"run_seconds": 1}), hold()
     try:
         page = visit(url=app.local_url)
         tab(page, "Edit")

@@ -198,7 +198,7 @@ def test_a_link_to_a_server_with_a_key_opens_after_the_login(context, guided):
         page.keyboard.press("Enter")
         expect(prompt(page)).to_have_value("Hi")
         press(page)
-        assert answers(page) == [guided.generate("Hi", **SHORT).text]
+        assert answers(page) == [guided.generate("Hi", **SHORT).text.strip()]
     finally:
         page.close()
         app.close()
