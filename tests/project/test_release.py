@@ -116,3 +116,16 @@ def test_an_eval_folder_goes_on_and_gives_the_same_figures(cli, tmp_path, releas
     guided = [[c["measures"] for c in one["cells"] if c["name"] == "guided"] for one in (then, now)]
     assert len(guided[0]) == 2
     assert holds(*guided)
+
+
+EXAMPLES = json.loads((RELEASES[-1] / "examples.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_the_released_manuals_examples_still_run(modernbert, monkeypatch, tmp_path, capsys, page):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unmask.pipeline.load_engine", lambda *_, **__: modernbert._engine)
+    exec("\n".join(EXAMPLES[page]), {})
+    prints = sum(line.startswith("print(") for line in EXAMPLES[page])
+    assert len(capsys.readouterr().out.splitlines()) >= prints > 0
