@@ -101,7 +101,7 @@ def report_rewrites(records: list[Record]) -> None:
     for one in records:
         old, *new = (one["before"] + w + one["after"] for w in [one["words"], *one["versions"]])
         pairs = [(old, new[0]), (new[0], old)] if new else []
-        verdicts.append({judge({"text": a, "text_pair": b})["label"] for a, b in pairs})
+        verdicts.append({judge([{"text": a, "text_pair": b}])[0]["label"] for a, b in pairs})
         print("{before}[{words}]{after} {versions}".format_map(one), *sorted(verdicts[-1]))
     print("Got a version:", with_interval([*map(bool, verdicts)], np.mean))
     changed = [bool(one - {"entailment"}) for one in verdicts]

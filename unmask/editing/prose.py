@@ -33,7 +33,7 @@ def prose_of(source: str) -> Prose:
     characters, offsets, env = list[str](), list[int](), dict[str, Any]()
     for start, stop, is_html in _blocks(source, env):
         block = source[start:stop].rstrip()
-        found = env | {"source": block, "code": [], "markup": [], "tags": []}
+        found: dict[str, Any] = env | {"source": block, "code": [], "markup": [], "tags": []}
         _parser().inline.parse(block, _parser(), found, [])
         shown, places = [*block, "\n", "\n"], [*range(start, start + len(block)), -1, -1]
         markup = _within(found["markup"] + [one.span() for one in _MARKUP.finditer(block)])

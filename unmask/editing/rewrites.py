@@ -210,15 +210,14 @@ def _are_other_words(span: str, words: str) -> bool:
     return _bare(span) != _bare(words) and {*re.findall(r"[^\w ,'’-]", words)} <= {*span}
 
 
-def _in_context(words: str, left: str, right: str, checkpoint: Checkpoint) -> list[Question]:
+def _in_context(words: str, sentence: list[str], checkpoint: Checkpoint) -> list[Question]:
     """Builds two questions that hide every other token of the words and their two neighbours.
 
     They leave out the prompt, beside which the model favours any copy of the original.
     """
-    prefix = checkpoint.tokenizer.codec.prefix
-    ids, before, after = checkpoint.tokenizer.encode_many(
-        [left + words + right, left.rstrip(), right]
-    )
+    tokenizer, (left, right) = checkpoint.tokenizer, sentence
+    prefix = tokenizer.codec.prefix
+    ids, before, after = tokenizer.encode_many([left + words + right, left.rstrip(), right])
     hidden = range(len(prefix), len(prefix) + len(ids))
     hidden = hidden[max(0, len(before) - 1) : len(ids) - len(after) + 1]
     ids = [*prefix, *ids, *closing_ids(checkpoint)]
@@ -321,7 +320,7 @@ class RewriteSearch(FillSearch):
         model = entailment_model(self.engine.model.placement.device)
         found = model.agreement(span.join(sentence), [one.join(sentence) for one in others])
         agreed = {one: p for one, p in zip(others, found, strict=True) if p >= _LEAST_AGREEMENT}
-        asked = {one: _in_context(one, *sentence, self.checkpoint) for one in (span, *agreed)}
+        asked = {one: _in_context(one, sentence, self.checkpoint) for one in (span, *agreed)}
         answers = iter((yield from self.ask(chain(*asked.values()) if agreed else [], 1)))
         fits = {
             one: sum(float(scores.targets.sum()) for scores in islice(answers, len(questions)))
