@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar
@@ -127,4 +128,5 @@ def on_all_cores(searches: Sequence[Callable[[], T]]) -> Iterator[T | Exception]
     if threads < 2:
         return map(_tried, searches)
     with ThreadPoolExecutor(threads) as pool:
-        return pool.map(_tried, searches)
+        futures = [pool.submit(copy_context().run, _tried, one) for one in searches]
+    return (future.result() for future in futures)

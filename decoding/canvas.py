@@ -109,6 +109,7 @@ class Canvas:
         """Returns a copy with other draws. One seed gives different draws at different steps."""
         other = copy.copy(self)
         other.rng = np.random.default_rng([seed % 2**64, self.steps])
+        other.rivals = [(rival.reseeded(seed), step) for rival, step in self.rivals]
         return other
 
     def grow(self, length: int) -> None:

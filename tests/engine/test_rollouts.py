@@ -69,6 +69,13 @@ def test_four_particles_over_eight_steps_take_eight_model_calls(guided, forwards
     assert guided.advance(states) == states
 
 
+def test_forks_of_a_state_with_beams_differ_whichever_rival_wins(guided):
+    asked = {"preset": "llada", "length": 24, "steps": 4, "temperature": 2, "beams": 4}
+    for state in guided.advance([guided.start(CAT, seed=seed, **asked) for seed in range(6)]):
+        ends = guided.advance([state.fork(seed=seed) for seed in range(3)], steps=99)
+        assert len({tuple(one.result.canvas_ids) for one in ends}) == 3
+
+
 def test_forks_differ_and_each_repeats_itself(guided):
     asked = {"preset": "llada", "length": 16, "temperature": 3}
     start = guided.start(CAT, **asked)
@@ -199,6 +206,15 @@ def test_a_function_is_charged_for_all_that_the_model_read(guided, forwards, tmp
     assert costs == [(2, 6 * size), (4, 12 * size)]
     with pytest.raises(UnmaskError, match="must return a Result"):
         unmask.evaluate(guided, [CAT], {"text": lambda prompt: prompt})
+
+
+def test_no_function_finds_the_prompts_that_another_entry_has_read(pangu):
+    def plainly(prompt):
+        return pangu.generate(prompt, length=4)
+
+    report = unmask.evaluate(pangu, [CAT * 9], {"a": plainly, "b": lambda p: plainly(p)})
+    first, second = (one["measures"]["tokens_read"] for one in report.answers)
+    assert first == second
 
 
 def test_stored_answers_do_not_outlast_new_weights(tmp_path):

@@ -1,10 +1,13 @@
 """One scheduler serves tasks, threads and batches, and keeps their errors apart."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+import torch
 from support import PROMPTS, until
 
 import unmask
@@ -155,6 +158,65 @@ def test_a_fatal_device_error_stops_the_engine_and_blames_no_row(guided, forward
         guided.generate("Hi")
     with pytest.raises(EngineStopped):
         asyncio.run(guided.agenerate("Hi"))
+    with pytest.raises(EngineStopped):
+        guided.log_likelihood("Hi", "there")
+
+
+def test_a_fatal_error_reaches_the_tasks_that_wait(guided, forwards, monkeypatch):
+    monkeypatch.setattr(guided._engine, "scheduler", scheduler := Scheduler(guided._engine.model))
+    forwards.fault = RuntimeError("CUDA error: device-side assert triggered")
+
+    def fits(lane, batch):  # which asks the device for its memory
+        assert not scheduler.failure
+        return False
+
+    async def together():
+        calls = asyncio.gather(*map(guided.agenerate, QUESTIONS[:4]), return_exceptions=True)
+        return await asyncio.wait_for(calls, 60)
+
+    monkeypatch.setattr(scheduler, "_fits", fits)
+    assert [*map(type, asyncio.run(together()))] == [EngineStopped] * 4
+
+
+def test_the_background_outlives_an_exit_in_a_rule_and_a_fork(guided, monkeypatch):
+    monkeypatch.setattr(guided._engine, "scheduler", Scheduler(guided._engine.model))
+    unmask.order("exits")(lambda step: sys.exit())
+
+    def answer(**settings):
+        return asyncio.run(asyncio.wait_for(guided.agenerate("Hi", **FIXED | settings), 60))
+
+    for lane in guided._engine.scheduler._lanes:
+        lane.thread = threading.Thread()  # not alive, as in a forked child
+    with pytest.raises(UnmaskError, match="interrupted"):
+        answer(order="exits")
+    assert answer().token_ids == guided.generate("Hi", **FIXED).token_ids
+
+
+def test_a_failed_run_leaves_the_callers_own_exception_alone(guided, picky):
+    try:
+        raise KeyError
+    except KeyError as own:
+        with pytest.raises(UnmaskError):
+            guided.infill(TEXTS[1], **picky)
+        kept = own
+    assert kept.__traceback__
+
+
+def test_a_pair_score_may_call_the_pipeline_from_another_core(guided, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    inner = []
+
+    @unmask.pair_score("asks")
+    def score(left, right):
+        inner.append(guided.generate("Hi", **FIXED))
+        return 0.0 * left * right
+
+    asked = {"pair_score": "asks", "length": 2, "steps": 1}
+    batch = partial(guided.generate_batch, QUESTIONS[:2], **asked)
+    thread = threading.Thread(target=batch, daemon=True)
+    thread.start()
+    thread.join(60)
+    assert len(inner) >= 2
 
 
 def test_a_rule_may_call_the_pipeline_from_inside_a_step(guided):

@@ -10,6 +10,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from unmask.engine.task import Task
 from unmask.errors import EngineStopped, UnmaskError, first_line
 from unmask.models.loading.hardware import free_bytes, on_zerogpu
 
+_IS_IN_A_STEP = ContextVar("is_in_a_step", default=False)
 _LONG_TOKENS = 1000  # in one forward, for all of a call's tasks
 _WIDE_CELLS = 600_000  # in one lattice
 _COSTLY_SHARE = 0.75  # of the memory, so that some is always left for quick tasks
@@ -41,8 +44,8 @@ class Lane:
     token_share: float  # of a call's `batch_tokens`
     waiting: deque[Task] = field(default_factory=deque)
     running: list[Task] = field(default_factory=list)
-    stepper: int | None = None  # the thread that is in a step of this lane
-    has_thread: bool = False
+    is_stepping: bool = False
+    thread: threading.Thread | None = None  # that steps it in the background
 
     @property
     def tasks(self) -> list[Task]:
@@ -69,8 +72,7 @@ class Scheduler:
         """Queues the tasks of one call, by default in the lane that suits them, and returns it."""
         lane = lane or self._lane_for(tasks)
         with self._changed:
-            if self.failure:
-                raise EngineStopped(*self.failure.args)
+            self._check()
             lane.waiting += tasks
         return lane
 
@@ -78,16 +80,16 @@ class Scheduler:
         """Steps the lane on this thread, or waits while another thread does."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: is_done() or not lane.stepper)
+                self._changed.wait_for(lambda: is_done() or not lane.is_stepping)
                 if is_done():
                     return
                 tasks, started = self._schedule(lane), time.monotonic()
-                lane.stepper = threading.get_ident()
+                lane.is_stepping = True
             try:
-                self._step(tasks)
+                copy_context().run(self._step, tasks)
             finally:
                 with self._changed:
-                    lane.stepper = None
+                    lane.is_stepping = False
                     self._changed.notify_all()
             if lane in (self._long, self._wide):  # quick tasks get as long as that step took
                 with self._changed:
@@ -97,27 +99,45 @@ class Scheduler:
         """Has a thread step the lane, for callers that do not wait."""
         with self._changed:
             self._changed.notify_all()
-            if not lane.has_thread:
-                lane.has_thread = True
-                threading.Thread(target=self._serve, args=[lane], daemon=True).start()
+            if not (lane.thread and lane.thread.is_alive()):  # none survives a fork
+                lane.thread = threading.Thread(target=self._serve, args=[lane], daemon=True)
+                lane.thread.start()
 
     def forward(self, passes: Sequence[Pass]) -> Tensor:
         """Calls the model, for one thread at a time."""
         with self.model_lock, without_cudnn_attention():
+            self._check()
             self._forwards += 1
             self._tokens_read += sum(len(one.ids) for one in passes)
-            return self.model.denoiser(passes)
+            try:
+                return self.model.denoiser(passes)
+            except RuntimeError as error:
+                self._note(error)
+                self._check()
+                raise
 
     def stats(self) -> Stats:
         cache = self.model.kv_cache
         with self._changed:
             running = sum(bool(task.work) for lane in self._lanes for task in lane.running)
             waiting = sum(bool(task.work) for lane in self._lanes for task in lane.waiting)
-        usage = cache.used / cache.capacity if cache else 0
+        usage = cache.used / cache.capacity if cache and not self.failure else 0
         return Stats(running, waiting, self._forwards, usage, self._tokens_read)
 
+    def _note(self, error: Exception) -> None:
+        if is_fatal(error) and not self.failure:
+            self.failure = EngineStopped(
+                f"The device failed ({first_line(error)}), so nothing more can run in this "
+                "process; start it again."
+            )
+            self.failure.__cause__ = error
+
+    def _check(self) -> None:
+        if self.failure:
+            raise EngineStopped(*self.failure.args) from self.failure.__cause__
+
     def _lane_for(self, tasks: Sequence[Task]) -> Lane:
-        if any(lane.stepper == threading.get_ident() for lane in self._lanes):
+        if _IS_IN_A_STEP.get():
             return Lane(1.0)  # a user's rule is calling us from inside a step
         if any(task.footprint.lattice_cells > _WIDE_CELLS for task in tasks):
             return self._wide
@@ -132,7 +152,7 @@ class Scheduler:
         lane.waiting = deque(task for task in lane.waiting if task.work)
         batch = [task for task in lane.running if not task.is_paused]
         for task in [task for task in lane.waiting if not task.is_paused]:
-            if batch and not self._fits(lane, [*batch, task]):
+            if batch and not self.failure and not self._fits(lane, [*batch, task]):
                 break
             task.start()
             lane.waiting.remove(task)
@@ -152,20 +172,16 @@ class Scheduler:
 
     def _step(self, tasks: Sequence[Task]) -> None:
         works, started = [task.work for task in tasks], time.monotonic()
+        _IS_IN_A_STEP.set(True)
         try:
-            if self.failure:
-                raise self.failure
+            self._check()
             members = [member for work in works if work for member in work.members]
             outcomes = step_together(members, self.forward)
             seconds = time.monotonic() - started
             for task in tasks:
                 task.advance(outcomes, seconds)
         except Exception as error:  # of the device, or of ours; no row is to blame
-            if is_fatal(error):
-                self.failure = EngineStopped(
-                    f"The device failed ({first_line(error)}), so nothing more can run in this "
-                    "process; start it again."
-                )
+            self._note(error)
             for task in tasks:
                 task.fail(self.failure or error)
         except BaseException:  # Ctrl-C, which may have left the rows between two states
@@ -178,13 +194,14 @@ class Scheduler:
             """Waits for the step under way, as torch aborts if the process ends during one."""
             with self._changed:
                 self._is_exiting = True
-                self._changed.wait_for(lambda: not lane.stepper, 60)
+                self._changed.wait_for(lambda: not lane.is_stepping, 60)
 
         atexit.register(stop)
         while not self._is_exiting:
-            self.step_until(lane, lambda: self._is_exiting or not lane.has_background_tasks())
+            with suppress(SystemExit, KeyboardInterrupt):  # of a user's rule, whose step has failed
+                self.step_until(lane, lambda: self._is_exiting or not lane.has_background_tasks())
             with self._changed:
                 if not self._changed.wait_for(lane.has_background_tasks, _IDLE_SECONDS):
-                    lane.has_thread = False
+                    lane.thread = None
                     break
         atexit.unregister(stop)

@@ -151,5 +151,6 @@ def _without_frames(error: Exception) -> Exception:
         cause.add_note(
             "".join(["Raised at:\n", *traceback.format_tb(cause.__traceback__)]).rstrip()
         )
-        cause = cause.with_traceback(None).__context__
+        cause.__context__ = None  # which may be the caller's own
+        cause = cause.with_traceback(None).__cause__
     return error
