@@ -169,7 +169,7 @@ def test_a_response_streams_its_thought_and_counts_its_tokens(thinker):
     assert len(pieces) > 1
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=pytest.mark.slow)])
 def test_thoughts_and_calls_that_are_cut_at_every_position(thinker, seed):
     rng = random.Random(seed)
     tools = [{"type": "function", "function": {"name": "f"}}]
