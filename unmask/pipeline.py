@@ -320,7 +320,7 @@ def load(
 
     `adapter` is a LoRA adapter's Hub id or folder, which may also be given as the model. `quantize`
     is "4bit" or "8bit". `gpu_layers` is for a GGUF file, as llama.cpp's -ngl. `compile`
-    compiles the cached step with torch.compile, and on CUDA captures it in CUDA graphs.
+    fuses each layer's small operations with torch.compile.
 
     A module needs `tokenizer`, and `mask_id` unless that names a mask. With `shift=1`, position i
     is predicted by its output at i − 1.

@@ -42,6 +42,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "infill": {"preset": "guided", "steps": BLOCK, "infill": f"the [MASK*{BLOCK}] fox"},
     "min_tokens": {"preset": "llada", "min_tokens": 2 * BLOCK, **_SIZES},
 }
+DEFAULT = {"min_tokens": 2 * BLOCK, **_SIZES}
 _WAITS = {"cpu", "numpy", "item", "tolist", "nonzero"}
 _WAITS |= {"__bool__", "__int__", "__float__", "__index__"}
 
@@ -76,7 +77,7 @@ def write_narrow(folder: Path, layers: int = 32) -> Path:
 
 
 def request(engine: Engine, kind: str, words: int) -> Request:
-    settings = CACHED | KINDS[kind]
+    settings = CACHED | (DEFAULT if kind == "default" else KINDS[kind])
     infill = settings.pop("infill", None)
     return engine.prepare("the" + " fox" * words, settings, infill)
 
@@ -192,6 +193,8 @@ def main() -> None:
         counts = {title: counts_of_a_step(*asked) for title, asked in batches.items()}
         batches["1 row, watched"] = load(), mixed(1)  # as the page does, with every candidate
         batches["16 rows, watched"] = load(), mixed(16)
+        batches["1 row, default"] = load(), ["default"]
+        batches["16 rows, default"] = load(), ["default"] * 16
         if args.compile:
             batches["1 row, compiled"] = load(compile=True), mixed(1)
             batches["16 rows, compiled"] = load(compile=True), mixed(16)

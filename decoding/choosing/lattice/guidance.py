@@ -88,9 +88,7 @@ class Guidance:
         if self.phrases:
             written = np.where(vocabulary.is_ending(offers.written), NO_TOKEN, offers.written)
             plain = _against_repeats(plain, offers.ids, is_open, written, self.phrases)
-        for terms in (plain.pairs, plain.triples, plain.penalties):
-            if terms is not None:
-                level(terms, *sure)
+        _level(sure, plain.pairs, plain.triples, plain.penalties)
         faded = fade(step, self.fade_steps) if self.fade_steps else 1.0
         strength = self.repetition_strength * faded
         if self.repetition is None or strength == 0:
@@ -104,10 +102,16 @@ class Guidance:
         penalties[1:-1] = strength * inner
         endings = vocabulary.is_ending(offers.ids)
         penalties[endings[:-1, :, None] | endings[1:, None, :]] = 0
-        level(penalties, *sure)
+        _level(sure, penalties)
         if plain.penalties is not None:
             penalties += plain.penalties
         return replace(plain, penalties=penalties)
+
+
+def _level(sure: Cells, *terms: Floats | Triples | None) -> None:
+    for one in terms:
+        if one is not None and len(sure[0]):
+            level(one, *sure)
 
 
 def _against_repeats(
@@ -126,5 +130,10 @@ def _against_repeats(
 def compile_kernels() -> None:
     """Runs each kernel once, so that no request and no forked worker waits for the compiler."""
     offers = Offers(np.zeros((4, 1), np.int64), np.zeros((4, 1)), np.array([1, 2]))
-    guidance = Guidance(repetition=REPETITIONS["risk"], pair_rule=coupled, phrases=PhrasePenalty(1))
+    guidance = Guidance(
+        repetition=REPETITIONS["risk"],
+        pair_rule=coupled,
+        phrases=PhrasePenalty(1),
+        sure_threshold=0.5,
+    )
     guidance.lattice(offers, Vocabulary(mask_id=1), 0).draw_path(0.0, np.random.default_rng(0))

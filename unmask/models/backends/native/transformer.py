@@ -57,11 +57,12 @@ class Transformer:
             attend = PackedAttention(batch.groups, self.kv_cache.tensor, like)
             x, rotations = self.embedding[batch.ids], self._rotations_for(passes)[batch.positions]
             segment = self.graphs.segment_for(rotations) if self.graphs else self._segment
-            qkv = self._project(self.layers[0], x, rotations)
-            attention = attend(0, *qkv.split_with_sizes(heads, 1))
+            q, kv = self._project(self.layers[0], x, rotations).split_with_sizes(heads, 1)
+            attention = attend(0, q, kv)
             for number in range(1, len(self.layers)):
                 x, qkv = segment(number, x, attention, rotations)
-                attention = attend(number, *qkv.split_with_sizes(heads, 1))
+                q, kv = qkv.split_with_sizes(heads, 1)
+                attention = attend(number, q, kv)
             # The last layer's other outputs feed nothing.
             x, attention = x[batch.logit_index], attention[batch.logit_index]
             x = self._after_attention(self.layers[-1], x, attention)
