@@ -117,7 +117,7 @@ def doubted(text, word, *replacements):
     return [{"start": start, "end": start + len(word), "replacements": replacements}]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def versions(guided):
     return [result.text for result in guided.rewrite(TEXT, START, START + len(WORDS), n=4, seed=1)]
 
