@@ -57,7 +57,7 @@ if __name__ == "__main__":
     def outcome(pipe, settings):
         try:
             return pipe.generate_batch(["Name a city.", "Hi"], **settings)[0].token_ids
-        except RuntimeError as error:
+        except unmask.UnmaskError as error:  # which names the row and its cause
             return str(error)
 
     uploaded = (host := torch.zeros(1)).to("cuda")
