@@ -37,7 +37,8 @@ def word_f1(found: str, true: str) -> float:
 def fill_hole(pipe: unmask.Pipeline, before: str, words: str, after: str) -> Record:
     true_length = len(pipe.tokenizer.encode(f" {words}"))
     sizes, engine = ["?", *map(str, {*FIXED_LENGTHS, true_length})], pipe._engine
-    requests = [engine.prepare(None, {"seed": 0}, f"{before}[MASK*{n}]{after}") for n in sizes]
+    settings = {"preset": "fluent", "seed": 0}
+    requests = [engine.prepare(None, settings, f"{before}[MASK*{n}]{after}") for n in sizes]
     holes = {n: one.holes[0] for n, one in zip(sizes, engine.finish(requests), strict=True)}
     return {"words": words, "true_length": true_length, "holes": holes}
 
