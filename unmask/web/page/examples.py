@@ -93,11 +93,11 @@ def _comparisons(engine: Engine) -> list[dict[str, Any]]:
         if not (abilities.traits.block and abilities.table_orders):
             return [sampled]
         about = "The model's own sampler, and the same with neighbouring tokens chosen jointly."
-        sides = ("Guided", {"choice": "viterbi"}), ("Unguided", {})
-        return [pair("Guided or not", about, {}, *sides), sampled]
+        guided = ("Guided", {"choice": "viterbi"})
+        return [pair("Guided or not", about, {}, guided, ("Unguided", {})), sampled]
     # An encoder soon wanders, and is seldom sure.
     length, eagerness = (16, {"apd_aggressiveness": 0.5}) if abilities.short_canvas else (64, {})
-    fixed = {"commit": "schedule"}
+    fixed: Settings = {"commit": "schedule"}
     guidance = pair(
         "Guidance or none",
         "Tokens that are written at once cannot see each other. Guidance picks ones that fit.",

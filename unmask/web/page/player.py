@@ -84,13 +84,15 @@ class Player:
         except (KeyError, TypeError, ValueError):
             raise UnmaskError(UNEXPECTED) from None
         run, changes = traces.checked_run(asked.run | {"settings": settings}), asked.settings
-        parent, step = run, asked.step
+        parent: Recorded = run
+        step = asked.step
         if inserted := self._room_for_typed_text(run, asked):
             mask_id = self._engine.checkpoint.vocabulary.mask_id
             parent = with_masks_inserted(run, step or 0, *inserted, mask_id)
             step, changes = None, changes | {"length": parent["steps"][-1]["length"]}
         request = self._worker.admit_branch(parent, step, asked.pins, asked.reopen, changes)
-        header = run_header(self._engine, request, None, None, "") | {"parent": asked.parent}
+        header = run_header(self._engine, request, None, None, "")
+        header["parent"] = asked.parent
         if inserted:
             header["steps"] = run["steps"][: asked.step]
             header["branch"] = header["branch"] | {"step": asked.step}
