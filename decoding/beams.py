@@ -77,7 +77,7 @@ class BeamRow(Row):
 
     def _row_of(self, canvas: Canvas) -> Row:
         parts = {name: vars(self)[name] for name in Row.__dataclass_fields__}
-        return Row(**parts | {"canvas": canvas, "tokens_read": 0})
+        return replace(Row(**parts), canvas=canvas, tokens_read=0)
 
     def _score(self, row: Row, proposal: Proposal) -> float:
         """Adds the log-probabilities of the block's tokens to the n-gram scores of its commits."""

@@ -6,14 +6,17 @@ The loop, the reservation and the deadline are the real ones. The model is a scr
 is an estimate, made of the constants in unmask/web/reservation.py. No GPU is used.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 from unittest.mock import patch
 
 import torch
 
 import unmask
+from decoding.denoiser import Pass
 from unmask.text.messages import TokenIds
 from unmask.web import reservation as booking
 from unmask.web.limits import admit
@@ -22,10 +25,13 @@ MINIATURE = Path(__file__).parents[2] / "tests/reference/tiny-llada"
 # The mean length of LLaDA's answers, and of the canvas that DAEDAL grew for them.
 TASKS = {"GSM8K": (246, 331), "MBPP": (308, 558), "MATH500": (465, 618), "HumanEval": (498, 770)}
 PARAMETERS, BOOKED = 8e9, 1.5  # ZeroGPU books half more than it is asked for
+_SURENESS = 0.6  # of each favourite, which is too little to commit it early
 _SIZES = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32}
 
 
-def simulate(pipe, answer, canvas, prompt=100, sureness=0.6, **settings):
+def simulate(
+    pipe: Any, answer: int, canvas: int, prompt: int = 100, **settings: Any
+) -> tuple[float, float, unmask.Result]:
     """Returns the quota needed, the seconds used by a cold worker, and the result.
 
     The model fills any canvas that is shorter than `canvas`, and else ends after `answer` tokens.
@@ -33,7 +39,7 @@ def simulate(pipe, answer, canvas, prompt=100, sureness=0.6, **settings):
     engine, checkpoint = pipe._engine, pipe._engine.checkpoint
     clock, ending = SimpleNamespace(now=booking.LEAST_START_SECONDS), checkpoint.eos_id
 
-    def model(passes):
+    def model(passes: Sequence[Pass]) -> torch.Tensor:
         (one,), chosen = passes, request.settings
         cells = chosen.uses_lattice * chosen.block_length * chosen.top_k**chosen.ngram_order
         clock.now += booking.SECONDS_A_FORWARD + cells * booking.SECONDS_A_CELL[chosen.ngram_order]
@@ -41,8 +47,8 @@ def simulate(pipe, answer, canvas, prompt=100, sureness=0.6, **settings):
         positions = torch.as_tensor(one.start + one.logit_positions - prompt)
         has_room = (one.kv_length or len(one.ids)) - prompt >= canvas
         tokens = torch.where((positions >= answer) & has_room, ending, 30 + positions % 400)
-        probs = torch.full((len(positions), 512), (1 - sureness) / 511)
-        return probs.scatter(1, tokens[:, None], sureness).log()
+        probs = torch.full((len(positions), 512), (1 - _SURENESS) / 511)
+        return probs.scatter(1, tokens[:, None], _SURENESS).log()
 
     placement = replace(engine.model.placement, dtype=torch.bfloat16)
     with (
@@ -60,7 +66,7 @@ def simulate(pipe, answer, canvas, prompt=100, sureness=0.6, **settings):
     return quota, clock.now, last.finished()
 
 
-def main():
+def main() -> None:
     pipe = unmask.load(MINIATURE, "starter", "cpu")
     print("| Answer | Preset | Tokens delivered | Forwards | Tokens read | Seconds, of the quota |")
     print("|---|---|---|---|---|---|")

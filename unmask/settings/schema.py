@@ -53,7 +53,7 @@ class _Canvas(_Group):
     """Reuse keys and values within a block: faster, and approximate."""
     drafts: int = Field(default=0, ge=0, le=32)
     """Speculative decoding: how many canvases one model call reads. The answer is the same."""
-    beams: int = Field(1, ge=1, le=8)
+    beams: Annotated[int, Field(ge=1, le=8)] = 1
     """How many different commits a step tries. One model call reads them, and the best goes on."""
 
 
