@@ -296,7 +296,7 @@ def test_a_stop_string_saves_forwards(plain, cli):
 def test_min_tokens_holds_an_ending_back(choice):
     denoiser = scripted(lambda answer: [{2: 0.6, 5: 0.399}] * 6)
     asked = {"length": 6, "min_tokens": 4, "choice": choice, "ngram_weight": 0, "ending_delay": 0}
-    *_, last = unmask.decode_ids(denoiser, [0], 1, [2], 1, **asked)
+    *_, last = unmask.decode_ids(denoiser, [0], 1, [2], **asked)
     assert last.token_ids[:5] == [5, 5, 5, 5, 2]
 
 

@@ -241,6 +241,12 @@ def test_the_public_api():
     assert all(getattr(unmask, name).__doc__ for name in unmask.__all__)
     methods = {name for name in vars(unmask.Pipeline) if not name.startswith("_")}
     assert methods == {
+        "advance",
+        "agenerate",
+        "astream",
+        "sample_batch",
+        "start",
+        "update_weights",
         "generate",
         "stream",
         "infill",

@@ -252,7 +252,7 @@ def test_the_examples_in_the_docs(served, guided, language, program):
     for code in examples:
         code = code.replace("http://127.0.0.1:7860", served)
         printed = subprocess.check_output([program, "-c", code], text=True, timeout=60)
-        if "/infill" in code:
+        if f"{served}/infill" in code:
             fill = guided.infill("The old[MASK*0-8] the moon.").holes[0]["text"]
             assert json.loads(printed)["content"] == fill
         else:
