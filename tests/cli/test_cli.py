@@ -224,7 +224,7 @@ def test_check_passes_a_working_model_and_fails_noise(cli, tmp_path, monkeypatch
     known = [(PROMPTS[2], "", "5"), (PROMPTS[4], "", "owl"), (PROMPTS[1], "", "cat")]
     monkeypatch.setattr("unmask.engine.self_test.QUESTIONS", known)
     report = cli("check", *MODEL).out
-    assert "16 of 16 modes pass" in report
+    assert "17 of 17 modes pass" in report
     assert all(word in report for word in ("torch 2.", "Hardware: ", "cache=dual", "ms each"))
     twin(tmp_path, "llama")
     assert "FAIL" in cli("check", "-m", tmp_path, "--scorer", "none", status=1).out
