@@ -56,7 +56,8 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
     with server_process("-S", "-m", "unmask", "serve", cwd=tmp_path, **alone) as url:
         client = Client(url, verbose=False, analytics_enabled=False)
         result = client.predict(PROMPTS[2], {"length": 24}, api_name="/answer")
-        assert "class Viewer" in json.dumps(client.config)
+        scripts = re.search(r"new URL\('(.*?)/web/page/", json.dumps(client.config))[1]
+        assert "class Viewer" in httpx.get(f"{url}/{scripts}/runs/viewer/viewer.js").text
         asked = {"messages": [{"role": "user", "content": PROMPTS[2]}], "max_tokens": 24}
         reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
     assert reply["choices"][0]["message"]["content"] == result["text"]
