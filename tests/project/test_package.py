@@ -1,6 +1,7 @@
 """The wheel, and the docs that are made from the code or name its parts."""
 
 import graphlib
+import base64
 import json
 import os
 import re
@@ -62,7 +63,8 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
         reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
     assert reply["choices"][0]["message"]["content"] == result["text"]
     replay = "-m", "unmask", "replay", ROOT / "tests/formats/trace-v1.json", "--out"
-    for name, sign in {"run.html": b"class Viewer", "run.gif": b"GIF89a"}.items():
+    viewer = base64.b64encode((ROOT / "unmask/runs/viewer/viewer.js").read_bytes())
+    for name, sign in {"run.html": viewer, "run.gif": b"GIF89a"}.items():
         subprocess.run([sys.executable, "-S", *replay, name], cwd=tmp_path, env=alone, check=True)
         assert sign in (tmp_path / name).read_bytes()
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")

@@ -75,7 +75,7 @@ def test_nothing_moves_so_a_click_where_stop_was_stops(visit, hold, where):
 
 @pytest.mark.parametrize("delay", [0, 900])
 def test_stop_ends_the_run_on_the_server_however_soon(visit, forwards, delay):
-    page, forwards.pause = visit(delay=delay, **LONG), 0.1
+    page, forwards.pause = visit(delay=delay, commit="schedule", **LONG), 0.1
     click(page, "Generate")
     press(page, "Stop", "stopped")
     assert settles(forwards, delay)
