@@ -63,10 +63,11 @@ def test_the_wheel_works_offline_from_another_folder_with_nowhere_to_write(insta
         reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
     assert reply["choices"][0]["message"]["content"] == result["text"]
     replay = "-m", "unmask", "replay", ROOT / "tests/formats/trace-v1.json", "--out"
-    viewer = base64.b64encode((ROOT / "unmask/runs/viewer/viewer.js").read_bytes())
-    for name, sign in {"run.html": viewer, "run.gif": b"GIF89a"}.items():
+    for name in ("run.html", "run.gif"):
         subprocess.run([sys.executable, "-S", *replay, name], cwd=tmp_path, env=alone, check=True)
-        assert sign in (tmp_path / name).read_bytes()
+    modules = re.findall(r"javascript;base64,([\w+/=]+)", (tmp_path / "run.html").read_text())
+    assert b"class Viewer" in b"".join(map(base64.b64decode, modules))
+    assert b"GIF89a" in (tmp_path / "run.gif").read_bytes()
     assert (result["settings"]["tables"], result["text"][:4]) == ("starter", "2, 3")
 
 
