@@ -1,7 +1,7 @@
 """The wheel, and the docs that are made from the code or name its parts."""
 
-import graphlib
 import base64
+import graphlib
 import json
 import os
 import re
