@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from unmask.engine.model import Model
@@ -41,14 +42,14 @@ class Footprint:
         length = max(length, self.request.settings.length)
         return max(self._canvas(length) * self.copies, self.cost.probe_tokens_at_once)
 
-    @property
+    @cached_property
     def cache_tokens(self) -> int:
         """The room that it takes in the cache, however far its answer grows."""
         settings, traits = self.request.settings, self.model.checkpoint.family.traits
         is_cached = settings.cache != "none" or not traits.sees_ahead
         return is_cached * self.copies * slot_size(self._canvas(settings.cap))
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """The bytes of a block's logits, and of keys and values outside a fixed cache."""
         model = self.model
