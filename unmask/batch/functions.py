@@ -30,8 +30,7 @@ def output_of(
     messages = entry.messages
     is_text = messages and len(messages) == 1 and messages[0]["role"] == "user"
     if cache := engine.model.kv_cache:
-        with cache.weight_update():
-            pass  # it drops the prompts that other entries have read
+        cache.drop_prompts()  # which other entries have read
     before, started = engine.scheduler.stats(), time.monotonic()
     try:
         result = function(messages[0]["content"] if messages and is_text else messages, **arguments)

@@ -55,7 +55,7 @@ class KVCache:
         # a ZeroGPU worker makes its own, and a model that caches nothing pays nothing.
         self.tensor: Tensor | None = None
         self._slots: list[Slot] = []  # those that have room, the least recently used first
-        self._weights_version = 0
+        self._generation = 0
         self._lock = threading.Lock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "KVCache":
@@ -95,8 +95,13 @@ class KVCache:
     def weight_update(self) -> Iterator[None]:
         """Holds forwards off, and ends the sharing of all that the old weights computed."""
         with self._lock:
-            self._weights_version += 1
+            self._generation += 1
             yield
+
+    def drop_prompts(self) -> None:
+        """Ends the sharing of all that has been read so far."""
+        with self._lock:
+            self._generation += 1
 
     def reuse(self, prompt: Pass, scope: str) -> int:
         """Fills a new sequence with what its scope has read of this causal pass.
@@ -106,7 +111,7 @@ class KVCache:
         cache = prompt.cache
         assert cache
         with self._lock:
-            key = scope, prompt.block_size, self._weights_version
+            key = scope, prompt.block_size, self._generation
             matches = {s: shared_length(prompt, s.ids) for s in self._slots if s.key == key}
             source = max(matches, key=matches.__getitem__, default=None)
             length = matches[source] if source else 0
